@@ -1,0 +1,1 @@
+"""Recorders for other trainers. Each module imports its own, optional, library."""

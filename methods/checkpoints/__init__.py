@@ -1,0 +1,1 @@
+"""Reading, checking, averaging and writing the checkpoints that trainers leave."""

@@ -1,0 +1,121 @@
+"""Stagewise locally regularised Lookahead (Zhou et al., 2021)."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from .base import Schedule
+from .lookahead import Lookahead, LookaheadRule
+
+Anchor = Literal["stage", "cycle"]
+
+
+class SLRLA(Lookahead):
+    """Lookahead on F(w) + beta / 2 * |w - anchor|^2.
+
+    With anchor="stage", the poster's algorithm, the anchor is the previous stage's output. A stage
+    ends after each step count in `stages`, or when `next_stage()` is called. With anchor="cycle",
+    the authors' released code, the anchor is the slow weights, so it moves every k steps.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        k: int = 5,
+        alpha: float = 0.8,
+        beta: float = 1e-3,
+        anchor: Anchor = "stage",
+        stages: Iterable[int] = (),
+    ) -> None:
+        check_penalty(beta, anchor)
+        super().__init__(optimizer, k, alpha)
+        self.beta, self.anchor, self.stages = beta, anchor, tuple(stages)
+        self.stage_start: list[Tensor] = []
+
+    def next_stage(self) -> None:
+        """Restart from the slow weights, which are the output of the stage that ends."""
+        self._load(self.slow)
+        self.stage_start = []
+
+    def _inner_step(self, closure: Callable[[], Any] | None) -> Any:
+        if closure is None:
+            self._add_penalty()
+            return self.optimizer.step()
+        return self.optimizer.step(lambda: closure() + self._add_penalty(with_value=True))
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        loss = super().step(closure)
+        if self.anchor == "stage" and self.steps in self.stages:
+            self.next_stage()
+        return loss
+
+    @torch.no_grad()
+    def _add_penalty(self, with_value: bool = False) -> float:
+        if self.anchor == "stage":
+            self.stage_start += [slow.clone() for slow in self.slow[len(self.stage_start) :]]
+        anchors = self.stage_start if self.anchor == "stage" else self.slow
+        value = 0.0
+        for fast, anchor in zip(self.fast, anchors, strict=True):
+            if fast.grad is not None:
+                distance = fast - anchor
+                fast.grad.add_(distance, alpha=self.beta)
+                if with_value:
+                    value += self.beta / 2 * float(distance.square().sum())
+        return value
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "stage_start": list(self.stage_start)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict(state_dict)
+        self.stage_start = self._beside_parameters(state_dict.get("stage_start", []))
+
+
+def check_penalty(beta: float, anchor: str) -> None:
+    if not 0 <= beta < float("inf"):
+        raise ValueError(f"beta must be at least 0, but is {beta}")
+    if anchor not in ("stage", "cycle"):
+        raise ValueError(f"anchor must be stage or cycle, but is {anchor}")
+
+
+@dataclass(frozen=True)
+class SLRLARule(LookaheadRule):
+    """The poster's SLRLA. Stages end at the learning-rate drops, or are four equal parts."""
+
+    label = "SLRLA"
+    beta: float = 1e-3
+    anchor: Anchor = "stage"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_penalty(self.beta, self.anchor)
+
+    def optimizer(self, plain: Optimizer, schedule: Schedule) -> Optimizer:
+        stages = schedule.drops or [schedule.steps * quarter // 4 for quarter in (1, 2, 3)]
+        return SLRLA(plain, self.k, self.alpha, self.beta, self.anchor, stages)
+
+
+@dataclass(frozen=True)
+class CycleSLRLARule(SLRLARule):
+    """SLRLA as in the authors' code: the anchor is reset every k steps."""
+
+    label = "SLRLA (code)"
+    beta: float = 0.4
+    anchor: Anchor = "cycle"
+
+
+@dataclass(frozen=True)
+class MatchedLookaheadRule(LookaheadRule):
+    """Lookahead, slowed by as much as the penalty in the authors' code slows a steady descent."""
+
+    label = "Lookahead (matched lr)"
+    beta: float = 0.4
+    momentum: float = 0.9
+
+    def learning_rate(self, step: int, schedule: Schedule) -> float:
+        rate = schedule.learning_rate(step)
+        return rate / (1 + self.beta * rate * (self.k - 1) / (2 * (1 - self.momentum)))

@@ -1,0 +1,110 @@
+"""Trainable weight averaging (Li et al.): fit free coefficients instead of choosing a subset."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from .base import Selection, Selector, require_positive
+from .objective import Objective
+from .pool import Pool, as_array
+
+RANK_TOLERANCE = 1e-13  # of the largest eigenvalue; float32 rounding lies below it
+
+
+@dataclass(frozen=True)
+class TWA(Selector):
+    """The ICLR 2023 version: SGD from the last checkpoint, within the span of the pool."""
+
+    label = "TWA"
+    max_iteration: int = 1000
+    lr: float = 2.0  # a tenth of it after half of the iterations, a hundredth after 80%
+    momentum: float = 0.9
+    weight_decay: float = 5e-5
+
+    def __post_init__(self) -> None:
+        require_positive(self, "max_iteration", "lr")
+
+    def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection:
+        basis, to_coefficients = orthonormal_basis(pool)
+        last = pool.row(-1)
+        start = basis.project(last)
+        moved, velocity = np.zeros(len(basis)), np.zeros(len(basis))
+        for i in range(self.max_iteration):
+            gradient = basis.project(objective.gradient(last + basis.mix(moved), objective.batch()))
+            velocity = self.momentum * velocity + gradient + self.weight_decay * (start + moved)
+            drops = (i >= 0.5 * self.max_iteration) + (i >= 0.8 * self.max_iteration)
+            moved -= self.lr * 0.1**drops * velocity
+        coefficients = moved @ to_coefficients
+        coefficients[-1] += 1
+        return Selection(coefficients, weights=last + basis.mix(moved))
+
+
+def orthonormal_basis(pool: Pool) -> tuple[Pool, np.ndarray]:
+    """Orthonormal rows Q = A @ W, and A. Checkpoints are nearly collinear, hence float64."""
+    gram = np.zeros((len(pool), len(pool)))
+    for _, block in pool.blocks():
+        gram += as_array(block.double() @ block.double().T)
+    values, vectors = torch.linalg.eigh(torch.tensor(gram, device=pool.device))
+    kept = values > RANK_TOLERANCE * values[-1]
+    whitening = (vectors[:, kept] / values[kept].sqrt()).T
+    basis = pool.empty(len(whitening))
+    for columns, block in pool.blocks():
+        basis.write(0, columns.start, whitening @ block.double())
+    return basis, as_array(whitening)
+
+
+@dataclass(frozen=True)
+class LayerwiseTWA(Selector):
+    """The journal version: a coefficient per checkpoint and tensor, fitted on validation data."""
+
+    label = "TWA (per layer)"
+    max_iteration: int = 1000
+    lr: float = 1e-3  # Adam's, with a warm-up over 20% of the iterations and then a cosine
+
+    def __post_init__(self) -> None:
+        require_positive(self, "max_iteration", "lr")
+
+    def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection:
+        uniform = Selection.mean_of(range(len(pool)), len(pool)).coefficients
+        mean = pool.exact_mix(uniform)
+        sizes = objective.layout.sizes
+        ends = np.cumsum(sizes).tolist()
+
+        def offsets() -> Iterator[tuple[int, slice, torch.Tensor]]:
+            """Each strip of w_i - mean, cut at the tensors' borders."""
+            for columns, block in pool.blocks():
+                for layer, (size, end) in enumerate(zip(sizes, ends, strict=True)):
+                    start, stop = max(end - size, columns.start), min(end, columns.stop)
+                    if start < stop:
+                        strip = block[:, start - columns.start : stop - columns.start]
+                        yield layer, slice(start, stop), strip - mean[start:stop]
+
+        squares = mean.new_zeros((len(sizes), len(pool)))
+        for layer, _, offset in offsets():
+            squares[layer] += offset.square().sum(dim=1)
+        unit = torch.where(squares > 0, squares.rsqrt(), 0)
+        x = torch.zeros_like(unit)
+
+        def weights() -> torch.Tensor:
+            mixed = mean.clone()
+            for layer, columns, offset in offsets():
+                mixed[columns] += (x[layer] * unit[layer]) @ offset
+            return mixed
+
+        adam = torch.optim.Adam([x])
+        for i in range(self.max_iteration):
+            batch = objective.validation[i % len(objective.validation)]
+            gradient = objective.gradient(weights(), batch).to(mean)
+            x.grad = torch.zeros_like(x)
+            for layer, columns, offset in offsets():
+                x.grad[layer] += unit[layer] * (offset @ gradient[columns])
+            adam.param_groups[0]["lr"] = self.lr * warm_cosine((i + 0.5) / self.max_iteration)
+            adam.step()
+        return Selection(uniform, weights=weights())
+
+
+def warm_cosine(progress: float) -> float:
+    return min(progress / 0.2, (1 + math.cos(math.pi * max(progress - 0.2, 0) / 0.8)) / 2)

@@ -1,0 +1,142 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.optim import swa_utils
+
+from sewa.methods import Averager, Selector, average
+from sewa.methods.batchnorm import recompute_batchnorm
+from sewa.methods.registry import METHODS
+
+SELECTORS = [name for name, kind in METHODS.items() if issubclass(kind, Selector | Averager)]
+
+
+@pytest.mark.parametrize("method", ["swa", "ema"])
+def test_averagers_agree_with_torch(trained, method):
+    run = trained(30)
+    rule = swa_utils.get_ema_multi_avg_fn(0.9) if method == "ema" else None
+    theirs = swa_utils.AveragedModel(run.model, multi_avg_fn=rule)
+    for state in run.states:
+        run.model.load_state_dict(state)
+        theirs.update_parameters(run.model)
+    torch.testing.assert_close(average(run.states, method).state_dict, theirs.module.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore:the average has a higher loss")
+@pytest.mark.parametrize("method", SELECTORS)
+def test_every_selector_reports_the_loss_of_what_it_returns(trained, method):
+    run = trained(12)
+    before = copy.deepcopy((run.states, run.model.state_dict()))
+    quick = {"max_iteration": 5, "budget": 12, "gradient_batches": 1, "lr": 0.01}
+    settings = {key: value for key, value in quick.items() if hasattr(METHODS[method], key)}
+    result = average(run.states, method, **run.arguments, **settings)
+    torch.testing.assert_close((run.states, run.model.state_dict()), before, rtol=0, atol=0)
+    run.model.load_state_dict(result.state_dict)
+    assert run.loss(run.model, run.data).item() == result.losses["result"]
+
+
+def test_indices_count_from_the_first_checkpoint_given(trained):
+    result = average(trained(10).states, "lawa", K=2, k=4)
+    assert result.indices == [7, 9]
+    assert result.coefficients.tolist() == [0] * 7 + [0.5, 0, 0.5]
+
+
+def test_integers_and_booleans_keep_their_bits():
+    states = [
+        {
+            "w": torch.randn(2),
+            "ids": torch.arange(512),
+            "big": torch.tensor(2**60 + i),
+            "on": torch.tensor(i > 3),
+        }
+        for i in range(5)
+    ]
+    result = average(states, "ema").state_dict
+    for key in ("ids", "big", "on"):
+        torch.testing.assert_close(result[key], states[-1][key], rtol=0, atol=0)
+
+
+def test_bfloat16_loses_no_updates_and_float16_no_range():
+    def states(values, dtype):
+        return [{"w": torch.tensor([value], dtype=dtype)} for value in values]
+
+    result = average(states([1] + [2] * 1000, torch.bfloat16), "ema", decay=0.999).state_dict["w"]
+    assert result.dtype == torch.bfloat16
+    assert result.item() == pytest.approx(2 - 0.999**1000, abs=2**-8)
+    assert average(states([60_000] * 3, torch.float16), "all").state_dict["w"].item() == 60_000
+
+
+def test_tied_weights_count_once_and_stay_tied():
+    states = [dict.fromkeys(("embedding", "head"), torch.full((2,), value)) for value in (1.0, 3.0)]
+    result = average(states, "all").state_dict
+    assert result["embedding"].tolist() == [2, 2]
+    assert result["embedding"].data_ptr() == result["head"].data_ptr()
+
+
+def test_a_constant_mask_of_infinities_survives():
+    states = [{"mask": torch.tensor([0, -torch.inf]), "w": torch.randn(1)} for _ in range(3)]
+    assert average(states, "all").state_dict["mask"].tolist() == [0, -torch.inf]
+
+
+@pytest.mark.parametrize("method", ["all", "sewa"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda state: state["0.bias"].fill_(torch.nan),
+        lambda state: state["0.bias"].fill_(torch.inf),
+        lambda state: state.pop("0.bias"),
+        lambda state: state.update({"0.bias": torch.zeros(1)}),
+    ],
+)
+def test_a_bad_checkpoint_is_refused_by_name(trained, damage, method):
+    run = trained(4)
+    damage(run.states[1])
+    with pytest.raises(ValueError, match=r"checkpoint 1.*0\.bias"):
+        average(run.states, method, **run.arguments)
+
+
+def test_averaging_unrelated_runs_warns(trained):
+    run = trained(1)
+    with pytest.warns(UserWarning, match="higher loss than the last checkpoint"):
+        average([*trained(1, seed=1).states, *run.states], "all", **run.arguments)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"method": "sewa"}, "needs an objective"),
+        ({"method": "lawa", "K": 9}, "K = 9 is more than the k = 3"),
+        ({"method": "lookahead"}, "acts during training"),
+        ({"method": "lawa", "t": 1}, "no setting 't'"),
+        ({"method": "nope"}, "unknown method"),
+    ],
+)
+def test_mistakes_are_named(trained, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        average(trained(3).states, **arguments)
+
+
+def forward(model, batch):
+    return model(batch["x"]).square().mean()
+
+
+@pytest.mark.filterwarnings("ignore:the average has a higher loss")
+def test_batchnorm_is_recomputed_as_torch_does_through_the_users_own_forward():
+    models = [nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4)) for _ in range(2)]
+    batches = [{"x": 2 + torch.randn(16, 3)} for _ in range(3)]
+    states = [model.state_dict() for model in models]
+    result = average(states, "all", model=models[0], batches=batches, loss=forward).state_dict
+    models[0].load_state_dict(result)
+    swa_utils.update_bn([batch["x"] for batch in batches], models[0])
+    for key in ("1.running_mean", "1.running_var"):
+        torch.testing.assert_close(result[key], models[0].state_dict()[key])
+
+
+def test_recomputing_on_nothing_leaves_the_model_as_it_was():
+    model = nn.BatchNorm1d(2)
+    model.running_mean += 1
+    with pytest.raises(ValueError, match="empty"):
+        recompute_batchnorm(model, [], forward)
+    assert model.running_mean.tolist() == [1, 1]
+    assert model.training

@@ -1,0 +1,118 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+
+from sewa.methods import Objective, Selection
+from sewa.methods.ema_tuned import TunedEMA
+from sewa.methods.lawa import LAWA
+from sewa.methods.newton import Newton
+from sewa.methods.pool import MemoryPool
+from sewa.methods.quadratic import Quadratic
+from sewa.methods.search import BestRandomSubset, BestSingle, Search
+from sewa.methods.topk import Best, GreedySoup, TopK
+from sewa.methods.twa import TWA, LayerwiseTWA
+
+
+def select(method, run):
+    return method.select(run.pool, run.objective, np.random.default_rng(0))
+
+
+def test_lawa_spaces_its_checkpoints_back_from_the_newest(trained):
+    assert select(LAWA(K=3), trained(10)).indices == [3, 6, 9]
+
+
+def test_rankers_follow_each_checkpoints_own_loss(trained):
+    run = trained(20)
+    losses = np.array([run.loss_of(Selection.mean_of([i], 20)) for i in range(20)])
+    assert select(Best(), run).indices == [losses.argmin()]
+    assert select(TopK(K=4), run).indices == sorted(losses.argsort()[:4])
+    assert run.loss_of(select(GreedySoup(), run)) < losses.min()
+
+
+def test_tuned_ema_is_short_while_the_loss_falls_and_long_once_it_is_level(trained):
+    early, late = (select(TunedEMA(), trained(k, warm_up=w)) for k, w in ((8, 0), (100, 300)))
+    assert early.details["horizon"] == 1
+    assert late.details["horizon"] > 10
+
+
+def test_twa_is_sgd_with_the_gradient_projected_on_the_span(trained):
+    run, method = trained(6), TWA(max_iteration=10, lr=0.05)
+    span = torch.linalg.qr(run.pool.matrix.T).Q
+    weights = run.pool.row(-1).clone().requires_grad_()
+    sgd = torch.optim.SGD([weights], 0.05, momentum=0.9, weight_decay=method.weight_decay)
+    schedule = torch.optim.lr_scheduler.MultiStepLR(sgd, [5, 8], 0.1)
+    for _ in range(10):
+        weights.grad = span @ (span.T @ run.objective.gradient(weights.detach(), run.data))
+        sgd.step()
+        schedule.step()
+    selection = select(method, run)
+    np.testing.assert_allclose(selection.weights, weights.detach(), atol=1e-7)
+    np.testing.assert_allclose(run.pool.mix(selection.coefficients), selection.weights, atol=1e-7)
+
+
+def test_layerwise_twa_improves_on_the_mean_that_it_starts_from(trained):
+    run = trained(20)
+    selection = select(LayerwiseTWA(max_iteration=50, lr=0.003), run)
+    assert run.objective.loss(selection.weights, [run.data]) < run.loss_of(selection)
+
+
+@given(st.integers(0, 10**6), st.integers(1, 4))
+def test_no_single_swap_improves_the_quadratics_subset(seed, K):
+    rng = np.random.default_rng(seed)
+    points, root = rng.normal(size=(9, 3)), rng.normal(size=(3, 3))
+    model = Quadratic(rng.normal(size=3), rng.normal(size=3), root @ root.T)
+    subset = set(model.best_subset(points, K, []))
+    assert len(subset) == K
+    for leaving, entering in itertools.product(subset, set(range(9)) - subset):
+        other = [*(subset - {leaving}), entering]
+        assert model(points[other].mean(0)) >= model(points[list(subset)].mean(0)) - 1e-9
+
+
+@pytest.mark.parametrize("warm_up", [20, 150])
+@pytest.mark.parametrize("seed", range(3))
+def test_newton_is_within_1_percent_of_the_exhaustive_optimum(trained, seed, warm_up):
+    run = trained(70, seed, warm_up)
+    run.states = run.states[::5]
+    pool, objective = run.pool, run.objective
+    subsets = itertools.combinations(range(14), 4)
+    losses = [objective.loss(pool.matrix[list(one)].mean(0), [run.data]) for one in subsets]
+    found = run.loss_of(select(Newton(K=4, gradient_batches=1), run))
+    assert found - min(losses) <= 0.01 * (max(losses) - min(losses))
+
+
+def test_search_climbs_a_noisy_score_further_than_its_controls_within_the_budget():
+    def trial(model, states, trials):
+        return [float(state["weight"].sum()) / 8 + rng.normal() for state in states]
+
+    scores = {Search: [], BestRandomSubset: [], BestSingle: []}
+    for seed, kind in itertools.product(range(5), scores):
+        rng = np.random.default_rng(seed)
+        pool = MemoryPool(torch.from_numpy(rng.normal(size=(200, 64)).cumsum(0) / 7).float())
+        objective = Objective(nn.Linear(64, 1, bias=False), None, [None], trial=trial)
+        settings = {} if kind is BestSingle else {"K": 10}
+        selection = kind(**settings).select(pool, objective, rng)
+        assert 120 < objective.trials <= 160
+        single = pool.matrix.sum(1)
+        scores[kind].append(
+            float((pool.mix(selection.coefficients).sum() - single.mean()) / single.std())
+        )
+    assert np.mean(scores[Search]) > np.mean(scores[BestRandomSubset]) + 0.3
+    assert np.mean(scores[BestSingle]) > 0.5
+
+
+def test_the_hessian_product_equals_the_full_hessians(trained):
+    run = trained(1)
+    objective, weights = run.objective, run.pool.row(0)
+
+    def loss(flat):
+        named = dict(zip(objective.names, objective.layout.split(flat), strict=True))
+        return run.loss(lambda x: torch.func.functional_call(run.model, named, x), run.data)
+
+    vector = torch.randn_like(weights)
+    expected = torch.autograd.functional.hessian(loss, weights) @ vector
+    np.testing.assert_allclose(objective.hessian(weights, run.data)(vector), expected, atol=1e-10)
