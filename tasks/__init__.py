@@ -1,0 +1,1 @@
+"""Tasks: data, a model, a loss and a metric. This package knows no method."""

@@ -1,0 +1,1 @@
+"""AG News topic classification (Zhang, Zhao and LeCun, 2015)."""

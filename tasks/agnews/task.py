@@ -1,0 +1,97 @@
+"""Text classification with a transformer encoder (SeWA, appendix B.4)."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from pydantic import Field, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from ..corpus import Allocate
+from ..supervised import Batch, Classification, SupervisedSettings
+from .text import PAD, build_vocabulary, encode
+
+CLASSES = 4
+
+
+class NewsSettings(SupervisedSettings):
+    layers: PositiveInt = 2
+    width: PositiveInt = 128
+    heads: PositiveInt = 4
+    dropout: float = Field(0.1, ge=0, lt=1)
+    vocabulary: int = Field(50_000, ge=16)
+    length: PositiveInt = 128  # tokens; longer texts are cut
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width = {self.width} must be a multiple of heads = {self.heads}")
+        return self
+
+
+class TextClassifier(nn.Module):
+    def __init__(self, settings: NewsSettings) -> None:
+        super().__init__()
+        width = settings.width
+        self.tokens = nn.Embedding(settings.vocabulary, width)
+        self.positions = nn.Embedding(settings.length, width)
+        for embedding in (self.tokens, self.positions):
+            nn.init.normal_(embedding.weight, std=0.02)
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(
+                width, settings.heads, 2 * width, settings.dropout, batch_first=True
+            )
+            for _ in range(settings.layers)
+        )
+        self.head = nn.Linear(width, CLASSES)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        padding = tokens == PAD
+        hidden = self.tokens(tokens) + self.positions.weight
+        for layer in self.layers:
+            hidden = layer(hidden, src_key_padding_mask=padding)
+        words = (~padding)[..., None]
+        return self.head((hidden * words).sum(dim=1) / words.sum(dim=1))
+
+
+class News(Classification[NewsSettings]):
+    settings_class = NewsSettings
+    presets: ClassVar = {
+        "paper": {"steps": 5000, "lr": 5e-4, "weight_decay": 0.01, "k": 100},
+        "small": {
+            **{"width": 32, "heads": 2, "dropout": 0.0, "vocabulary": 8000, "length": 32},
+            **{"steps": 600, "lr": 1e-3, "weight_decay": 0.01, "k": 100, "max_iteration": 30},
+            **{"select_batch": 64, "validation_size": 256, "test_examples": 2000},
+        },
+        "smoke": {
+            **{"width": 8, "heads": 2, "vocabulary": 64, "length": 8, "steps": 60, "lr": 1e-2},
+            **{"batch_size": 8, "k": 50, "max_iteration": 3, "select_batch": 8},
+            **{"validation_size": 8, "test_examples": 32},
+        },
+    }
+
+    def corpus_names(self) -> tuple[str, str]:
+        return "ag_news", "fancyzhx/ag_news"
+
+    @property
+    def decoded_form(self) -> Any:
+        return self.settings.vocabulary, self.settings.length
+
+    def decode_both(self, train: Any, test: Any, allocate: Allocate) -> None:
+        self.words = build_vocabulary(train["text"][:], self.settings.vocabulary)
+        super().decode_both(train, test, allocate)
+
+    def decode(self, rows: Any, split: str, allocate: Allocate) -> None:
+        length = self.settings.length
+        tokens = allocate(f"{split}_inputs", (len(rows), length), np.int32)
+        tokens[:] = [encode(text, self.words, length) for text in rows["text"][:]]
+        allocate(f"{split}_targets", (len(rows),), np.int64)[:] = rows["label"][:]
+
+    def generate(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        labels = rng.integers(CLASSES, size=count)
+        return 2 + 3 * labels[:, None] + rng.integers(5, size=(count, self.settings.length)), labels
+
+    def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch:
+        return self.take(f"{split}_inputs", rows).long(), self.take(f"{split}_targets", rows)
+
+    def build_model(self) -> nn.Module:
+        return TextClassifier(self.settings)

@@ -1,0 +1,25 @@
+"""torchtext's basic_english tokenizer, and a vocabulary."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+PAD, UNK = 0, 1
+
+
+def basic_english(text: str) -> list[str]:
+    text = re.sub(r"[;:]|<br />", " ", text.lower().replace('"', ""))
+    return re.sub(r"(['.,()!?])", r" \1 ", text).split()
+
+
+def build_vocabulary(texts: Iterable[str], size: int) -> dict[str, int]:
+    """The commonest words, numbered after PAD and UNK."""
+    counts = Counter(word for text in texts for word in basic_english(text))
+    commonest = sorted(counts, key=lambda word: (-counts[word], word))[: size - 2]
+    return {word: number for number, word in enumerate(commonest, 2)}
+
+
+def encode(text: str, vocabulary: dict[str, int], length: int) -> list[int]:
+    # An empty text would leave attention nothing to attend to.
+    numbers = [vocabulary.get(word, UNK) for word in basic_english(text)[:length]] or [UNK]
+    return numbers + [PAD] * (length - len(numbers))

@@ -1,0 +1,159 @@
+"""What a task has to offer to the runner."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Literal, TypeVar
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+Scale = Literal["paper", "small", "smoke"]
+Split = Literal["train", "validation"]
+BATCH_STREAM = 1
+
+
+class Settings(BaseModel):
+    """The training recipe. A task adds its own fields in a subclass."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    steps: PositiveInt = 1000
+    batch_size: PositiveInt = 64
+    optimizer: Literal["sgd", "adamw"] = "adamw"
+    lr: PositiveFloat = 1e-3
+    momentum: NonNegativeFloat = 0.9  # SGD's
+    weight_decay: NonNegativeFloat = 0.0
+    clip: NonNegativeFloat = 0.0  # the largest gradient norm; 0 is no limit
+    warmup: NonNegativeFloat = 0.0  # a share of the steps
+    schedule: Literal["constant", "cosine", "swa"] = "constant"
+    drops: tuple[PositiveFloat, ...] = ()  # shares of the steps after which the rate falls
+    drop_factor: PositiveFloat = 0.1
+
+
+@dataclass(frozen=True)
+class DataInfo:
+    dataset: str  # tasks with the same data set go in one table only if `name` agrees too
+    name: str  # says which copy or source this is
+    fingerprint: str  # changes whenever the examples do
+    note: str  # one sentence for table captions
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    metrics: dict[str, float]  # the first is the headline
+    episodes: list[float] = field(default_factory=list)
+
+
+SettingsType = TypeVar("SettingsType", bound=Settings)
+
+
+class Task(ABC, Generic[SettingsType]):
+    """Creating a task is cheap. `describe_data` checks the data, and `load` reads it."""
+
+    settings_class: ClassVar[type[Settings]] = Settings
+    presets: ClassVar[dict[str, dict[str, Any]]] = {}  # per scale: any key that --set takes
+    evaluation_settings: ClassVar[frozenset[str]] = frozenset()  # fields that training ignores
+    libraries: ClassVar[tuple[str, ...]] = ()  # whose versions go in the records
+    uses_gpu: ClassVar[bool] = True
+    spreads: ClassVar[bool] = False  # whether ranks can split a batch: a tuple, examples first
+    smoke_data: ClassVar[str | None] = None  # what --data means by default at smoke scale
+
+    def __init__(self, settings: SettingsType, data: str | None = None) -> None:
+        self.settings, self.data = settings, data
+        self.device = torch.device("cpu")
+
+    @abstractmethod
+    def describe_data(self) -> DataInfo:
+        """Raises ValueError, naming the cause, if the data is missing or unreadable."""
+
+    def preparations(self) -> dict[str, Callable[[], Any]]:
+        """Slow steps that are still to do, by description. Each runs once, in its own process."""
+        return {}
+
+    @abstractmethod
+    def load(self) -> None: ...
+
+    @abstractmethod
+    def build_model(self) -> nn.Module: ...
+
+    @abstractmethod
+    def sample(self, split: Split, size: int, rng: np.random.Generator) -> Any:
+        """A random batch. The validation split is never trained on, and holds no test data."""
+
+    @abstractmethod
+    def loss(self, model: nn.Module, batch: Any) -> Tensor: ...
+
+    @abstractmethod
+    def evaluate(self, model: nn.Module, seed: int) -> Evaluation:
+        """Test metrics of a model in eval mode."""
+
+    def training_loss(self, model: nn.Module, batch: Any) -> Tensor:
+        """What training descends, where that is more than the loss that selectors see."""
+        return self.loss(model, batch)
+
+    def backpropagate(self, model: nn.Module, batch: Any) -> Tensor:
+        """Set the gradients for one step of training, and return the loss."""
+        model.zero_grad()
+        with (
+            torch.autocast("cuda", torch.bfloat16) if self.device.type == "cuda" else nullcontext()
+        ):
+            loss = self.training_loss(model, batch)
+        loss.backward()
+        if self.settings.clip:
+            nn.utils.clip_grad_norm_(model.parameters(), self.settings.clip)
+        return loss.detach()
+
+    def training_batch(self, step: int, seed: int) -> Any:
+        """A function of its arguments alone, so that any run can resume or fork at any step."""
+        rng = np.random.default_rng([BATCH_STREAM, seed, step])
+        return self.sample("train", self.settings.batch_size, rng)
+
+    def validation_batches(self, examples: int, size: int) -> Iterator[Any]:
+        """The same batches on every call."""
+        rng = np.random.default_rng(0)
+        for _ in range(math.ceil(examples / size)):
+            yield self.sample("validation", size, rng)
+
+    def trial_scores(
+        self, model: nn.Module, candidates: Sequence[dict[str, Tensor]], trials: Sequence[int]
+    ) -> list[float]:
+        """The headline score, higher being better, of each set of parameters on its own trial."""
+        scores = []
+        for parameters, trial in zip(candidates, trials, strict=True):
+            model.load_state_dict(parameters, strict=False)
+            rng = np.random.default_rng(trial)
+            scores.append(
+                self.score(model, self.sample("validation", self.settings.batch_size, rng))
+            )
+        return scores
+
+    def score(self, model: nn.Module, batch: Any) -> float:
+        return -float(self.loss(model, batch))
+
+    def build_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        recipe = self.settings
+        shared: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
+        if recipe.optimizer == "sgd":
+            return torch.optim.SGD(parameters, momentum=recipe.momentum, foreach=True, **shared)
+        return torch.optim.AdamW(parameters, fused=True, **shared)
+
+    @property
+    def drop_steps(self) -> tuple[int, ...]:
+        return tuple(round(share * self.settings.steps) for share in self.settings.drops)
+
+    def learning_rate(self, step: int) -> float:
+        recipe = self.settings
+        progress = (min(step, recipe.steps) - 1) / recipe.steps
+        factor = recipe.drop_factor ** sum(step > drop for drop in self.drop_steps)
+        if recipe.warmup:
+            factor *= min(1, step / (recipe.warmup * recipe.steps))
+        if recipe.schedule == "cosine":
+            factor *= (1 + math.cos(math.pi * progress)) / 2
+        if recipe.schedule == "swa":  # Izmailov et al., averaging from epoch 161 of 300
+            factor *= float(np.interp(progress * 300 / 161, [0.5, 0.9], [1, 0.5]))
+        return recipe.lr * factor

@@ -1,0 +1,114 @@
+"""Convolutional networks for 32 x 32 images."""
+
+from torch import Tensor, nn
+
+VGG16_GROUPS = ((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))  # multiple of the width, convolutions
+
+
+def normalised_convolution(inputs: int, outputs: int, kernel: int, stride: int) -> list[nn.Module]:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    return [convolution, nn.BatchNorm2d(outputs)]
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.residual = nn.Sequential(
+            *normalised_convolution(inputs, outputs, 3, stride),
+            nn.ReLU(True),
+            *normalised_convolution(outputs, outputs, 3, 1),
+        )
+        reshaped = stride > 1 or inputs != outputs
+        shortcut = normalised_convolution(inputs, outputs, 1, stride) if reshaped else []
+        self.shortcut = nn.Sequential(*shortcut)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return (self.residual(images) + self.shortcut(images)).relu_()
+
+
+def resnet(blocks: int, width: int, classes: int, stem_stride: int = 1) -> nn.Module:
+    """SeWA, appendix B.2. The second to fourth blocks each halve the image and double the width."""
+    widths = [width * 2 ** min(block, 3) for block in range(blocks)]
+    return _residual_network(widths, classes, stem_stride)
+
+
+def vgg16(width: int, classes: int, dropout: float, stem_stride: int = 1) -> nn.Module:
+    """With BatchNorm and a narrow head, as in the TWA paper."""
+    layers, channels = [*_vgg_features(width, stem_stride, normalise=True), nn.Flatten()], 8 * width
+    for _ in range(2):
+        layers += [nn.Dropout(dropout), nn.Linear(channels, channels), nn.ReLU(True)]
+    return nn.Sequential(*layers, nn.Linear(channels, classes))
+
+
+def resnet18(width: int, classes: int, stem_stride: int = 1) -> nn.Module:
+    """The CIFAR form: a 3 x 3 stem and no max-pool."""
+    widths = [width * 2 ** (block // 2) for block in range(8)]
+    return _residual_network(widths, classes, stem_stride)
+
+
+def plain_vgg16(width: int, classes: int, dropout: float, stem_stride: int = 1) -> nn.Module:
+    """The ImageNet layout without BatchNorm, as in SLRLA's code."""
+    layers, channels, hidden = (
+        _vgg_features(width, stem_stride, normalise=False),
+        8 * width,
+        64 * width,
+    )
+    layers += [nn.AdaptiveAvgPool2d(7), nn.Flatten()]
+    linears = list(map(nn.Linear, (49 * channels, hidden, hidden), (hidden, hidden, classes)))
+    for linear in linears:
+        nn.init.normal_(linear.weight, std=0.01 * (64 / width) ** 0.5)
+        nn.init.zeros_(linear.bias)
+    for linear in linears[:-1]:
+        layers += [linear, nn.ReLU(True), nn.Dropout(dropout)]
+    return nn.Sequential(*layers, linears[-1])
+
+
+class PreActivationBlock(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.activation = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(True))
+        self.residual = nn.Sequential(
+            *normalised_convolution(inputs, outputs, 3, stride),
+            nn.ReLU(True),
+            nn.Conv2d(outputs, outputs, 3, padding=1, bias=False),
+        )
+        reshaped = stride > 1 or inputs != outputs
+        self.projection = nn.Conv2d(inputs, outputs, 1, stride, bias=False) if reshaped else None
+
+    def forward(self, images: Tensor) -> Tensor:
+        active = self.activation(images)
+        return self.residual(active) + (self.projection(active) if self.projection else images)
+
+
+def wide_resnet16(width: int, classes: int, stem_stride: int = 1) -> nn.Module:
+    """Three groups of two blocks. WRN-16-10 has a width of 160."""
+    channels = min(16, width)
+    layers: list[nn.Module] = [nn.Conv2d(3, channels, 3, stem_stride, 1, bias=False)]
+    for multiple, stride in ((1, 1), (1, 1), (2, 2), (2, 1), (4, 2), (4, 1)):
+        layers.append(PreActivationBlock(channels, channels := multiple * width, stride))
+    layers += [nn.BatchNorm2d(channels), nn.ReLU(True)]
+    return nn.Sequential(*layers, *_pooled_head(channels, classes))
+
+
+def _residual_network(widths: list[int], classes: int, stem_stride: int) -> nn.Module:
+    layers = [*normalised_convolution(3, widths[0], 3, stem_stride), nn.ReLU(True)]
+    for inputs, outputs in zip([widths[0], *widths], widths, strict=False):
+        layers.append(Block(inputs, outputs, 1 if inputs == outputs else 2))
+    return nn.Sequential(*layers, *_pooled_head(widths[-1], classes))
+
+
+def _pooled_head(channels: int, classes: int) -> list[nn.Module]:
+    return [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, classes)]
+
+
+def _vgg_features(width: int, stem_stride: int, normalise: bool) -> list[nn.Module]:
+    layers, channels = [], 3
+    for multiple, count in VGG16_GROUPS:
+        for _ in range(count):
+            stride = 1 if layers else stem_stride
+            convolution = nn.Conv2d(channels, channels := multiple * width, 3, stride, padding=1)
+            nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
+            nn.init.zeros_(convolution.get_parameter("bias"))
+            layers += [convolution, *[nn.BatchNorm2d(channels)] * normalise, nn.ReLU(True)]
+        layers.append(nn.MaxPool2d(2, ceil_mode=True))
+    return layers

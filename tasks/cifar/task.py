@@ -1,0 +1,175 @@
+"""Image classification on CIFAR. The images, and their augmentation, stay on the device."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, Literal, TypeVar
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import nn
+
+from ..corpus import Allocate
+from ..images import crop_and_flip, normalised, tinted_noise
+from ..supervised import Batch, Classification, SupervisedSettings
+from .networks import plain_vgg16, resnet, resnet18, vgg16, wide_resnet16
+
+SIZE, PADDING = 32, 4
+EPOCH = 371  # steps: 47,500 training images in batches of 128
+STATISTICS = {
+    10: ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
+    100: ((0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)),
+}
+SMALL = {
+    "stem_stride": 2,
+    "batch_size": 64,
+    "select_batch": 64,
+    "bn_batches": 10,
+    "validation_size": 256,
+}
+SMOKE = {
+    **{"stem_stride": 2, "width": 2, "steps": 60, "batch_size": 8, "k": 50, "max_iteration": 3},
+    **{"select_batch": 8, "bn_batches": 2, "validation_size": 8, "test_examples": 32},
+}
+
+
+class CifarSettings(SupervisedSettings):
+    classes: Literal[10, 100]
+    width: PositiveInt = 64
+    stem_stride: Literal[1, 2] = 1  # 2 quarters the work
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    batch_size: PositiveInt = 128
+
+
+SettingsType = TypeVar("SettingsType", bound=CifarSettings)
+
+
+class Cifar(Classification[SettingsType]):
+    @abstractmethod
+    def network(self) -> nn.Module: ...
+
+    def build_model(self) -> nn.Module:
+        return self.network().to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
+
+    def corpus_names(self) -> tuple[str, str]:
+        name = f"cifar{self.settings.classes}"
+        return name, f"uoft-cs/{name}"
+
+    def decode(self, rows: Any, split: str, allocate: Allocate) -> None:
+        images = allocate(f"{split}_inputs", (len(rows), SIZE, SIZE, 3), np.uint8)
+        for index, image in enumerate(rows["img"]):
+            images[index] = np.asarray(image.convert("RGB"))
+        column = "fine_label" if self.settings.classes == 100 else "label"
+        allocate(f"{split}_targets", (len(rows),), np.int64)[:] = rows[column][:]
+
+    def generate(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        labels = rng.integers(4, size=count)
+        return tinted_noise(labels, SIZE, rng), labels
+
+    def load(self) -> None:
+        super().load()
+        self.tensors = {
+            name: torch.tensor(a, device=self.device) for name, a in self.arrays.items()
+        }
+
+    def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch:
+        chosen = torch.from_numpy(rows).to(self.device)
+        images = self.tensors[f"{split}_inputs"].index_select(0, chosen)
+        if augment:
+            images = crop_and_flip(nn.functional.pad(images, (0, 0, *[PADDING] * 4)), SIZE, augment)
+        labels = self.tensors[f"{split}_targets"][chosen]
+        return normalised(images, *STATISTICS[self.settings.classes]), labels
+
+
+class ResNetSettings(CifarSettings):
+    blocks: PositiveInt = 3
+
+
+class CifarResNet(Cifar[ResNetSettings]):
+    settings_class = ResNetSettings
+    recipe: ClassVar = {"lr": 0.05, "weight_decay": 5e-4}
+    presets: ClassVar = {
+        "paper": {**recipe, "steps": 13_000, "k": 100, "bn_batches": EPOCH},
+        "small": {
+            **recipe,
+            **SMALL,
+            **{"width": 16, "steps": 1200, "k": 100, "max_iteration": 30},
+            **{"test_examples": 2000},
+        },
+        "smoke": {**recipe, **SMOKE},
+    }
+
+    def network(self) -> nn.Module:
+        settings = self.settings
+        return resnet(settings.blocks, settings.width, settings.classes, settings.stem_stride)
+
+
+class VGGSettings(CifarSettings):
+    dropout: float = Field(0.5, ge=0, lt=1)
+
+
+class CifarVGG(Cifar[VGGSettings]):
+    settings_class = VGGSettings
+    recipe: ClassVar = {"lr": 0.1, "weight_decay": 1e-4, "drops": (0.5, 0.75)}
+    presets: ClassVar = {
+        "paper": {
+            **recipe,
+            **{"steps": 200 * EPOCH, "k": 100, "stride": EPOCH},
+            **{"max_iteration": 10 * EPOCH, "bn_batches": EPOCH},
+        },
+        "small": {
+            **recipe,
+            **SMALL,
+            **{"width": 8, "dropout": 0.0, "lr": 0.02, "steps": 2000, "k": 50, "stride": 20},
+            **{"max_iteration": 30, "test_examples": 2000},
+        },
+        "smoke": {**recipe, **SMOKE, "dropout": 0.0, "lr": 0.02},
+    }
+
+    def network(self) -> nn.Module:
+        return vgg16(
+            self.settings.width,
+            self.settings.classes,
+            self.settings.dropout,
+            self.settings.stem_stride,
+        )
+
+
+def stagewise(paper: dict[str, Any], cut_down: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The recipe of the poster's Table 3."""
+    recipe = {"lr": 0.1, "weight_decay": 1e-3, "drops": (0.3, 0.6, 0.8), "drop_factor": 0.2}
+    long = {"steps": 200 * EPOCH, "k": 40, "stride": EPOCH, "bn_batches": EPOCH}
+    short = {"width": 8, "steps": 600, "k": 50, "stride": 3, "max_iteration": 30}
+    return {
+        "paper": {**recipe, **long, **paper},
+        "small": {**recipe, **SMALL, **short, "test_examples": 2000, **cut_down},
+        "smoke": {**recipe, **SMOKE, **cut_down},
+    }
+
+
+class CifarResNet18(Cifar[CifarSettings]):
+    settings_class = CifarSettings
+    presets: ClassVar = stagewise({}, {})
+
+    def network(self) -> nn.Module:
+        return resnet18(self.settings.width, self.settings.classes, self.settings.stem_stride)
+
+
+class CifarWideResNet(Cifar[CifarSettings]):
+    settings_class = CifarSettings
+    presets: ClassVar = stagewise({"width": 160}, {})
+
+    def network(self) -> nn.Module:
+        return wide_resnet16(self.settings.width, self.settings.classes, self.settings.stem_stride)
+
+
+class CifarPlainVGG(Cifar[VGGSettings]):
+    settings_class = VGGSettings
+    presets: ClassVar = stagewise({}, {"dropout": 0.0, "lr": 0.02, "clip": 5.0})
+
+    def network(self) -> nn.Module:
+        return plain_vgg16(
+            self.settings.width,
+            self.settings.classes,
+            self.settings.dropout,
+            self.settings.stem_stride,
+        )

@@ -1,0 +1,126 @@
+"""A data set from the Hugging Face hub or from a folder, decoded once into arrays in the cache."""
+
+import json
+import logging
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .storage import cache_folder, digest, fetch, file_digest, lock, store
+
+Arrays = dict[str, np.ndarray]
+Allocate = Callable[[str, tuple[int, ...], Any], np.ndarray]
+
+HUB_SECONDS = 5
+LARGEST_HASHED = 2**31  # beyond this many bytes, files are told apart by name and size
+
+
+def data_folder(name: str, data: str | None) -> Path | None:
+    """The folder that --data or SEWA_DATA_DIR gives for a data set; None means a download."""
+    if data is None:
+        root = os.environ.get("SEWA_DATA_DIR")
+        if root and not Path(root).expanduser().is_dir():
+            raise ValueError(f"SEWA_DATA_DIR is {root}, which is not a folder")
+        own = Path(root or "", name).expanduser()
+        return own if root and own.is_dir() else None
+    if data == "hub":
+        return None
+    given = Path(data).expanduser()
+    if not given.is_dir():
+        raise ValueError(f"data {data!r} is not hub, generated or a folder with {name}")
+    return given / name if (given / name).is_dir() else given
+
+
+@dataclass(frozen=True)
+class Corpus:
+    name: str  # of its folder under SEWA_DATA_DIR
+    hub_id: str
+    data: str | None  # "hub", a folder, or None for SEWA_DATA_DIR and then the hub
+
+    @cached_property
+    def folder(self) -> Path | None:
+        return data_folder(self.name, self.data)
+
+    @cached_property
+    def revision(self) -> str:
+        return self._hub_revision() if self.folder is None else folder_digest(self.folder)
+
+    def _hub_revision(self) -> str:
+        """Asked once, so that later runs need no network and see the same data."""
+        path = cache_folder() / "downloads" / f"{self.name}.revision"
+        if known := fetch(path):
+            return known.decode()
+        from huggingface_hub import HfApi
+
+        try:
+            revision = HfApi().dataset_info(self.hub_id, timeout=HUB_SECONDS).sha or "main"
+        except Exception as error:
+            raise self._unavailable(error) from error
+        store(path, revision.encode())
+        return revision
+
+    def _unavailable(self, error: Exception) -> ValueError:
+        cause = f"{type(error).__name__}: {str(error.__cause__ or error).strip()[:200]}"
+        return ValueError(
+            f"can't read {self.folder or self.hub_id} ({cause}). Pass a folder with the data set's "
+            f"files as --data, or put it at SEWA_DATA_DIR/{self.name}."
+        )
+
+    def decoded(self, decode: Callable[[Any, Any, Allocate], None], form: Any) -> Arrays:
+        """The arrays that `decode(train, test, allocate)` fills. `form` names what it does."""
+        folder = cache_folder() / "data" / f"{self.name}-{digest(self.revision, form)}"
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        seal = folder.with_suffix(".seal")
+        with lock(folder.name):
+            if not folder.is_dir() or fetch(seal) != folder_digest(folder).encode():
+                print(f"decoding {self.name}, once", file=sys.stderr)
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                self._decode_into(folder, decode)
+                store(seal, folder_digest(folder).encode())
+            folder.touch()  # the size limit removes what was used longest ago
+            return {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
+
+    def _decode_into(self, folder: Path, decode: Callable[[Any, Any, Allocate], None]) -> None:
+        import datasets
+
+        datasets.disable_progress_bars()
+        logging.getLogger("huggingface_hub.repocard").setLevel("ERROR")  # a README without a header
+
+        def allocate(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+            needed = int(np.prod(shape)) * np.dtype(dtype).itemsize
+            if needed > shutil.disk_usage(folder).free:
+                raise OSError(f"decoding needs {needed / 1e9:.1f} GB more disk in {folder.parent}")
+            return np.lib.format.open_memmap(folder / f"{name}.npy", "w+", dtype, shape)
+
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+            try:
+                if self.folder is None:
+                    splits: Any = datasets.load_dataset(self.hub_id, revision=self.revision)
+                else:
+                    splits = datasets.load_dataset(str(self.folder), cache_dir=scratch)
+                # ImageNet's test split has no labels, so its validation split comes first.
+                test = next(name for name in ("validation", "val", "test") if name in splits)
+                decode(splits["train"], splits[test], allocate)
+            except StopIteration:
+                raise self._unavailable(ValueError("it has no test or validation split")) from None
+            except Exception as error:
+                raise self._unavailable(error) from error
+
+
+def folder_digest(folder: Path) -> str:
+    files = [path for path in folder.rglob("[!.]*") if path.is_file() and path.suffix != ".md"]
+    sizes = {path: path.stat().st_size for path in sorted(files)}
+    small = sum(sizes.values()) <= LARGEST_HASHED
+    marks = {
+        p.relative_to(folder).as_posix(): file_digest(p) if small else n for p, n in sizes.items()
+    }
+    return digest(json.dumps(marks))

@@ -1,0 +1,81 @@
+"""The v4 MuJoCo environments, with the physics of the simulator that recorded D4RL."""
+
+# MuJoCo's C bindings have no type stubs.
+# pyright: reportAttributeAccessIssue=false
+
+import math
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium
+import mujoco
+import numpy as np
+
+ENV_IDS = {"hopper": "Hopper-v4", "walker2d": "Walker2d-v4", "halfcheetah": "HalfCheetah-v4"}
+SIZES = {"hopper": (11, 3), "walker2d": (17, 6), "halfcheetah": (17, 6)}  # observation, action
+DENSITY = 1000.0
+HALFCHEETAH_MASS = 14.0
+HOPPER_GEOM_MARGIN = 0.0005  # margins of a pair now add up; D4RL's pairs had 0.001
+
+
+def make_env(robot: str, **kwargs: Any) -> gymnasium.Env:
+    """A gymnasium environment for "hopper", "walker2d" or "halfcheetah" with D4RL's physics."""
+    if robot not in ENV_IDS:
+        raise ValueError(f"unknown robot {robot!r}; choose from {', '.join(ENV_IDS)}")
+    with without_deprecation_notices():
+        env = gymnasium.make(ENV_IDS[robot], **kwargs)
+    simulator: Any = env.unwrapped
+    model = simulator.model
+    _restore_capsule_inertia(model)
+    if robot == "halfcheetah":
+        mujoco.mj_setTotalmass(model, HALFCHEETAH_MASS)
+    if robot == "hopper":
+        model.geom_margin[:] = HOPPER_GEOM_MARGIN
+    # Islands and the mid phase only pay off in large scenes.
+    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)
+    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)
+    mujoco.mj_setConst(model, simulator.data)
+    return env
+
+
+@contextmanager
+def without_deprecation_notices() -> Iterator[None]:
+    """v5 changes Walker2d's friction, so the "outdated" v4 models are the right ones."""
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda message: None)  # the default also writes MUJOCO_LOG.TXT
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*(out of date|deprecated)")
+            yield
+    finally:
+        mujoco.set_mju_user_warning(handler)
+
+
+def _restore_capsule_inertia(model: Any) -> None:
+    """Up to MuJoCo 2.1.0, a capsule weighed as a cylinder of length 2 * half-length + radius."""
+    for body in range(1, model.nbody):
+        geoms = np.flatnonzero(model.geom_bodyid == body)
+        radius, half_length = model.geom_size[geoms, :2].T
+        length = 2 * half_length + radius
+        mass = DENSITY * math.pi * radius**2 * length
+        centre = mass @ model.geom_pos[geoms] / mass.sum()
+        across, along = mass * (3 * radius**2 + length**2) / 12, mass * radius**2 / 2
+
+        inertia = np.zeros((3, 3))
+        for i, geom in enumerate(geoms):
+            rotation = np.empty(9)
+            mujoco.mju_quat2Mat(rotation, model.geom_quat[geom])
+            axis, offset = rotation.reshape(3, 3)[:, 2], model.geom_pos[geom] - centre
+            inertia += across[i] * np.eye(3) + (along[i] - across[i]) * np.outer(axis, axis)
+            inertia += mass[i] * (offset @ offset * np.eye(3) - np.outer(offset, offset))
+
+        model.body_mass[body] = mass.sum()
+        model.body_ipos[body] = centre
+        if len(geoms) == 1:  # keep the frame, which the compiler may have shared with the geom
+            model.body_inertia[body] = across[0], across[0], along[0]
+        else:
+            mujoco.mju_eig3(
+                model.body_inertia[body], np.empty(9), model.body_iquat[body], inertia.ravel()
+            )

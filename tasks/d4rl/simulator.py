@@ -1,0 +1,111 @@
+"""Many episodes of one robot, stepped together."""
+
+# MuJoCo's C bindings have no type stubs.
+# pyright: reportAttributeAccessIssue=false
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import gymnasium
+import mujoco
+import numpy as np
+
+from .physics import make_env
+
+EPISODE_STEPS = 1000
+
+
+class Simulator(Protocol):
+    """A fixed number of slots, each of which runs an episode."""
+
+    observations: np.ndarray
+
+    def reset(self, slot: int, seed: int) -> None: ...
+
+    def step(self, actions: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Advance `slots` by their rows of `actions`; return their rewards and who fell."""
+        ...
+
+
+class Robots:
+    """`make_env(robot)` without gymnasium's per-step overhead; the tests hold the two equal."""
+
+    def __init__(self, robot: str, count: int) -> None:
+        self.robot = robot
+        self.env: Any = make_env(robot).unwrapped
+        self.model = self.env.model
+        self.states = [mujoco.MjData(self.model) for _ in range(count)]
+        self._views = [(state, state.ctrl, state.qpos, state.qvel) for state in self.states]
+        self.qpos = np.zeros((count, self.model.nq))
+        self.qvel = np.zeros((count, self.model.nv))
+        self.observations = np.zeros((count, self.model.nq - 1 + self.model.nv))
+
+    def reset(self, slot: int, seed: int) -> None:
+        self.env.data = self.states[slot]
+        self.observations[slot], _ = self.env.reset(seed=seed)
+        self.qpos[slot], self.qvel[slot] = self.env.data.qpos, self.env.data.qvel
+
+    def step(self, actions: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        start = self.qpos[slots, 0]
+        model, substeps, advance = self.model, self.env.frame_skip, mujoco.mj_step
+        for slot in slots.tolist():
+            state, ctrl, qpos, qvel = self._views[slot]
+            ctrl[:] = actions[slot]
+            advance(model, state, substeps)
+            self.qpos[slot], self.qvel[slot] = qpos, qvel
+
+        velocity = self.qvel if self.robot == "halfcheetah" else self.qvel.clip(-10, 10)
+        self.observations = np.concatenate([self.qpos[:, 1:], velocity], axis=1)
+        speed = (self.qpos[slots, 0] - start) / self.env.dt
+        effort = np.square(actions[slots]).sum(axis=1)
+        if self.robot == "halfcheetah":
+            return speed - 0.1 * effort, np.zeros(len(slots), dtype=bool)
+        return speed + 1.0 - 1e-3 * effort, ~self._upright()[slots]
+
+    def _upright(self) -> np.ndarray:
+        height, lean = self.qpos[:, 1], np.abs(self.qpos[:, 2])
+        if self.robot == "walker2d":
+            return (height > 0.8) & (height < 2.0) & (lean < 1.0)
+        largest = np.maximum(np.abs(self.qpos[:, 2:]).max(axis=1), np.abs(self.qvel).max(axis=1))
+        return (height > 0.7) & (lean < 0.2) & (largest < 100)
+
+
+class GymnasiumEnvs:
+    """Any gymnasium environment, such as the one that a Minari data set recorded."""
+
+    def __init__(self, make: Callable[[], gymnasium.Env], count: int) -> None:
+        self.envs = [make() for _ in range(count)]
+        self.observations = np.zeros((count, *(self.envs[0].observation_space.shape or ())))
+
+    def reset(self, slot: int, seed: int) -> None:
+        self.observations[slot], _ = self.envs[slot].reset(seed=seed)
+
+    def step(self, actions: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        rewards, ended = np.zeros(len(slots)), np.zeros(len(slots), dtype=bool)
+        for i, slot in enumerate(slots):
+            observation, reward, fell, timed_out, _ = self.envs[slot].step(actions[slot])
+            self.observations[slot], rewards[i], ended[i] = observation, reward, fell or timed_out
+        return rewards, ended
+
+
+def episode_returns(
+    simulator: Simulator,
+    act: Callable[[np.ndarray], np.ndarray],
+    seeds: list[int],
+    horizon: int = EPISODE_STEPS,
+) -> np.ndarray:
+    """The return of one episode per seed.
+
+    `act` always sees every slot, ended or not: its last bits depend on the batch size, and the
+    simulator would amplify them.
+    """
+    for slot, seed in enumerate(seeds):
+        simulator.reset(slot, seed)
+    returns, running = np.zeros(len(seeds)), np.arange(len(seeds))
+    for _ in range(horizon):
+        rewards, ended = simulator.step(act(simulator.observations), running)
+        returns[running] += rewards
+        running = running[~ended]
+        if not len(running):
+            break
+    return returns

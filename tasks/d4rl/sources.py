@@ -1,0 +1,219 @@
+"""Where demonstrations come from: rollouts of policies, HDF5 files or Minari."""
+
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from ..base import DataInfo
+from ..download import download
+from ..storage import cache_folder, digest, fetch, file_digest, lock, store
+from .behaviour import BehaviourPolicy
+from .originals import MIRRORS, ORIGINALS
+from .physics import SIZES, without_deprecation_notices
+from .rollouts import collect
+from .simulator import GymnasiumEnvs, Robots, Simulator
+
+BUILTIN_POLICIES = Path(__file__).with_name("policies")
+BUILTIN_VERSION = 1
+ROLLOUT_VERSION = 1
+FEWEST_TRANSITIONS = 100
+
+
+class Source(ABC):
+    def __init__(self, robot: str, level: str) -> None:
+        self.robot, self.level = robot, level
+        self.parts = level.split("-")  # medium-expert is the two joined
+
+    @abstractmethod
+    def describe(self) -> DataInfo: ...
+
+    @abstractmethod
+    def read(self) -> np.ndarray:
+        """One row of observation and action per transition."""
+
+    def preparations(self) -> dict[str, Callable[[], Any]]:
+        return {}
+
+    def simulator(self, count: int) -> Simulator:
+        return Robots(self.robot, count)
+
+
+def open_source(data: str | None, robot: str, level: str, transitions: int) -> Source:
+    if data in (None, "builtin"):
+        return Rollouts(robot, level, BUILTIN_POLICIES, transitions)
+    if data == "d4rl":
+        return Hdf5Files(robot, level, None)
+    if data == "minari":
+        return MinariSets(robot, level)
+    folder = Path(data).expanduser()
+    if any(folder.glob("*.hdf5")):
+        return Hdf5Files(robot, level, folder)
+    if any(folder.glob("*.npz")):
+        return Rollouts(robot, level, folder, transitions)
+    raise ValueError(
+        f"data {data!r} is not builtin, d4rl, minari or a folder with .npz policies or .hdf5 files"
+    )
+
+
+class Rollouts(Source):
+    def __init__(self, robot: str, level: str, folder: Path, transitions: int) -> None:
+        super().__init__(robot, level)
+        self.folder, self.transitions = folder, transitions
+
+    def _policy_file(self, part: str) -> Path:
+        return self.folder / f"{self.robot}-{part}.npz"
+
+    def _policy(self, part: str) -> BehaviourPolicy:
+        return BehaviourPolicy.load(self._policy_file(part), *SIZES[self.robot])
+
+    def _key(self, part: str) -> str:
+        policy = file_digest(self._policy_file(part))
+        return digest(policy, self.robot, part, self.transitions, ROLLOUT_VERSION)
+
+    def _cache_file(self, part: str) -> Path:
+        return cache_folder() / "data" / f"{self.robot}-{part}-{self._key(part)}"
+
+    def describe(self) -> DataInfo:
+        for part in self.parts:
+            self._policy(part)
+        if self.folder == BUILTIN_POLICIES:
+            name, whose = f"builtin-v{BUILTIN_VERSION}", "the built-in policies"
+        else:
+            files = [file_digest(path) for path in sorted(self.folder.glob("*.npz"))]
+            name, whose = f"policies-{digest(files)[:6]}", "a folder of policies"
+        note = f"rollouts of {whose}, {self.transitions:,} transitions per level; not D4RL's files"
+        return DataInfo("d4rl", name, digest([self._key(part) for part in self.parts]), note)
+
+    def preparations(self) -> dict[str, Callable[[], Any]]:
+        missing = [part for part in self.parts if not self._cache_file(part).exists()]
+        return {
+            f"generate {self.transitions:,} {self.robot}-{part} transitions": partial(
+                self._get, part
+            )
+            for part in missing
+        }
+
+    def _get(self, part: str) -> np.ndarray:
+        path = self._cache_file(part)
+        with lock(path.name):
+            if (content := fetch(path)) is not None:
+                return np.load(io.BytesIO(content))
+            rows = collect(self.robot, self._policy(part), self.transitions, int(part == "expert"))
+            np.save(buffer := io.BytesIO(), rows)
+            store(path, buffer.getbuffer())
+            return rows
+
+    def read(self) -> np.ndarray:
+        return np.concatenate([self._get(part) for part in self.parts])
+
+
+class Hdf5Files(Source):
+    """Files in D4RL's layout: the originals, downloaded, or whatever a folder holds."""
+
+    def __init__(self, robot: str, level: str, folder: Path | None) -> None:
+        super().__init__(robot, level)
+        self.folder = folder
+
+    @cached_property
+    def paths(self) -> list[Path]:
+        name = f"{self.robot}_{'_'.join(self.parts)}-v2.hdf5"
+        if self.folder is None:
+            advice = "Pass a folder that holds the file with --data."
+            return [download(name, MIRRORS, ORIGINALS[name][1], advice)]
+        halves = [self.folder / f"{self.robot}_{part}-v2.hdf5" for part in self.parts]
+        if (self.folder / name).exists():
+            return [self.folder / name]
+        if all(path.exists() for path in halves):
+            return halves
+        raise ValueError(f"{self.folder} has no {name}")
+
+    def describe(self) -> DataInfo:
+        checksums = [file_digest(path) for path in self.paths]
+        for path, checksum in zip(self.paths, checksums, strict=True):
+            size, expected = ORIGINALS[path.name]
+            if path.stat().st_size == size and checksum != expected:
+                raise ValueError(f"{path} is damaged: its checksum is not the original's")
+        self.read()
+        if checksums == [ORIGINALS[self.paths[0].name][1]]:
+            return DataInfo("d4rl", "d4rl-v2", digest(checksums), "the original D4RL v2 files")
+        listing = [_sample_digest(path) for path in sorted(self.paths[0].parent.glob("*.hdf5"))]
+        note = "HDF5 files from a folder; not the original D4RL files"
+        return DataInfo("d4rl", f"hdf5-{digest(listing)[:6]}", digest(checksums), note)
+
+    def read(self) -> np.ndarray:
+        return np.concatenate([self._read(path) for path in self.paths])
+
+    def _read(self, path: Path) -> np.ndarray:
+        try:
+            with h5py.File(path) as file:
+                arrays = [
+                    np.asarray(file[name], np.float32) for name in ("observations", "actions")
+                ]
+        except (OSError, KeyError, ValueError) as error:
+            raise ValueError(f"{path} is not a readable D4RL file: {error}") from error
+        return checked_rows(arrays[0], arrays[1], self.robot, str(path))
+
+
+def _sample_digest(path: Path) -> str:
+    """Tells files apart without reading gigabytes."""
+    with path.open("rb") as file:
+        return digest(path.name, path.stat().st_size, file.read(2**16).hex())
+
+
+class MinariSets(Source):
+    """Minari's mujoco/* sets, which are evaluated in the environment that they recorded."""
+
+    @cached_property
+    def datasets(self) -> list[Any]:
+        return [_minari_dataset(f"mujoco/{self.robot}/{part}-v0") for part in self.parts]
+
+    def describe(self) -> DataInfo:
+        folders = [Path(dataset.storage.data_path) for dataset in self.datasets]
+        files = [file_digest(path) for folder in folders for path in sorted(folder.glob("*.*"))]
+        self.read()
+        note = "Minari's sets, from other policies in another simulator; not comparable with D4RL"
+        return DataInfo("d4rl", "minari", digest(files), note)
+
+    def read(self) -> np.ndarray:
+        parts = []
+        for dataset in self.datasets:
+            try:
+                pairs = [(episode.observations[:-1], episode.actions) for episode in dataset]
+            except (OSError, KeyError) as error:
+                raise ValueError(f"the Minari data set {dataset.id} is damaged: {error}") from error
+            observations, actions = (np.concatenate(arrays) for arrays in zip(*pairs, strict=True))
+            parts.append(checked_rows(observations, actions, self.robot, dataset.id))
+        return np.concatenate(parts)
+
+    def simulator(self, count: int) -> Simulator:
+        with without_deprecation_notices():
+            return GymnasiumEnvs(self.datasets[0].recover_environment, count)
+
+
+def _minari_dataset(name: str) -> Any:
+    import minari
+
+    try:
+        return minari.load_dataset(name, download=True)
+    except Exception as error:
+        advice = "Put it under MINARI_DATASETS_PATH."
+        raise ValueError(f"can't load the Minari data set {name}: {error}. {advice}") from error
+
+
+def checked_rows(
+    observations: np.ndarray, actions: np.ndarray, robot: str, name: str
+) -> np.ndarray:
+    expected = [(len(actions), size) for size in SIZES[robot]]
+    if [observations.shape, actions.shape] != expected:
+        shapes = f"observations {observations.shape} and actions {actions.shape}"
+        raise ValueError(f"{name} has {shapes}, which don't fit {robot}")
+    rows = np.hstack([observations, actions], dtype=np.float32)
+    if len(rows) < FEWEST_TRANSITIONS or not np.isfinite(rows).all():
+        raise ValueError(f"{name} must hold at least {FEWEST_TRANSITIONS} transitions, all finite")
+    return rows

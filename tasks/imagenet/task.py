@@ -1,0 +1,164 @@
+"""Image classification on ImageNet."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from PIL import ImageOps
+from pydantic import Field, PositiveInt
+from timm.models.resnet import BasicBlock, ResNet
+from torch import nn
+
+from ..base import DataInfo
+from ..corpus import Allocate
+from ..images import crop_and_flip, normalised, tinted_noise
+from ..supervised import Batch, Classification, SupervisedSettings
+from ..vit import MEAN, NARROW, STD, ViTSettings, build_vit
+
+IMAGENETTE = (0, 217, 482, 491, 497, 566, 569, 571, 574, 701)
+EPOCH = 4954  # steps: 99% of 1,281,167 images in batches of 256
+SMALL_EPOCH = 35
+DECODE_CHUNK = 256
+
+
+class ImageNetSettings(SupervisedSettings):
+    classes: PositiveInt = 1000  # with 10, the full data set is cut down to Imagenette
+    size: int = Field(224, ge=16)
+
+
+SettingsType = TypeVar("SettingsType", bound=ImageNetSettings)
+
+
+class ImageNet(Classification[SettingsType]):
+    libraries = ("timm",)
+
+    def corpus_names(self) -> tuple[str, str]:
+        return "imagenet", "ILSVRC/imagenet-1k"
+
+    @property
+    def stored_size(self) -> int:
+        return self.settings.size * 8 // 7
+
+    @property
+    def decoded_form(self) -> Any:
+        return self.stored_size, self.settings.classes
+
+    def decode_both(self, train: Any, test: Any, allocate: Allocate) -> None:
+        self.labels = np.unique(train["label"][:])
+        if self.settings.classes == len(IMAGENETTE) and len(self.labels) == 1000:
+            self.labels = np.array(IMAGENETTE)
+        if len(self.labels) > self.settings.classes:
+            raise ValueError(f"it has {len(self.labels)} classes; set classes={len(self.labels)}")
+        super().decode_both(train, test, allocate)
+
+    def decode(self, rows: Any, split: str, allocate: Allocate) -> None:
+        rows = rows.select(np.flatnonzero(np.isin(rows["label"][:], self.labels)))
+        labels = allocate(f"{split}_targets", (len(rows),), np.int64)
+        labels[:] = self.labels.searchsorted(rows["label"][:])
+        square = (self.stored_size, self.stored_size)
+        images = allocate(f"{split}_inputs", (len(rows), *square, 3), np.uint8)
+
+        def decode_chunk(start: int) -> None:
+            for index, image in enumerate(rows[start : start + DECODE_CHUNK]["image"], start):
+                images[index] = np.asarray(ImageOps.fit(image.convert("RGB"), square))
+
+        with ThreadPoolExecutor() as threads:
+            list(threads.map(decode_chunk, range(0, len(rows), DECODE_CHUNK)))
+
+    def generate(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        labels = rng.integers(min(4, self.settings.classes), size=count)
+        return tinted_noise(labels, self.stored_size, rng), labels
+
+    def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch:
+        images, size = self.take(f"{split}_inputs", rows), self.settings.size
+        centre = slice(margin := (self.stored_size - size) // 2, margin + size)
+        images = crop_and_flip(images, size, augment) if augment else images[:, centre, centre]
+        return normalised(images, MEAN, STD), self.take(f"{split}_targets", rows)
+
+
+class ImageNetViTSettings(ImageNetSettings, ViTSettings):
+    pass
+
+
+class ImageNetViT(ImageNet[ImageNetViTSettings]):
+    settings_class = ImageNetViTSettings
+    presets: ClassVar = {
+        "paper": {
+            **{"steps": 90 * EPOCH, "batch_size": 256, "validation_share": 0.01},
+            **{"lr": 5e-4, "weight_decay": 0.1, "warmup": 0.05, "schedule": "cosine", "clip": 1.0},
+            **{"k": 5, "K": 3, "stride": EPOCH},
+        },
+        "small": {
+            **{**NARROW, "classes": 10, "size": 48},
+            **{"steps": 15 * SMALL_EPOCH, "batch_size": 32, "lr": 1e-3, "weight_decay": 0.05},
+            **{"warmup": 0.05, "clip": 1.0, "k": 5, "K": 3, "stride": SMALL_EPOCH},
+            **{"max_iteration": 20, "select_batch": 32},
+        },
+        "smoke": {
+            **{
+                **NARROW,
+                "layers": 1,
+                "width": 12,
+                "classes": 10,
+                "size": 16,
+                "steps": 20,
+                "batch_size": 8,
+            },
+            **{"k": 5, "K": 3, "stride": 2, "max_iteration": 3, "select_batch": 8},
+            **{"validation_size": 8, "test_examples": 32},
+        },
+    }
+
+    def describe_data(self) -> DataInfo:
+        info = super().describe_data()
+        if self.settings.pretrained:
+            self.build_model()
+        return info
+
+    def build_model(self) -> nn.Module:
+        settings = self.settings
+        return build_vit(settings, (settings.size, settings.size), settings.classes)
+
+
+class ImageNetResNetSettings(ImageNetSettings):
+    width: PositiveInt = 64
+
+
+class ImageNetResNet(ImageNet[ImageNetResNetSettings]):
+    settings_class = ImageNetResNetSettings
+    recipe: ClassVar = {
+        "optimizer": "sgd",
+        "lr": 0.1,
+        "weight_decay": 1e-4,
+        "drops": (1 / 3, 2 / 3),
+    }
+    presets: ClassVar = {
+        "paper": {
+            **recipe,
+            **{"steps": 90 * EPOCH, "batch_size": 256, "validation_share": 0.01},
+            **{"k": 5, "K": 3, "stride": EPOCH},
+        },
+        "small": {
+            **recipe,
+            **{"width": 8, "classes": 10, "size": 48, "steps": 15 * SMALL_EPOCH, "batch_size": 32},
+            **{"k": 5, "K": 3, "stride": SMALL_EPOCH, "max_iteration": 20},
+            **{"select_batch": 32, "bn_batches": 10},
+        },
+        "smoke": {
+            **recipe,
+            **{"width": 4, "classes": 10, "size": 16, "steps": 40, "batch_size": 8, "lr": 0.03},
+            **{"k": 5, "K": 3, "stride": 2, "max_iteration": 3, "select_batch": 8},
+            **{"validation_size": 8, "test_examples": 32, "bn_batches": 2},
+        },
+    }
+
+    def build_model(self) -> nn.Module:
+        width = self.settings.width
+        model: Any = ResNet(
+            BasicBlock,  # pyright: ignore[reportArgumentType]
+            (2, 2, 2, 2),
+            self.settings.classes,
+            channels=(width, 2 * width, 4 * width, 8 * width),
+        )
+        return model.to(memory_format=torch.channels_last)

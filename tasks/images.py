@@ -1,0 +1,34 @@
+"""Batches of images: crops, flips and normalisation, on whichever device holds them."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def crop_and_flip(images: Tensor, size: int, rng: np.random.Generator) -> Tensor:
+    """A random square of each N x H x W x C image, mirrored half of the time, in one gather."""
+    count, height, width, _ = images.shape
+    span = np.arange(size)
+    rows = rng.integers(height - size + 1, size=(count, 1)) + span
+    columns = rng.integers(width - size + 1, size=(count, 1)) + span
+    columns = np.where(rng.random((count, 1)) < 0.5, columns[:, ::-1], columns)
+    pixels = (np.arange(count)[:, None] * height + rows)[:, :, None] * width + columns[:, None, :]
+    chosen = torch.from_numpy(pixels.ravel()).to(images.device)
+    return images.flatten(0, 2).index_select(0, chosen).view(count, size, size, -1)
+
+
+def normalised(images: Tensor, mean: tuple[float, ...], std: tuple[float, ...]) -> Tensor:
+    """From N x H x W x C bytes to N x C x H x W floats, channels last in memory."""
+    # One row of statistics, since broadcasting over three channels at a time is slow.
+    shift, scale = (
+        torch.tensor(v, device=images.device).repeat(images.shape[2]) for v in (mean, std)
+    )
+    rows = images.flatten(2).float().sub_(255 * shift).div_(255 * scale)
+    return rows.view(images.shape).permute(0, 3, 1, 2)
+
+
+def tinted_noise(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Made-up images whose colour gives their class away."""
+    colours = np.random.default_rng(1).integers(0, 192, (labels.max() + 1, 3))
+    noise = rng.integers(0, 64, (len(labels), size, size, 3))
+    return (colours[labels][:, None, None] + noise).astype(np.uint8)

@@ -1,0 +1,143 @@
+"""Depth from one image: a vision transformer with a dense head."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+from pydantic import Field
+from torch import Tensor, nn
+
+from ..base import DataInfo, Evaluation
+from ..corpus import Allocate
+from ..images import normalised
+from ..supervised import Batch, Supervised
+from ..vit import MEAN, NARROW, STD, ViTSettings, build_vit
+
+TYPICAL_METRES = 2.5
+CELLS = 4  # the head predicts CELLS x CELLS depths per patch
+TRAIN_METRIC_EXAMPLES = 100
+
+
+class DepthSettings(ViTSettings):
+    image_height: int = Field(288, ge=16, multiple_of=16)
+    image_width: int = Field(384, ge=16, multiple_of=16)
+
+
+class DepthModel(nn.Module):
+    """Predicts the logarithm of the depth in metres."""
+
+    def __init__(self, backbone: Any) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.head = nn.Linear(backbone.num_features, CELLS**2)
+        nn.init.zeros_(self.head.weight)
+        nn.init.constant_(self.head.bias, math.log(TYPICAL_METRES))
+
+    def forward(self, images: Tensor) -> Tensor:
+        patches = self.backbone.forward_features(images)[:, self.backbone.num_prefix_tokens :]
+        grid = self.head(patches).transpose(1, 2).unflatten(2, self.backbone.patch_embed.grid_size)
+        coarse = nn.functional.pixel_shuffle(grid, CELLS)
+        return nn.functional.interpolate(coarse, images.shape[2:], mode="bilinear")[:, 0]
+
+
+class Depth(Supervised[DepthSettings]):
+    settings_class = DepthSettings
+    presets: ClassVar = {
+        "paper": {
+            **{"model": "vit_base_patch16_224.augreg2_in21k_ft_in1k", "pretrained": True},
+            **{"steps": 8300, "batch_size": 16, "lr": 1e-4, "weight_decay": 0.01},
+            **{"k": 100, "select_batch": 16},
+        },
+        "small": {
+            **{**NARROW, "image_height": 48, "image_width": 64},
+            **{"steps": 600, "batch_size": 16, "lr": 3e-4, "weight_decay": 0.01},
+            **{"warmup": 0.05, "clip": 1.0},
+            **{"k": 50, "max_iteration": 20, "select_batch": 16},
+        },
+        "smoke": {
+            **{**NARROW, "layers": 1, "width": 12, "image_height": 16, "image_width": 16},
+            **{"steps": 24, "batch_size": 8, "k": 6, "K": 3, "max_iteration": 3},
+            **{"select_batch": 8, "validation_size": 8, "test_examples": 32},
+        },
+    }
+    libraries = ("timm",)
+
+    def corpus_names(self) -> tuple[str, str]:
+        return "nyuv2", "tanganke/nyuv2"
+
+    @property
+    def decoded_form(self) -> tuple[int, int]:
+        return self.settings.image_height, self.settings.image_width
+
+    def describe_data(self) -> DataInfo:
+        info = super().describe_data()
+        if self.settings.pretrained:
+            self.build_model()
+        return info
+
+    def decode(self, rows: Any, split: str, allocate: Allocate) -> None:
+        height, width = self.decoded_form
+        images = allocate(f"{split}_inputs", (len(rows), height, width, 3), np.uint8)
+        depths = allocate(f"{split}_targets", (len(rows), height, width), np.float32)
+        column = "depth" if "depth" in rows.column_names else "depth_map"
+        for index, row in enumerate(rows.select_columns(["image", column])):
+            images[index] = np.asarray(as_picture(row["image"]).resize((width, height)))
+            # Nearest, because blending across an edge would invent depths.
+            depth = Image.fromarray(as_metres(row[column]))
+            depths[index] = np.asarray(depth.resize((width, height), Image.Resampling.NEAREST))
+
+    def generate(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        depths = rng.uniform(1, 6, (count, 1, 1)) + rng.random((count, *self.decoded_form))
+        return (depths[..., None] * [30, 20, 10]).astype(np.uint8), depths.astype(np.float32)
+
+    def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch:
+        images, depths = self.take(f"{split}_inputs", rows), self.take(f"{split}_targets", rows)
+        if augment:
+            mirrored = torch.from_numpy(augment.random(len(rows)) < 0.5).to(self.device)
+            images[mirrored], depths[mirrored] = images[mirrored].flip(2), depths[mirrored].flip(2)
+        return normalised(images, MEAN, STD), depths
+
+    def build_model(self) -> nn.Module:
+        return DepthModel(build_vit(self.settings, self.decoded_form, 0))
+
+    def loss(self, model: nn.Module, batch: Batch) -> Tensor:
+        """The mean absolute error of log depth, over the pixels that have one."""
+        images, depths = batch
+        known = depths > 0
+        return ((model(images) - depths.clamp(min=1e-3).log()).abs() * known).sum() / known.sum()
+
+    def evaluate(self, model: nn.Module, seed: int) -> Evaluation:
+        metrics = depth_metrics(self.predictions(model, "test", self.test_rows))
+        for name, split in {"train_loss": "train", "validation_loss": "validation"}.items():
+            rows = self.splits[split][:TRAIN_METRIC_EXAMPLES]
+            metrics[name] = depth_metrics(self.predictions(model, "train", rows))["loss"]
+        return Evaluation(metrics)
+
+
+def depth_metrics(batches: Iterable[Batch]) -> dict[str, float]:
+    """From pairs of predicted log depth and true depth."""
+    sums, pixels = np.zeros(4), 0
+    for log_depths, depths in batches:
+        predicted, true = log_depths[depths > 0].exp(), depths[depths > 0]
+        log_error, error = (predicted / true).log().abs(), (predicted - true).abs()
+        terms = log_error, error**2, error / true, log_error < math.log(1.25)
+        sums += [float(term.sum()) for term in terms]
+        pixels += len(true)
+    loss, squared, relative, close = (sums / pixels).tolist()
+    return {"loss": loss, "rmse": math.sqrt(squared), "abs_rel": relative, "delta1": 100 * close}
+
+
+def as_picture(image: Any) -> Image.Image:
+    """The hub's copy holds 3 x H x W floats between 0 and 1."""
+    if isinstance(image, Image.Image):
+        return image.convert("RGB")
+    return Image.fromarray((np.asarray(image).transpose(1, 2, 0) * 255).round().astype(np.uint8))
+
+
+def as_metres(depth: Any) -> np.ndarray:
+    """Floats are metres, and integers millimetres."""
+    array = np.asarray(depth).squeeze()
+    return (array if array.dtype.kind == "f" else array / 1000).astype(np.float32)

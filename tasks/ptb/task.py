@@ -1,0 +1,140 @@
+"""Predict the next word, and report perplexity."""
+
+import math
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+
+from ..base import DataInfo, Evaluation, Settings, Split, Task
+from ..corpus import data_folder
+from ..storage import digest
+from .network import LanguageModel
+from .text import FILES, numbered, read_words
+
+EPOCH = 663  # steps: 929,589 words in batches of 20 x 70
+EVALUATION_STREAMS = 10
+FEWEST_WORDS = 200
+
+Batch = tuple[Tensor, Tensor]
+
+
+class TreebankSettings(Settings):
+    vocabulary: int = Field(10_000, ge=16)
+    embedding: PositiveInt = 400
+    width: PositiveInt = 1150
+    layers: PositiveInt = 3
+    length: int = Field(70, ge=2)  # words between updates
+    regularisation: float = Field(1.0, ge=0, le=1)  # scales every dropout rate and penalty
+    test_words: NonNegativeInt = 0  # 0 is the whole split
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+
+
+class Treebank(Task[TreebankSettings]):
+    settings_class = TreebankSettings
+    recipe: ClassVar = {
+        **{"batch_size": 20, "select_batch": 20, "momentum": 0.0, "clip": 0.25},
+        **{"weight_decay": 1.2e-6, "drops": (0.6, 0.7, 0.8, 0.9), "drop_factor": 0.5},
+    }
+    presets: ClassVar = {
+        "paper": {**recipe, "lr": 30.0, "steps": 500 * EPOCH, "k": 50, "stride": EPOCH},
+        "small": {
+            **recipe,
+            **{"vocabulary": 2000, "embedding": 64, "layers": 1, "length": 35},
+            **{"regularisation": 0.25, "lr": 20.0, "steps": 700, "test_words": 20_000},
+            **{"k": 50, "stride": 4, "max_iteration": 30, "validation_size": 80},
+        },
+        "smoke": {
+            **recipe,
+            **{"vocabulary": 16, "embedding": 8, "width": 8, "layers": 2, "length": 8},
+            **{"regularisation": 0.1, "lr": 3.0, "steps": 60, "test_words": 400},
+            **{"k": 50, "max_iteration": 3, "validation_size": 20},
+        },
+    }
+    evaluation_settings = frozenset({"test_words"})
+    smoke_data = "generated"
+
+    @cached_property
+    def words(self) -> dict[str, list[str]]:
+        if self.data == "generated":
+            rng = np.random.default_rng(0)
+            return {s: list(map(str, rng.geometric(0.8, 2000).cumsum() % 12)) for s in FILES}
+        folder = data_folder("ptb", self.data)
+        return {split: read_words(folder, split) for split in FILES}
+
+    def describe_data(self) -> DataInfo:
+        settings, counts = self.settings, {split: len(text) for split, text in self.words.items()}
+        needed = max(FEWEST_WORDS, settings.batch_size * settings.length + 1)
+        if counts["train"] < needed or min(counts.values()) < max(
+            FEWEST_WORDS, settings.length + 1
+        ):
+            raise ValueError(f"ptb: too few words for these batches; the splits have {counts}")
+        if self.data == "generated":
+            return DataInfo("ptb", "generated", "generated", "made-up examples, for tests")
+        note = f"{counts['train']:,} training words, with a vocabulary of {settings.vocabulary:,}"
+        if settings.test_words:
+            note += f", measured on the first {settings.test_words:,} words of each split"
+        fingerprint = digest(self.words)
+        return DataInfo("ptb", f"ptb-{fingerprint[:6]}", fingerprint, note)
+
+    def load(self) -> None:
+        streams = numbered(self.words, self.settings.vocabulary)
+        self.streams = {
+            name: torch.from_numpy(one).to(self.device) for name, one in streams.items()
+        }
+
+    def build_model(self) -> nn.Module:
+        own = self.settings
+        sizes = [own.width] * (own.layers - 1) + [own.embedding]
+        return LanguageModel(own.vocabulary, sizes, own.batch_size, own.regularisation)
+
+    def _batch(self, split: str, starts: np.ndarray, length: int) -> Batch:
+        places = torch.from_numpy(starts + np.arange(length + 1)[:, None]).to(self.device)
+        words = self.streams[split][places]
+        return words[:-1], words[1:]
+
+    def sample(self, split: Split, size: int, rng: np.random.Generator) -> Batch:
+        length = self.settings.length
+        return self._batch(
+            split, rng.integers(len(self.streams[split]) - length, size=size), length
+        )
+
+    def training_batch(self, step: int, seed: int) -> Batch:
+        """Each column goes on where it stopped, so the state can be carried."""
+        size, length = self.settings.batch_size, self.settings.length
+        last = len(self.streams["train"]) - length
+        starts = np.arange(size) * (last // size) + (step - 1) * length
+        return self._batch("train", starts % last, length)
+
+    def loss(self, model: nn.Module, batch: Batch) -> Tensor:
+        return cross_entropy(model(batch[0])[0], batch[1])
+
+    def training_loss(self, model: Any, batch: Batch) -> Tensor:
+        logits, state, penalty = model(batch[0], model.carried.clone())
+        model.carried.copy_(state)
+        return cross_entropy(logits, batch[1]) + penalty
+
+    def evaluate(self, model: nn.Module, seed: int) -> Evaluation:
+        most = self.settings.test_words or len(self.streams["test"])
+        test, validation, train = (
+            self._stream_loss(model, split, most) for split in ("test", "validation", "train")
+        )
+        perplexities = {"": test, "validation_": validation, "train_": train}
+        metrics = {f"{name}perplexity": math.exp(min(v, 700)) for name, v in perplexities.items()}
+        return Evaluation(metrics | {"loss": test, "validation_loss": validation})
+
+    def _stream_loss(self, model: nn.Module, split: str, most: int) -> float:
+        length = max(2, (min(most, len(self.streams[split])) - 1) // EVALUATION_STREAMS)
+        inputs, targets = self._batch(split, np.arange(EVALUATION_STREAMS) * length, length)
+        total, state = 0.0, None
+        for words, following in zip(inputs.split(100), targets.split(100), strict=True):
+            logits, state, _ = model(words, state)
+            total += float(cross_entropy(logits, following)) * len(words)
+        return total / length
+
+
+def cross_entropy(logits: Tensor, words: Tensor) -> Tensor:
+    return nn.functional.cross_entropy(logits.flatten(0, 1), words.flatten())

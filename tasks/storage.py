@@ -1,0 +1,64 @@
+"""The cache: where it is, and entries that are whole or absent."""
+
+import hashlib
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pooch
+from filelock import BaseFileLock, FileLock
+
+CHECKSUM_BYTES = 32
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SEWA_CACHE") or pooch.os_cache("sewa-bench")).expanduser().resolve()
+
+
+def lock(name: str, wait: bool = True) -> BaseFileLock:
+    """Shared by every process on this cache. The system frees it when its holder dies."""
+    (folder := cache_folder() / "locks").mkdir(parents=True, exist_ok=True)
+    return FileLock(folder / f"{name}.lock", blocking=wait)
+
+
+def digest(*parts: Any) -> str:
+    """A short name for JSON values."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` if the block ends without an error."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def store(path: Path, content: bytes | memoryview) -> None:
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.write(hashlib.sha256(content).digest())
+        file.write(content)
+
+
+def fetch(path: Path) -> bytes | None:
+    """What `store` wrote, or None if the entry is missing or damaged."""
+    try:
+        with path.open("rb") as file:
+            checksum, content = file.read(CHECKSUM_BYTES), file.read()
+        os.utime(path)  # the size limit removes what was used longest ago
+    except FileNotFoundError:
+        return None
+    return content if hashlib.sha256(content).digest() == checksum else None

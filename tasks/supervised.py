@@ -1,0 +1,149 @@
+"""What the tasks with inputs and targets share: splits, epochs and batched evaluation."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeInt
+from torch import Tensor, nn
+
+from .base import BATCH_STREAM, DataInfo, Evaluation, Settings, Split, Task
+from .corpus import Allocate, Arrays, Corpus
+from .storage import digest
+
+GENERATED = {"train": 96, "test": 32}
+EVALUATION_BATCH = 250
+VALIDATION_METRIC_EXAMPLES = 500
+
+Batch = tuple[Tensor, Tensor]
+
+
+class SupervisedSettings(Settings):
+    validation_share: float = Field(0.05, gt=0, lt=1)  # of the training split
+    test_examples: NonNegativeInt = 0  # 0 is all of them
+
+
+SettingsType = TypeVar("SettingsType", bound=SupervisedSettings)
+
+
+class Supervised(Task[SettingsType]):
+    """Its arrays are named train_inputs, train_targets, test_inputs and test_targets."""
+
+    evaluation_settings = frozenset({"test_examples"})
+    spreads = True
+    smoke_data = "generated"
+    decoder_version: ClassVar[int] = 1
+
+    @abstractmethod
+    def corpus_names(self) -> tuple[str, str]:
+        """The data set's folder under SEWA_DATA_DIR, and its name on the hub."""
+
+    @abstractmethod
+    def decode(self, rows: Any, split: str, allocate: Allocate) -> None: ...
+
+    @abstractmethod
+    def generate(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Made-up inputs and targets with something to learn, for tests."""
+
+    @abstractmethod
+    def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch: ...
+
+    @property
+    def decoded_form(self) -> Any:
+        """The settings that `decode` depends on."""
+        return None
+
+    def decode_both(self, train: Any, test: Any, allocate: Allocate) -> None:
+        self.decode(train, "train", allocate)
+        self.decode(test, "test", allocate)
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        return Corpus(*self.corpus_names(), self.data)
+
+    @cached_property
+    def arrays(self) -> Arrays:
+        if self.data != "generated":
+            return self.corpus.decoded(self.decode_both, [self.decoded_form, self.decoder_version])
+        rng, arrays = np.random.default_rng(0), {}
+        for split, count in GENERATED.items():
+            arrays[f"{split}_inputs"], arrays[f"{split}_targets"] = self.generate(count, rng)
+        return arrays
+
+    def describe_data(self) -> DataInfo:
+        corpus = self.corpus
+        if self.data == "generated":
+            return DataInfo(corpus.name, "generated", "generated", "made-up examples, for tests")
+        train, test = (len(self.arrays[f"{split}_targets"]) for split in ("train", "test"))
+        origin = "a local copy" if corpus.folder else corpus.hub_id
+        note = f"{origin} with {train:,} training and {test:,} test examples"
+        if 0 < self.settings.test_examples < test:
+            note += f", tested on {self.settings.test_examples:,} of those"
+        place = f"local-{corpus.revision[:6]}" if corpus.folder else "hub"
+        fingerprint = digest(corpus.revision, self.decoded_form, self.decoder_version)
+        return DataInfo(corpus.name, f"{corpus.name}-{place}", fingerprint, note)
+
+    def load(self) -> None:
+        train, test = (len(self.arrays[f"{split}_targets"]) for split in ("train", "test"))
+        order = np.random.default_rng(0).permutation(train)
+        held_out = max(1, round(self.settings.validation_share * train))
+        self.splits = {"train": order[held_out:], "validation": order[:held_out]}
+        chosen = np.random.default_rng(0).permutation(test)[: self.settings.test_examples or None]
+        self.test_rows = np.sort(chosen)
+
+    def sample(self, split: Split, size: int, rng: np.random.Generator) -> Batch:
+        rows = self.splits[split]
+        chosen = rng.choice(rows, size, replace=size > len(rows))
+        return self.batch("train", chosen, rng if split == "train" else None)
+
+    def validation_batches(self, examples: int, size: int) -> Iterator[Batch]:
+        rows = self.splits["validation"][:examples]
+        for part in np.array_split(rows, max(1, len(rows) // size)):
+            yield self.batch("train", part, None)
+
+    def training_batch(self, step: int, seed: int) -> Batch:
+        rows = self.splits["train"]
+        size = min(self.settings.batch_size, len(rows))
+        epoch, position = divmod(step - 1, len(rows) // size)
+        chosen = rows[_shuffled(len(rows), seed, epoch)[position * size : (position + 1) * size]]
+        return self.batch("train", chosen, np.random.default_rng([BATCH_STREAM, seed, step]))
+
+    def predictions(self, model: nn.Module, split: str, rows: np.ndarray) -> Iterator[Batch]:
+        """The model's outputs and their targets, batch by batch."""
+        for start in range(0, len(rows), EVALUATION_BATCH):
+            inputs, targets = self.batch(split, rows[start : start + EVALUATION_BATCH], None)
+            yield model(inputs), targets
+
+    def take(self, name: str, rows: np.ndarray) -> Tensor:
+        return torch.from_numpy(np.asarray(self.arrays[name][rows])).to(self.device)
+
+
+class Classification(Supervised[SettingsType]):
+    def loss(self, model: nn.Module, batch: Batch) -> Tensor:
+        inputs, labels = batch
+        return nn.functional.cross_entropy(model(inputs), labels)
+
+    def score(self, model: nn.Module, batch: Batch) -> float:
+        inputs, labels = batch
+        return 100 * float((model(inputs).argmax(1) == labels).float().mean())
+
+    def evaluate(self, model: nn.Module, seed: int) -> Evaluation:
+        accuracy, loss = self._measure(model, "test", self.test_rows)
+        validation = self.splits["validation"][:VALIDATION_METRIC_EXAMPLES]
+        _, validation_loss = self._measure(model, "train", validation)
+        return Evaluation({"accuracy": accuracy, "loss": loss, "validation_loss": validation_loss})
+
+    def _measure(self, model: nn.Module, split: str, rows: np.ndarray) -> tuple[float, float]:
+        correct = loss = 0.0
+        for logits, labels in self.predictions(model, split, rows):
+            correct += float((logits.argmax(1) == labels).sum())
+            loss += float(nn.functional.cross_entropy(logits, labels, reduction="sum"))
+        return 100 * correct / len(rows), loss / len(rows)
+
+
+@lru_cache(maxsize=2)
+def _shuffled(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([0, seed, epoch]).permutation(count)

@@ -1,0 +1,1 @@
+"""Training on data sets that differ in one example, to measure stability."""

@@ -1,0 +1,66 @@
+import h5py
+import numpy as np
+import pytest
+import torch
+
+from sewa.tasks.d4rl import make_env
+from sewa.tasks.d4rl.behaviour import BehaviourPolicy
+from sewa.tasks.d4rl.physics import SIZES
+from sewa.tasks.d4rl.policy import Policy
+from sewa.tasks.d4rl.simulator import GymnasiumEnvs, Robots, episode_returns
+from sewa.tasks.d4rl.sources import BUILTIN_POLICIES
+
+
+@pytest.mark.parametrize("robot", SIZES)
+def test_d4rls_own_transitions_replay(real_data, robot):
+    env = make_env(robot).unwrapped
+    with h5py.File(real_data / f"d4rl/samples/{robot}_medium-v2.hdf5") as file:
+        names = ("infos/qpos", "infos/qvel", "actions", "next_observations")
+        rows = list(zip(*(file[name][:] for name in names), strict=True))
+    errors = []
+    for qpos, qvel, action, expected in rows:
+        if robot == "halfcheetah" or np.abs(qvel).max() < 10:  # the others were stored clipped
+            env.set_state(qpos, qvel)
+            errors.append(np.abs(env.step(action)[0] - expected).max())
+    assert len(errors) > 500
+    assert max(errors) < 1e-4
+
+
+def test_hopper_has_its_original_masses():
+    masses = make_env("hopper").unwrapped.model.body_mass[1:]
+    np.testing.assert_allclose(masses, [3.534, 3.927, 2.714, 5.089], atol=1e-3)
+
+
+def behaviour(robot, level):
+    policy = BehaviourPolicy.load(BUILTIN_POLICIES / f"{robot}-{level}.npz", *SIZES[robot])
+    noise = np.random.default_rng(0)
+    return lambda observations: policy.act(observations, noise)
+
+
+@pytest.mark.parametrize("robot", SIZES)
+def test_the_batched_simulator_is_gymnasiums(robot):
+    ours, theirs = (
+        episode_returns(simulator, behaviour(robot, "medium"), [1, 2, 3], horizon=600)
+        for simulator in (Robots(robot, 3), GymnasiumEnvs(lambda: make_env(robot), 3))
+    )
+    np.testing.assert_allclose(ours, theirs, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("robot", "d4rl"), [("hopper", 1422), ("halfcheetah", 4770)])
+def test_medium_policies_are_near_d4rls_medium_data(robot, d4rl):
+    returns = episode_returns(Robots(robot, 20), behaviour(robot, "medium"), list(range(20)))
+    assert returns.mean() == pytest.approx(d4rl, rel=0.2)
+
+
+def test_the_policys_own_backward_pass_equals_autograd():
+    policy, seen, actions = Policy(11, 3, 16, 0.1), torch.randn(64, 11), torch.rand(64, 3)
+    masks = policy.dropout_masks(64)
+    assert (masks == 0).mean() == pytest.approx(0.1, abs=0.02)
+    assert masks.mean() == pytest.approx(1, abs=0.03)
+    hidden = policy.linears[0](seen)
+    for layer, mask in zip(policy.linears[1:], masks, strict=True):
+        hidden = layer(hidden.relu() * torch.from_numpy(mask))
+    loss = (hidden.tanh() - actions).square().mean()
+    expected = torch.autograd.grad(loss, list(policy.parameters()))
+    torch.testing.assert_close(policy.backpropagate(seen, actions, masks), loss.detach())
+    torch.testing.assert_close([p.grad for p in policy.parameters()], list(expected))

@@ -1,0 +1,109 @@
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from sewa.bench.conformance import check_task
+from sewa.bench.lookup import build_task
+from sewa.bench.settings import resolve
+from sewa.tasks.agnews.text import PAD, UNK, basic_english, build_vocabulary, encode
+from sewa.tasks.images import crop_and_flip, normalised
+from sewa.tasks.nyuv2.task import as_metres, as_picture, depth_metrics
+from sewa.tasks.storage import cache_folder
+
+
+def task(name, scale="smoke", data="generated", **settings):
+    return build_task(name, resolve(name, "sgd", scale, [settings], {}).task.model_dump(), data)
+
+
+@pytest.mark.parametrize(
+    "name", ["cifar100-resnet", "cifar10-vgg", "imagenet-vit", "agnews", "nyuv2", "ptb"]
+)
+def test_each_task_runs_on_its_real_data(real_data, name):
+    check_task(name, str(real_data))
+
+
+@pytest.mark.parametrize(
+    ("name", "millions"),
+    [
+        ("cifar10-vgg", 15.3),
+        ("cifar10-vgg-plain", 134.3),
+        ("cifar10-resnet18", 11.2),
+        ("cifar10-wrn", 17.1),
+        ("imagenet-resnet18", 11.7),
+        ("imagenet-vit", 86.6),
+        ("ptb", 24.2),
+    ],
+)
+def test_paper_scale_networks_have_their_known_sizes(name, millions):
+    with torch.device("meta"):
+        count = sum(p.numel() for p in task(name, "paper").build_model().parameters())
+    assert count / 1e6 == pytest.approx(millions, abs=0.06)
+
+
+def test_an_epoch_sees_each_training_example_once_and_no_validation_example():
+    cifar = task("cifar10-resnet", validation_share=1 / 6)
+    cifar.load()
+    cifar.batch = lambda split, rows, augment: rows
+    epoch = np.concatenate([cifar.training_batch(step, 0) for step in range(1, 11)])
+    validation = np.concatenate(list(cifar.validation_batches(100, 8)))
+    assert sorted([*epoch, *validation]) == list(range(96))
+
+
+def test_crops_are_windows_of_the_image_or_of_its_mirror():
+    image = torch.arange(48).view(4, 4, 3)
+    windows = [image[y : y + 3, x : x + 3] for y in (0, 1) for x in (0, 1)]
+    expected = {tuple(one.flatten().tolist()) for w in windows for one in (w, w.flip(1))}
+    crops = crop_and_flip(image.repeat(200, 1, 1, 1), 3, np.random.default_rng(0))
+    assert set(map(tuple, crops.flatten(1).tolist())) == expected
+
+
+def test_normalising_agrees_with_torchvision():
+    from torchvision.transforms.functional import normalize
+
+    images, statistics = torch.randint(256, (2, 5, 4, 3)).byte(), ((0.1, 0.2, 0.3), (0.4, 0.5, 0.6))
+    expected = normalize(images.permute(0, 3, 1, 2) / 255, *statistics)
+    torch.testing.assert_close(normalised(images, *statistics), expected)
+
+
+def test_basic_english_and_the_vocabulary():
+    expected = ["it", "'", "s", "a", "b", "(", "c", ")", "d", "!", "1", ".", "5"]
+    assert basic_english('"It\'s" A;b:(c)<br />d! 1.5') == expected
+    words = build_vocabulary(["b a b", "c"], size=4)
+    assert encode("a b c", words, 4) == [3, 2, UNK, PAD]
+
+
+def test_depth_metrics_have_their_closed_forms_and_skip_holes():
+    true = torch.tensor([1.0, 2.0, 0.0])
+    metrics = depth_metrics([(torch.tensor([1.1, 3.0, 9.0]).log(), true)])
+    expected = {"loss": math.log(1.65) / 2, "rmse": math.sqrt(0.505), "abs_rel": 0.3, "delta1": 50}
+    assert metrics == pytest.approx(expected, rel=1e-5)
+
+
+def test_both_copies_of_nyuv2_decode_alike():
+    millimetres = Image.fromarray(np.full((2, 3), 2500, np.uint16))
+    np.testing.assert_array_equal(as_metres(millimetres), as_metres([[[2.5] * 3] * 2]))
+    assert np.asarray(as_picture(np.full((3, 2, 4), 0.2))).tolist() == [[[51] * 3] * 4] * 2
+
+
+def test_imagenet_reads_class_folders_and_decodes_again_if_the_cache_is_damaged():
+    for split in ("train", "val"):
+        for label, colour in enumerate(("red", "blue")):
+            (folder := Path("images", split, f"n0{label}")).mkdir(parents=True)
+            for i in range(2):
+                Image.new("RGB", (30, 20 + i), colour).save(folder / f"{i}.png")
+    for _ in range(2):
+        arrays = task("imagenet-vit", data="images").arrays
+        assert arrays["test_targets"].tolist() == [0, 0, 1, 1]
+        assert arrays["train_inputs"][-1, -1, -1].tolist() == [0, 0, 255]
+        del arrays
+        path = next(cache_folder().glob("data/*/train_inputs.npy"))
+        path.write_bytes(path.read_bytes()[:-3] + bytes(3))
+
+
+def test_without_a_network_a_missing_data_set_says_how_to_supply_it():
+    with pytest.raises(ValueError, match=r"uoft-cs/cifar10 .*--data.*SEWA_DATA_DIR/cifar10"):
+        task("cifar10-vgg", data=None).describe_data()
