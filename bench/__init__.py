@@ -1,0 +1,1 @@
+"""Joins tasks and methods: experiments, the runner, records, statistics and reports."""

@@ -1,0 +1,1 @@
+"""Everything between a job and its numbers: train, select, evaluate."""

@@ -1,0 +1,138 @@
+"""From a trained run to one method's weights, and from those to its numbers."""
+
+import itertools
+import math
+import platform
+from collections.abc import Iterator
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...methods.base import Averager, Method, Selection, Selector
+from ...methods.batchnorm import batchnorm_layers, recompute_batchnorm
+from ...methods.layout import Layout
+from ...methods.objective import Objective
+from ...methods.pool import Pool
+from ...methods.sgd import SGD
+from ...tasks.base import Task
+from ...tasks.storage import digest
+from . import ranks
+from .clock import seconds
+from .job import Item, Protocol
+from .landscape import Plane, sharpness
+from .trainer import Trainer, initial_model
+
+OBJECTIVE_STREAM, METHOD_STREAM, BATCHNORM_STREAM, LANDSCAPE_STREAM = 2, 3, 4, 5
+
+
+def averager_key(item: Item) -> str:
+    return digest(item.method, item.settings, item.version)
+
+
+def evaluate(item: Item, method: Method, trainer: Trainer, pool: Pool | None) -> dict[str, Any]:
+    """The outcome of `item`, given a trainer at its step; empty on all ranks but the first."""
+    spread = isinstance(method, Selector) and method.spreads
+    if not (ranks.leading() or spread):
+        return {}
+    task, seed, protocol = trainer.task, trainer.seed, item.protocol
+    model = initial_model(task, seed).eval()
+    with trainer.reported_weights():
+        model.load_state_dict(trainer.model.state_dict())
+    layout = Layout.of(model)
+    last_statistics = [(buffer, buffer.clone()) for buffer in running_statistics(model)]
+    outcome: dict[str, Any] = {}
+    cost = {"train_seconds": trainer.seconds}
+
+    pool = pool and pool.part(min(protocol.k, len(pool)), pool.size)
+    if isinstance(method, Selector):
+        assert pool is not None
+        objective = build_objective(task, model, protocol, seed, item.step, spread)
+        rng = np.random.default_rng([METHOD_STREAM, seed, item.step])
+        started = seconds(task.device)
+        selection = method.select(pool.part(len(pool), objective.layout.size), objective, rng)
+        if not ranks.leading():
+            return {}
+        layout.write(selected_weights(selection, pool))
+        cost["select_seconds"] = seconds(task.device) - started
+        cost |= {"loss_evaluations": objective.evaluations, "trials": objective.trials}
+        outcome["details"] = selection.details
+        if len(selection.indices) < len(pool):
+            outcome["selected"] = [protocol.window(item.step)[i] for i in selection.indices]
+    elif isinstance(method, Averager) and averager_key(item) in trainer.means:
+        layout.write(trainer.means[averager_key(item)])
+
+    started = seconds(task.device)
+    policy = method.batchnorm or protocol.batchnorm
+    if policy == "recompute":
+        batches = training_batches(task, task.settings.batch_size, [BATCHNORM_STREAM, seed])
+        recompute_batchnorm(model, itertools.islice(batches, protocol.bn_batches), task.loss)
+    elif policy == "last":
+        for buffer, last in last_statistics:
+            buffer.copy_(last)
+    with torch.no_grad():
+        evaluation = task.evaluate(model, seed)
+    if not all(math.isfinite(value) for value in evaluation.metrics.values()):
+        raise FloatingPointError(f"the result is not finite: {evaluation.metrics}")
+    cost["evaluate_seconds"] = seconds(task.device) - started
+    metrics = evaluation.metrics
+    if protocol.landscape:
+        assert pool is not None
+        objective = build_objective(task, model, protocol, seed, item.step)
+        batch = next(training_batches(task, protocol.validation_size, [LANDSCAPE_STREAM, seed]))
+        weights = objective.layout.read()
+        plane = Plane(pool.part(len(pool), len(weights)))
+        metrics = metrics | sharpness(objective, weights, batch)
+        surface = plane.surface(objective, batch) if isinstance(method, SGD) else {}
+        outcome["landscape"] = {"place": plane.place(weights), **surface}
+
+    return outcome | {
+        "metrics": {name: significant(value, 7) for name, value in metrics.items()},
+        "episodes": [significant(value, 6) for value in evaluation.episodes],
+        "cost": {name: round(value, 3) for name, value in cost.items()},
+        "versions": library_versions(task),
+        "curve": [[step, significant(loss, 4)] for step, loss in trainer.curve],
+    }
+
+
+def build_objective(
+    task: Task, model: nn.Module, protocol: Protocol, seed: int, step: int, spread: bool = False
+) -> Objective:
+    """Every selector gets the same batches, and none from the test data."""
+    batches = training_batches(task, protocol.select_batch, [OBJECTIVE_STREAM, seed, step])
+    validation = task.validation_batches(protocol.validation_size, protocol.select_batch)
+    if not spread:
+        return Objective(model, task.loss, batches, validation, task.trial_scores)
+    shares = map(ranks.share, batches)
+    return Objective(model, task.loss, shares, validation, task.trial_scores, ranks.mean_array)
+
+
+def training_batches(task: Task, size: int, stream: list[int]) -> Iterator[Any]:
+    rng = np.random.default_rng(stream)
+    while True:
+        yield task.sample("train", size, rng)
+
+
+def selected_weights(selection: Selection, pool: Pool) -> Tensor:
+    if selection.weights is None:
+        return pool.exact_mix(selection.coefficients)
+    # Free coefficients could make a variance negative, so the buffers take the plain mean.
+    weights = pool.exact_mix(np.full(len(pool), 1 / len(pool)))
+    weights[: len(selection.weights)] = selection.weights
+    return weights
+
+
+def running_statistics(model: nn.Module) -> list[Tensor]:
+    return [buffer for layer in batchnorm_layers(model) for buffer in layer.buffers()]
+
+
+def significant(value: float, digits: int) -> float:
+    return float(f"{value:.{digits}g}")
+
+
+def library_versions(task: Task) -> dict[str, str]:
+    libraries = {name: version(name) for name in ("torch", "numpy", *task.libraries)}
+    device = torch.cuda.get_device_name() if task.device.type == "cuda" else "cpu"
+    return {"python": platform.python_version(), **libraries, "device": device}

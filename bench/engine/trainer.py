@@ -1,0 +1,172 @@
+"""The one training loop."""
+
+import math
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ...methods.base import Averager, Rule
+from ...methods.layout import Layout
+from ...tasks.base import Task
+from . import ranks
+from .clock import seconds
+from .job import schedule_of
+from .snapshots import Snapshots
+
+CURVE_POINTS = 40
+
+
+class Trainer:
+    """One trajectory, which can be brought to any step.
+
+    Batches and dropout are functions of the seed and the step. So a run that resumes, forks or
+    replays is the same run bit for bit, whatever was evaluated in between.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        seed: int,
+        run: str,
+        averagers: dict[str, Averager],
+        rule: Rule | None = None,
+        plain: "Trainer | None" = None,
+    ) -> None:
+        self.task, self.seed, self.averagers = task, seed, averagers
+        self.rule, self.plain = rule or Rule(), plain
+        self.schedule = schedule_of(task)
+        self.fork_step = self.rule.fork_step(self.schedule)
+        self.collected = {key: one.collected_steps(self.schedule) for key, one in averagers.items()}
+        self.snapshots = Snapshots(run, task.device)
+        self.kept_steps: set[int] = set()
+        self.snapshot_interval = float(os.environ.get("SEWA_SNAPSHOT_SECONDS", 120))
+        self._restart()
+
+    def _restart(self) -> None:
+        self.model = initial_model(self.task, self.seed)
+        self.shared_model = ranks.synchronised(self.model)
+        self.layout = Layout.of(self.model)
+        self.optimizer = self.task.build_optimizer(self.model.parameters())
+        self.step, self.seconds = 0, 0.0
+        self.curve: list[tuple[int, float]] = []
+        self.loss_sum = torch.zeros((), device=self.task.device)
+        self.means: dict[str, Tensor] = {}
+        self.forked = False
+        self.saved_at = time.monotonic()
+
+    def seek(self, step: int) -> None:
+        """Bring the run to `step`, from the nearest state that is in memory or saved."""
+        if not 0 <= step - self.step <= 1:
+            if step < self.step:
+                self._restart()
+            ranks.meet()  # so that all ranks find the same snapshots
+            self._restore(step)
+            ranks.meet()
+        self.model.train()
+        started = seconds(self.task.device)
+        while self.step < step:
+            self._train_step()
+            keep = self.step in self.kept_steps
+            due = keep or time.monotonic() - self.saved_at > self.snapshot_interval
+            if due and ranks.leading():
+                self.seconds += seconds(self.task.device) - started
+                self.snapshots.save(self._state(), keep)
+                started, self.saved_at = seconds(self.task.device), time.monotonic()
+        self.seconds += seconds(self.task.device) - started
+
+    def _train_step(self) -> None:
+        if self.step >= self.fork_step and not self.forked:
+            self._fork()
+        self.step += 1
+        task, device = self.task, self.task.device
+        rate = self.schedule.learning_rate(self.step)
+        if self.forked:
+            rate = self.rule.learning_rate(self.step, self.schedule)
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate
+
+        seed_torch(self.seed, self.step * ranks.count() + ranks.own(), device)
+        batch = ranks.share(task.training_batch(self.step, self.seed))
+        loss = task.backpropagate(self.shared_model, batch)
+        self.optimizer.step()
+        self._log(ranks.mean(loss))
+        self._collect()
+
+    def _fork(self) -> None:
+        self.optimizer, self.forked = self.rule.optimizer(self.optimizer, self.schedule), True
+
+    def _log(self, loss: Tensor) -> None:
+        self.loss_sum += loss
+        period = max(1, self.schedule.steps // CURVE_POINTS)
+        if self.step % period == 0:
+            mean = float(self.loss_sum) / period
+            if not math.isfinite(mean):
+                raise FloatingPointError(f"training diverged by step {self.step}")
+            self.curve.append((self.step, mean))
+            self.loss_sum.zero_()
+
+    def _collect(self) -> None:
+        due = [key for key, steps in self.collected.items() if self.step in steps]
+        if not due:
+            return
+        weights = self.layout.read().double()
+        for key in due:
+            share = self.averagers[key].share(self.collected[key].index(self.step))
+            self.means[key] = self.means.get(key, weights).lerp(weights, share)
+
+    @contextmanager
+    def reported_weights(self) -> Iterator[None]:
+        with self.rule.reported_weights(self.optimizer) if self.forked else nullcontext():
+            yield
+
+    def _state(self) -> dict[str, Any]:
+        return {
+            "step": self.step,
+            "seconds": self.seconds,
+            "curve": self.curve,
+            "loss_sum": self.loss_sum,
+            "means": self.means,
+            "model": self.model.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+        }
+
+    def _restore(self, latest: int) -> None:
+        candidates = [(step, path, self.snapshots) for step, path in self.snapshots.newest_first()]
+        if self.plain:
+            shared = self.plain.snapshots
+            candidates += [
+                (*one, shared) for one in shared.newest_first() if one[0] <= self.fork_step
+            ]
+        for step, path, snapshots in sorted(candidates, key=lambda one: -one[0]):
+            if not self.step < step <= latest or not (state := snapshots.load(path)):
+                continue
+            started = {key for key, steps in self.collected.items() if steps and steps[0] <= step}
+            if started <= state["means"].keys():
+                self._load(state, started)
+                return
+
+    def _load(self, state: dict[str, Any], means: set[str]) -> None:
+        self.step, self.seconds, self.curve = state["step"], state["seconds"], state["curve"]
+        self.loss_sum = state["loss_sum"].to(self.task.device)
+        self.means = {key: state["means"][key].to(self.task.device) for key in means}
+        self.model.load_state_dict(state["model"])
+        if self.step > self.fork_step and not self.forked:
+            self._fork()
+        self.optimizer.load_state_dict(state["optimizer"])
+
+
+def initial_model(task: Task, seed: int) -> nn.Module:
+    seed_torch(seed, 0, task.device)
+    return task.build_model().to(task.device)
+
+
+def seed_torch(seed: int, step: int, device: torch.device) -> None:
+    value = (seed * 2_654_435_761 + step) % 2**32  # the CPU generator ignores higher bits
+    torch.default_generator.manual_seed(value)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(value)

@@ -1,0 +1,76 @@
+"""An experiment is data: what to run, what the paper reports, what it claims, what to show."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .claims import Claim
+
+Where = Mapping[str, Any]  # picks records by task, method, window and the grid's axes
+
+
+@dataclass(frozen=True)
+class Table:
+    metric: str
+    rows: tuple[str, ...] = ("task",)
+    columns: tuple[str, ...] = ("method",)
+    where: Where = field(default_factory=dict)
+    versus: Where | None = None  # adds a table of paired differences from this cell of each row
+    average: bool = False  # adds the mean over tasks
+    spread: bool = False  # shows the standard deviation over seeds
+    complete: bool = False  # shows cells that were not run
+
+
+@dataclass(frozen=True)
+class Figure:
+    kind: str  # a key of report.drawing.KINDS
+    metric: str = ""
+    x: str = "step"
+    rows: str | None = None  # the axes along which panels repeat
+    columns: str | None = None
+    where: Where = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Published:
+    where: Where
+    metric: str
+    value: float
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    title: str
+    tasks: tuple[str, ...]
+    methods: tuple[str, ...]
+    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    skipped: tuple[str, ...] = ()  # tasks that run only when they are asked for by name
+    seeds: int = 3
+    first_seed: int = 0
+    default_scale: str = "small"
+    scales: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # fields that differ
+    tables: tuple[Table, ...] = ()
+    figures: tuple[Figure, ...] = ()
+    published: tuple[Published, ...] = ()
+    claims: tuple[Claim, ...] = ()
+    notes: tuple[str, ...] = ()
+    recipe_assumed: bool = False
+
+    def at(self, scale: str) -> "Experiment":
+        changes = dict(self.scales.get(scale, {}))
+        changes["settings"] = {**self.settings, **changes.get("settings", {})}
+        return replace(self, **changes)
+
+
+def published(
+    metric: str, columns: str, heads: Iterable[Any], values: Iterable[float | None], **where: Any
+) -> tuple[Published, ...]:
+    """One printed row of a paper's table."""
+    cells = zip(heads, values, strict=True)
+    return tuple(
+        Published({**where, columns: head}, metric, value)
+        for head, value in cells
+        if value is not None
+    )

@@ -1,0 +1,29 @@
+"""The experiments of both papers, and this project's own."""
+
+from collections.abc import Sequence
+
+from ..experiment import Experiment
+from . import ablations, curves, d4rl, leaderboard, poster, theory, vision
+from .leaderboard import GROUPS
+
+EXPERIMENTS: dict[str, Experiment] = {
+    experiment.name: experiment
+    for module in (d4rl, ablations, curves, vision, theory, poster, leaderboard)
+    for experiment in module.EXPERIMENTS
+}
+
+
+def find_experiments(name: str, tasks: Sequence[str] = ()) -> list[Experiment]:
+    """The experiment of that name, or a group's members, each with its own of `tasks`."""
+    if name in EXPERIMENTS:
+        return [EXPERIMENTS[name]]
+    if name not in GROUPS:
+        choices = ", ".join([*EXPERIMENTS, *GROUPS])
+        raise ValueError(f"unknown experiment {name!r}; choose from {choices}")
+    members = [EXPERIMENTS[member] for member in GROUPS[name]]
+    wanted = [one for one in members if not tasks or set(tasks) & set(one.tasks)]
+    if tasks and len(wanted) > 1:
+        raise ValueError(
+            f"those tasks have different scales; run {' and '.join(GROUPS[name])} apart"
+        )
+    return wanted or members[-1:]

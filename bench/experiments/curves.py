@@ -1,0 +1,130 @@
+"""SeWA Figures 3 to 7: accuracy along training, window by window."""
+
+from dataclasses import replace
+from typing import Any
+
+from ..claims import Beats, Claim, all_beat, beats
+from ..experiment import Experiment, Figure, Table
+from ..views import ALL
+
+METHODS = ("sgd", "swa", "ema", "lawa", "random", "sewa")
+RIVALS = ("sgd", "lawa", "random")  # the paper's; SWA and EMA are ours
+KS = (10, 20, 50)
+SEWA = {"method": "sewa"}
+WINDOWS = {"window": ALL}
+NOTE = (
+    "The paper's figure has no numbers to compare with. Claims are judged on the mean over all "
+    "windows and all K. SWA and EMA are additions; before its last quarter, SWA is SGD."
+)
+BATCHNORM_NOTE = (
+    "All methods, SGD included, have their BatchNorm statistics recomputed. SGD (own BN) keeps "
+    "those that training left."
+)
+
+
+def windows(paper: int, small: int, spacing: int) -> dict[str, Any]:
+    return {
+        "paper": {"settings": {"windows": paper}},
+        "small": {"settings": {"windows": small, "spacing": spacing}},
+        "smoke": {"settings": {"windows": 2, "spacing": 10}, "seeds": 2},
+    }
+
+
+def best(source: str) -> tuple[Claim, ...]:
+    return (
+        Claim(
+            "SeWA beats SGD, LAWA and Random", source, beats("sewa", RIVALS, "accuracy", **WINDOWS)
+        ),
+        Claim(
+            "LAWA and Random beat SGD", source, all_beat(RIVALS[1:], "sgd", "accuracy", **WINDOWS)
+        ),
+    )
+
+
+def by_size(base: Experiment, name: str, title: str, axis: str, source: str) -> Experiment:
+    sizes = (1, 3, 5)
+    everywhere = tuple(
+        one
+        for size in sizes
+        for one in beats("sewa", RIVALS, "accuracy", **WINDOWS, **{axis: size})
+    )
+    gains = tuple(
+        one
+        for size in sizes
+        for one in all_beat(RIVALS[1:], "sgd", "accuracy", **WINDOWS, **{axis: size})
+    )
+    return replace(
+        base,
+        name=name,
+        title=title,
+        grid={axis: sizes, "K": KS},
+        tables=(Table("accuracy", (axis, "K"), where=WINDOWS, versus=SEWA),),
+        figures=(Figure("lines", "accuracy", rows=axis, columns="K"),),
+        claims=(
+            Claim("SeWA beats SGD, LAWA and Random at every depth", source, everywhere),
+            Claim("LAWA and Random beat SGD at every depth", source, gains),
+        ),
+    )
+
+
+figure3 = Experiment(
+    "figure3",
+    "SeWA Figure 3: CIFAR-100, a ResNet of 3 blocks",
+    ("cifar100-resnet",),
+    ("sgd-own-bn", *METHODS),
+    {"K": KS},
+    scales=windows(30, 3, 300),
+    tables=(
+        Table("accuracy", ("K",), where=WINDOWS, versus=SEWA),
+        Table("accuracy", ("K", "window")),
+    ),
+    figures=(Figure("lines", "accuracy", columns="K"),),
+    claims=(
+        *best("5.2"),
+        Claim(
+            "Recomputing BatchNorm alone improves SGD",
+            "ours",
+            (Beats({"method": "sgd", **WINDOWS}, {"method": "sgd-own-bn", **WINDOWS}, "accuracy"),),
+        ),
+    ),
+    notes=(NOTE, BATCHNORM_NOTE),
+    recipe_assumed=True,
+)
+
+figure4 = replace(
+    figure3,
+    name="figure4",
+    title="SeWA Figure 4: AG News, a transformer of 2 layers",
+    tasks=("agnews",),
+    methods=METHODS,
+    scales=windows(50, 3, 200),
+    claims=best("5.3"),
+    notes=(NOTE,),
+)
+
+figure5 = by_size(
+    figure3, "figure5", "SeWA Figure 5: CIFAR-100, 1, 3 and 5 blocks", "blocks", "B.2"
+)
+figure7 = by_size(figure4, "figure7", "SeWA Figure 7: AG News, 1, 3 and 5 layers", "layers", "B.4")
+
+figure6 = Experiment(
+    "figure6",
+    "SeWA Figure 6: ImageNet, a vision transformer, K = 3 of k = 5 epochs",
+    ("imagenet-vit",),
+    METHODS,
+    scales={
+        "paper": {"settings": {"windows": 18}},
+        "small": {"settings": {"windows": 3}},
+        "smoke": {"settings": {"windows": 2}, "seeds": 2},
+    },
+    tables=(Table("accuracy", ("window",), versus=SEWA),),
+    figures=(Figure("lines", "accuracy"),),
+    claims=best("B.3"),
+    notes=(
+        NOTE,
+        "At small scale, a ViT of three narrow blocks learns ten classes at 48 pixels.",
+    ),
+    recipe_assumed=True,
+)
+
+EXPERIMENTS = (figure3, figure4, figure5, figure6, figure7)

@@ -1,0 +1,107 @@
+"""SeWA section 5.1: Tables 2 and 3, and Figure 2."""
+
+from ...tasks.catalog import D4RL_TASKS
+from ..claims import Beats, Claim, all_beat, beats, within
+from ..experiment import Experiment, Figure, Table, published
+from .d4rl_published import RETURNS
+
+TASKS = tuple(D4RL_TASKS)
+METHODS = ("sgd", "swa", "ema", "lawa", "random", "sewa")
+BASELINES, AVERAGING = METHODS[:-1], METHODS[1:-1]
+SEWA = {"method": "sewa"}
+GRID = {"K": tuple(RETURNS)}
+TABLE3_PUBLISHED = tuple(
+    cell
+    for K, rows in RETURNS.items()
+    for task, row in rows.items()
+    for cell in published("return", "method", METHODS, row, task=task, K=K)
+)
+
+table2 = Experiment(
+    "table2",
+    "SeWA Table 2: behaviour cloning, K = 20 of the last k checkpoints",
+    TASKS,
+    METHODS,
+    settings={"K": 20},
+    default_scale="paper",
+    scales={"smoke": {"seeds": 2}},
+    tables=(
+        Table("return", versus=SEWA, average=True),
+        Table("score", average=True),
+        Table("loss", versus=SEWA, average=True),
+    ),
+    figures=(Figure("differences", "return", where=SEWA), Figure("selection", where=SEWA)),
+    published=tuple(cell for cell in TABLE3_PUBLISHED if cell.where["K"] == 20),
+    claims=(
+        Claim("SeWA beats every baseline", "5.1", beats("sewa", BASELINES, "return")),
+        Claim("SeWA beats SGD", "5.1", beats("sewa", ["sgd"], "return")),
+        Claim("Every averaging baseline beats SGD", "5.1", all_beat(AVERAGING, "sgd", "return")),
+        Claim("SeWA has the lowest held-out loss", "ours", beats("sewa", BASELINES, "loss")),
+    ),
+    notes=("In the paper's own Table 2, EMA beats SeWA on walker2d-medium.",),
+)
+
+table3 = Experiment(
+    "table3",
+    "SeWA Table 3: behaviour cloning at K = 10, 20, 50 and 100",
+    TASKS,
+    METHODS,
+    GRID,
+    default_scale="paper",
+    scales={"smoke": {"seeds": 2}},
+    tables=(
+        Table("return", ("K", "task"), versus=SEWA, average=True),
+        Table("loss", ("K", "task"), average=True),
+    ),
+    published=TABLE3_PUBLISHED,
+    claims=(
+        Claim(
+            "SeWA beats every baseline at every K",
+            "5.1",
+            tuple(one for K in RETURNS for one in beats("sewa", BASELINES, "return", K=K)),
+        ),
+        Claim(
+            "SeWA at K = 10 beats the baselines at K = 100",
+            "5.1",
+            tuple(Beats(SEWA | {"K": 10}, {"method": m, "K": 100}, "return") for m in AVERAGING),
+        ),
+    ),
+    notes=(
+        "In the paper's own table, EMA beats SeWA in 3 of the 24 rows.",
+        "The paper prints SWA's mean at K = 50 as 3280.8, but its six rows give 3266.9. "
+        "The paper's means shown here are computed from its rows.",
+    ),
+)
+
+figure2 = Experiment(
+    "figure2",
+    "SeWA Figure 2: mean return over the six tasks, against K",
+    TASKS,
+    METHODS,
+    GRID,
+    default_scale="paper",
+    scales={"smoke": {"seeds": 2}},
+    tables=(Table("return", ("K",), versus=SEWA),),
+    figures=(Figure("lines", "return", "K"), Figure("lines", "loss", "K")),
+    published=TABLE3_PUBLISHED,
+    claims=(
+        Claim(
+            "Every method gains from K = 10 to K = 100",
+            "5.1",
+            tuple(
+                Beats({"method": m, "K": 100}, {"method": m, "K": 10}, "return")
+                for m in METHODS[1:]
+            ),
+        ),
+        Claim(
+            "The gain levels off: K = 100 is within 2% of K = 50",
+            "5.1",
+            tuple(
+                within(0.02, {"method": m, "K": 100}, {"method": m, "K": 50}, "return")
+                for m in METHODS[1:]
+            ),
+        ),
+    ),
+)
+
+EXPERIMENTS = (table2, table3, figure2)

@@ -1,0 +1,131 @@
+"""This project's own experiments: every method side by side, and the tuning behind it."""
+
+from dataclasses import replace
+
+from ...tasks.catalog import TASKS as CATALOG
+from ..claims import Beats, Claim, Ratio, Wins, beats
+from ..experiment import Experiment, Figure, Table
+from .d4rl import SEWA, TASKS
+
+METHODS = (
+    *("sgd", "swa", "ema", "lawa", "random", "twa", "lookahead", "slrla", "sewa"),
+    *("best", "greedy", "ema-tuned", "newton", "search", "search-random", "search-single"),
+)
+CONTROLS = ("search-random", "search-single")
+NEWTON, SEARCH = {"method": "newton"}, {"method": "search"}
+DEVELOPMENT_SEED = 100  # the methods were developed and tuned from here on; results use 0 to 29
+SIMULATOR_NOTE = (
+    "Search and its two controls choose by running episodes in the simulator, so they are not "
+    "offline learning. Their episodes are never the test episodes."
+)
+QUICK = {"newton.rank": 4, "newton.gradient_batches": 2, "budget": 10}
+SMOKE = {"seeds": 1, "settings": QUICK}
+
+
+def ranking(metric: str, average: bool = False) -> Table:
+    return Table(metric, ("method",), ("task",), versus=SEWA, average=average)
+
+
+d4rl = Experiment(
+    "leaderboard-d4rl",
+    "Leaderboard: behaviour cloning",
+    TASKS,
+    METHODS,
+    seeds=10,
+    default_scale="paper",
+    scales={"paper": {"settings": {"twa.max_iteration": 300}}, "smoke": SMOKE},
+    tables=(ranking("return", average=True), ranking("loss", average=True)),
+    figures=(Figure("tradeoff", "return"), Figure("tradeoff", "loss")),
+    claims=(
+        Claim(
+            "Newton's held-out loss is below SeWA's and LAWA's in 90% of runs",
+            "ours",
+            tuple(Wins(NEWTON, {"method": rival}, "loss", 0.9) for rival in ("sewa", "lawa")),
+        ),
+        Claim(
+            "Newton takes at most half of SeWA's time",
+            "ours",
+            (Ratio(NEWTON, SEWA, "select_seconds", at_most=0.5),),
+        ),
+        Claim("Newton's return beats SeWA's", "ours", beats("newton", ["sewa"], "return")),
+        Claim(
+            "Search, with the simulator, has 10% more return than SeWA",
+            "ours",
+            (Ratio(SEARCH, SEWA, "return", at_least=1.1),),
+        ),
+        Claim(
+            "Search beats best-of-N and the best single checkpoint on the same episodes",
+            "ours",
+            beats("search", CONTROLS, "return"),
+        ),
+    ),
+    notes=(SIMULATOR_NOTE,),
+)
+
+supervised = Experiment(
+    "leaderboard-supervised",
+    "Leaderboard: images, text and depth",
+    ("cifar100-resnet", "imagenet-vit", "agnews", "nyuv2", "ptb"),
+    METHODS,
+    scales={
+        "small": {
+            "settings": {"newton.rank": 8, "newton.gradient_batches": 10, "budget": 60},
+        },
+        "smoke": SMOKE,
+    },
+    tables=tuple(map(ranking, ("accuracy", "rmse", "perplexity", "loss"))),
+    figures=(Figure("tradeoff"),),
+    notes=("Here a trial of search and of its controls is one validation batch.",),
+    recipe_assumed=True,
+)
+
+newton = Experiment(
+    "newton",
+    "Newton at K = 10 against LAWA at K = 100",
+    TASKS,
+    ("lawa", "newton"),
+    settings={"lawa.K": 100, "newton.K": 10, "episodes": 1},
+    seeds=10,
+    default_scale="paper",
+    scales={"smoke": SMOKE},
+    tables=(Table("loss", versus=NEWTON, average=True),),
+    claims=(
+        Claim(
+            "Newton at K = 10 has a lower held-out loss than LAWA at K = 100",
+            "ours",
+            (Beats(NEWTON, {"method": "lawa"}, "loss"),),
+        ),
+    ),
+)
+
+TUNED_GRID = {"slrla.beta": (1e-4, 1e-3, 1e-2), "twa.lr": (0.002, 0.02, 0.2)}
+tuning_d4rl = Experiment(
+    "tuning-d4rl",
+    "Tuning on validation data: behaviour cloning",
+    TASKS,
+    ("slrla", "twa"),
+    TUNED_GRID,
+    seeds=1,
+    first_seed=DEVELOPMENT_SEED,
+    default_scale="paper",
+    scales={"paper": d4rl.scales["paper"]},
+    tables=tuple(
+        Table("validation_loss", columns=(axis,), where={"method": axis.partition(".")[0]})
+        for axis in TUNED_GRID
+    ),
+    notes=("Each task uses the value with the lowest loss here, at every scale.",),
+)
+tuning_supervised = replace(
+    tuning_d4rl,
+    name="tuning-supervised",
+    title="Tuning on validation data: images, text and depth",
+    tasks=tuple(name for name in CATALOG if name not in TASKS and not name.startswith("twins")),
+    default_scale="small",
+    scales={},
+)
+
+EXPERIMENTS = (d4rl, supervised, newton, tuning_d4rl, tuning_supervised)
+GROUPS = {
+    "leaderboard": (d4rl.name, supervised.name),
+    "tuning": (tuning_d4rl.name, tuning_supervised.name),
+}

@@ -1,0 +1,122 @@
+"""SeWA's theory, measured: the stability bounds of Table 1, and the flatness of Figure 1."""
+
+import math
+from typing import Any
+
+from ..claims import Claim, Ratio, beats
+from ..experiment import Experiment, Figure, Table
+from .ablations import HOPPERS
+from .d4rl import BASELINES, METHODS, SEWA
+
+CONVEX, NETWORK = {"task": "twins-convex"}, {"task": "twins-network"}
+STEPS, POOLS, SIZES = (250, 1000, 4000), (20, 60, 200), (50, 200, 800)
+MIDDLE = {"steps": 1000, "k": 200, "n": 200}
+BY_STEPS = {"k": 200, "n": 200}
+
+
+def under_its_bound(*methods: str) -> tuple[Ratio, ...]:
+    places = [CONVEX | BY_STEPS | {"method": m, "steps": T} for m in methods for T in STEPS]
+    return tuple(Ratio(place, place, "gap", at_most=1, divided_by="bound") for place in places)
+
+
+def growth(method: str, exponent: float) -> Ratio:
+    short, long = (NETWORK | BY_STEPS | {"method": method, "steps": T} for T in STEPS[::2])
+    return Ratio(long, short, "divergence", 0, math.pow(STEPS[-1] / STEPS[0], exponent))
+
+
+def by_steps(metric: str, task: dict[str, Any]) -> Table:
+    return Table(metric, ("method",), ("steps",), task | BY_STEPS)
+
+
+table1 = Experiment(
+    "table1",
+    "SeWA Table 1: stability bounds, measured on twins",
+    ("twins-convex", "twins-network"),
+    ("sgd", "swa", "lawa", "random", "sewa", "lookahead", "slrla"),
+    {"steps": STEPS, "k": POOLS, "n": SIZES},
+    settings={"swa.start": 0.0, "swa.floor": 1.0, "swa.K": 1},  # the SWA that the bound is for
+    seeds=5,
+    scales={
+        "paper": {"seeds": 30},
+        "smoke": {"seeds": 2, "grid": {"steps": (40, 60), "k": (20,), "n": (50,)}},
+    },
+    tables=(
+        *(by_steps(metric, CONVEX) for metric in ("gap", "divergence", "bound")),
+        *(by_steps(metric, NETWORK) for metric in ("gap", "divergence", "c_beta")),
+    ),
+    figures=(Figure("bounds", where=CONVEX | MIDDLE), Figure("bounds", where=NETWORK | MIDDLE)),
+    claims=(
+        Claim(
+            "The convex bounds hold for SGD, SWA and LAWA",
+            "Table 1",
+            under_its_bound("sgd", "swa", "lawa"),
+        ),
+        Claim("Theorem 4.6 holds for the learned s", "4.2", under_its_bound("sewa")),
+        Claim(
+            "Theorem 4.6 holds for s = K / k, which its proof allows",
+            "4.2",
+            under_its_bound("random"),
+        ),
+        Claim(
+            "SeWA is more stable than SGD and LAWA on a convex loss",
+            "Table 1",
+            beats("sewa", ("sgd", "lawa"), "divergence", **CONVEX, **MIDDLE),
+        ),
+        Claim(
+            "SeWA is more stable than SGD and LAWA on a network",
+            "Table 1",
+            beats("sewa", ("sgd", "lawa"), "divergence", **NETWORK, **MIDDLE),
+        ),
+        Claim("SGD's divergence grows no faster than T^(1/2)", "Table 1", (growth("sgd", 1 / 2),)),
+        Claim(
+            "SeWA's divergence grows no faster than Theorem 4.11's T^(1/(k+1))",
+            "4.2",
+            (growth("sewa", 1 / (BY_STEPS["k"] + 1)),),
+        ),
+        Claim(
+            "Lookahead has a smaller gap than SGD",
+            "poster",
+            beats("lookahead", ["sgd"], "gap", **CONVEX, **MIDDLE),
+        ),
+    ),
+    notes=(
+        "T is `steps`. Each run trains one learner on a data set and 50 twins on copies with one "
+        "example drawn afresh. Divergence is their mean distance from it. The gap is a twin's loss "
+        "on the example that it lacks, minus the learner's. In expectation, that is test loss "
+        "minus training loss.",
+        "The convex problem is logistic regression with L = 1 and beta = 1/4, at a step of 0.1. "
+        "Random is SeWA with s left at K / k. As in the proofs, all twins share one mask.",
+        "The network's step is c / t. The exponents in the claims are the largest that the proof's "
+        "c * beta < 1 allows. A bound in O() has a free constant, so a finite range of T tests "
+        "its rate, and can't refute it.",
+    ),
+    recipe_assumed=True,
+)
+
+figure1 = Experiment(
+    "figure1",
+    "SeWA Figure 1: the loss surface, and the sharpness of each solution",
+    HOPPERS,
+    METHODS,
+    settings={"landscape": True, "episodes": 1},
+    seeds=10,
+    default_scale="paper",
+    scales={"smoke": {"seeds": 2}},
+    tables=(
+        Table("top_eigenvalue", versus=SEWA, average=True),
+        Table("perturbed_rise", versus=SEWA, average=True),
+    ),
+    figures=(Figure("landscape"),),
+    claims=(
+        Claim(
+            "SeWA has the lowest top eigenvalue", "1", beats("sewa", BASELINES, "top_eigenvalue")
+        ),
+        Claim(
+            "SeWA's loss rises least under noise", "1", beats("sewa", BASELINES, "perturbed_rise")
+        ),
+    ),
+    notes=("The paper doesn't say which task its figure shows, and it measures no sharpness.",),
+    recipe_assumed=True,
+)
+
+EXPERIMENTS = (table1, figure1)

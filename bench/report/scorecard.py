@@ -1,0 +1,72 @@
+"""Claims and their verdicts, as tables."""
+
+from collections.abc import Callable, Sequence
+
+from ..verdicts import Finding, Verdict, judge
+from ..views import View
+from .labels import describe, scale_text
+from .sheet import Entry, Sheet
+
+HEADER = ["claim", "deciding comparison", "paper", "ours [95% interval]", "verdict"]
+CAPTION = (
+    "A claim's intervals are widened for the number of its comparisons, and the one shown is the "
+    "one that decides it. A signed number is a difference, and × marks a ratio."
+)
+
+
+def verdicts(view: View) -> list[Verdict]:
+    return [judge(claim, view) for claim in view.experiment.claims]
+
+
+def claims_sheet(view: View) -> Sheet:
+    rows = [_row(view, verdict) for verdict in verdicts(view)]
+    return _sheet("claims", "Claims", HEADER, rows)
+
+
+def scorecard(views: Sequence[View], link: Callable[[View], str]) -> Sheet:
+    rows = []
+    for view in views:
+        for verdict in verdicts(view):
+            setting = [scale_text(view), ", ".join(view.data)] if view.cells else ["", ""]
+            name = Entry(view.experiment.name, link=link(view) if view.cells else "")
+            rows.append([name, *_row(view, verdict), *map(Entry, setting)])
+    return _sheet("scorecard", "Scorecard", ["experiment", *HEADER, "scale", "data"], rows)
+
+
+def _sheet(name: str, title: str, header: list[str], rows: list[list[Entry]]) -> Sheet:
+    numbers = [{h: e.text + e.suffix for h, e in zip(header, row, strict=True)} for row in rows]
+    return Sheet(name, title, CAPTION, header, rows, len(header), numbers)
+
+
+def _row(view: View, verdict: Verdict) -> list[Entry]:
+    finding, remarks = verdict.deciding, verdict.remarks
+    if finding.seeds > 1:
+        remarks.insert(0, f"{finding.seeds} seeds")
+    if view.experiment.recipe_assumed and verdict.status != "not run":
+        remarks.append("recipe assumed")
+    paper = "" if finding.paper is None else finding.comparison.format(finding.paper)
+    decided = verdict.status in ("supported", "contradicted")
+    return [
+        Entry(verdict.claim.text, verdict.claim.source),
+        Entry(_comparison(view, finding)),
+        Entry(paper),
+        Entry(_estimate(finding)),
+        Entry(verdict.status, "; ".join(remarks), decided),
+    ]
+
+
+def _comparison(view: View, finding: Finding) -> str:
+    one = finding.comparison
+    shared = {axis: value for axis, value in one.a.items() if one.b.get(axis) == value}
+    a, b = ({k: v for k, v in side.items() if k not in shared} for side in (one.a, one.b))
+    pair = f"{describe(view, a)} vs {describe(view, b)}" if a or b else ""
+    metric = one.metric if one.metric == one.b_metric else f"{one.metric} / {one.b_metric}"
+    return "; ".join(filter(None, [pair, describe(view, shared), metric.replace("_", " ")]))
+
+
+def _estimate(finding: Finding) -> str:
+    interval, show = finding.interval, finding.comparison.format
+    if interval is None:
+        return ""
+    bounds = f" [{show(interval.low)}, {show(interval.high)}]" if interval.bounded else ""
+    return show(interval.estimate) + bounds

@@ -1,0 +1,128 @@
+"""A table of text, and its forms: terminal, Markdown, HTML, LaTeX and CSV."""
+
+import csv
+import html
+import io
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"},
+    **{"±": r"$\pm$", "×": r"$\times$", "*": "{*}", "\n": " "},
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    text: str
+    aside: str = ""  # the paper's number, shown in brackets
+    strong: bool = False
+    link: str = ""
+
+    @property
+    def suffix(self) -> str:
+        return f" ({self.aside})" if self.aside else ""
+
+
+@dataclass(frozen=True)
+class Sheet:
+    name: str
+    title: str
+    caption: str
+    header: list[str]
+    rows: list[list[Entry]]
+    text_columns: int = 1  # the rest are aligned right
+    numbers: list[dict[str, Any]] = field(default_factory=list)  # the rows, for CSV and W&B
+
+    def show(self, wrap: bool = False) -> None:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        for i, heading in enumerate(self.header):
+            table.add_column(Text(heading), justify="left" if i < self.text_columns else "right")
+        for row in self.rows:
+            styled = [Text.assemble((e.text, "bold" * e.strong), (e.suffix, "dim")) for e in row]
+            table.add_row(*styled)
+        console = Console(markup=False, highlight=False)
+        console.print(f"\n{self.title}", style="bold")
+        # Too wide a table spills over, since rich would cut digits off.
+        wide = console if wrap and console.is_terminal else Console(width=1000)
+        wide.print(table)
+        console.print(self.caption, style="dim")
+
+    def markdown(self) -> str:
+        def cell(entry: Entry) -> str:
+            text = markdown_text(entry.text)
+            text = f"[{text}]({entry.link})" if entry.link else text
+            return (f"**{text}**" if entry.strong else text) + markdown_text(entry.suffix)
+
+        rules = ["---" if i < self.text_columns else "--:" for i in range(len(self.header))]
+        lines = [map(markdown_text, self.header), rules, *(map(cell, row) for row in self.rows)]
+        table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        return f"{table}\n\n{markdown_text(self.caption)}".rstrip() + "\n"
+
+    def html(self) -> str:
+        def cell(tag: str, column: int, entry: Entry) -> str:
+            text = html.escape(entry.text)
+            text = f'<a href="{html.escape(entry.link)}">{text}</a>' if entry.link else text
+            text = f"<b>{text}</b>" if entry.strong else text
+            aside = f"<small>{html.escape(entry.suffix)}</small>" if entry.aside else ""
+            kind = "n" if column >= self.text_columns else ""
+            kind = entry.text if entry.text in ("supported", "contradicted") else kind
+            return f"<{tag}{f' class={kind}' if kind else ''}>{text}{aside}</{tag}>"
+
+        lines = [("th", [Entry(text) for text in self.header]), *(("td", r) for r in self.rows)]
+        body = "\n".join(
+            f"<tr>{''.join(cell(tag, i, entry) for i, entry in enumerate(row))}</tr>"
+            for tag, row in lines
+        )
+        caption = f"<p class=caption>{html.escape(self.caption)}</p>"
+        return f"<div class=scroll><table>\n{body}\n</table></div>\n{caption}"
+
+    def latex(self) -> str:
+        def cell(entry: Entry) -> str:
+            text = latex_text(entry.text)
+            return (rf"\textbf{{{text}}}" if entry.strong else text) + latex_text(entry.suffix)
+
+        columns = "l" * self.text_columns + "r" * (len(self.header) - self.text_columns)
+        lines = [
+            r"% Needs \usepackage{booktabs}.",
+            r"\begin{table}\centering\small",
+            rf"\caption{{{latex_text(f'{self.title}. {self.caption}')}}}",
+            rf"\begin{{tabular}}{{{columns}}}\toprule",
+            " & ".join(map(latex_text, self.header)) + r" \\ \midrule",
+            *(" & ".join(map(cell, row)) + r" \\" for row in self.rows),
+            r"\bottomrule\end{tabular}\end{table}",
+        ]
+        return "\n".join(lines) + "\n"
+
+    @property
+    def number_columns(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.numbers for name in row))
+
+    def csv(self) -> str:
+        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+        columns = self.number_columns
+        for row in [columns, *([row.get(name) for name in columns] for row in self.numbers)]:
+            writer.writerow(map(_no_formula, row))
+        return text.getvalue()
+
+
+def markdown_text(text: str) -> str:
+    text = html.escape(text.replace("\n", " "), quote=False)
+    return re.sub(r"([\\`*|$~]|(?<![^\W_])_|_(?![^\W_])|\](?=\())", r"\\\1", text)
+
+
+def latex_text(text: str) -> str:
+    return text.translate(str.maketrans(LATEX))
+
+
+def _no_formula(value: Any) -> Any:
+    risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if risky else value

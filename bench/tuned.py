@@ -1,0 +1,18 @@
+"""Settings that the papers leave open, each the best on validation data in `make tuning`."""
+
+TUNED: dict[str, dict[str, float]] = {
+    "hopper-medium": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "hopper-medium-expert": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "walker2d-medium": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "walker2d-medium-expert": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "halfcheetah-medium": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "halfcheetah-medium-expert": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "cifar100-resnet": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "cifar100-resnet18": {"slrla.beta": 0.01, "twa.lr": 0.02},
+    "cifar10-vgg": {"twa.lr": 0.002},
+    "cifar10-resnet18": {"slrla.beta": 0.001, "twa.lr": 0.002},
+    "imagenet-vit": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "agnews": {"slrla.beta": 0.0001, "twa.lr": 0.002},
+    "nyuv2": {"slrla.beta": 0.001, "twa.lr": 0.02},
+    "ptb": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+}

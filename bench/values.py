@@ -1,0 +1,71 @@
+"""Values of settings: read from the command line or a TOML file, and checked by type."""
+
+import json
+import tomllib
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+_adapter = cache(TypeAdapter)
+
+
+def validated(kind: type, values: dict[str, Any], owner: str) -> Any:
+    for name, value in values.items():  # pydantic would take true for 1
+        if isinstance(value, bool) and not isinstance(_default(kind, name), bool):
+            raise ValueError(f"{owner}: {name} can't be {str(value).lower()}")
+    try:
+        return _adapter(kind).validate_python(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        message = problem["msg"].removeprefix("Value error, ")
+        if problem["loc"]:
+            message = f"{problem['loc'][0]} = {problem['input']!r}: {message}"
+        raise ValueError(f"{owner}: {message}") from None
+
+
+def _default(kind: Any, name: str) -> Any:
+    if hasattr(kind, "model_fields"):
+        return getattr(kind.model_fields.get(name), "default", None)
+    return getattr(kind, name, None)
+
+
+def names(text: str | None) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, (name.strip() for name in (text or "").split(",")))))
+
+
+def split_assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise ValueError(f"{text!r} must have the form KEY=VALUE")
+    return key.strip(), value.strip()
+
+
+def parse_value(text: str) -> Any:
+    try:
+        return json.loads({"True": "true", "False": "false"}.get(text, text))
+    except ValueError:
+        return text
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        settings = dict(_flattened(tomllib.loads(path.read_text("utf-8-sig"))))
+        json.dumps(settings)  # TOML has dates, and no setting takes one
+    except (OSError, ValueError, TypeError) as error:
+        raise ValueError(f"{path} is not a readable TOML file in UTF-8: {error}") from error
+    return settings
+
+
+def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterable[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
+
+
+def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    return {key: parse_value(text) for key, text in map(split_assignment, assignments)}

@@ -1,0 +1,37 @@
+"""Record the built-in code's digests in bench/pins.json, after an edit.
+
+python scripts/pin_versions.py                 # the edit changes no number
+python scripts/pin_versions.py methods.sewa    # it does: raise this part's version
+python scripts/pin_versions.py --check
+"""
+
+import json
+import sys
+
+from sewa.bench.code_versions import ENGINE, PINS, engine_files, parts_of, source_digest
+from sewa.methods.registry import METHODS
+from sewa.tasks.catalog import TASKS
+
+
+def main(arguments: list[str]) -> None:
+    parts = {ENGINE: engine_files()}
+    for plugin in [*METHODS.values(), *(entry.load() for entry in TASKS.values())]:
+        parts |= parts_of(plugin)
+    if unknown := set(arguments) - {*parts, "--check"}:
+        sys.exit(f"unknown part {unknown.pop()}; choose from {', '.join(parts)}")
+    old = json.loads(PINS.read_text())
+    new = {
+        part: {
+            "version": old.get(part, {"version": 1})["version"] + (part in arguments),
+            "digest": source_digest(files),
+        }
+        for part, files in sorted(parts.items())
+    }
+    if "--check" not in arguments:
+        PINS.write_text(json.dumps(new, indent=2) + "\n")
+    elif edited := [part for part in new if new[part] != old.get(part)]:
+        sys.exit(f"edited since they were pinned: {', '.join(edited)}\n\n{__doc__}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,121 @@
+import hashlib
+import json
+import os
+import unittest.mock
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+OBJECTIVE = """
+import torch
+def objective():
+    x = torch.ones(4, 1)
+    loss = lambda model, batch: (model(batch) - 10).square().mean()
+    return dict(model=torch.nn.Linear(1, 1, bias=False), batches=[x], validation=[x], loss=loss)
+"""
+
+
+def state(value):
+    return {"weight": torch.full((1, 1), float(value))}
+
+
+@pytest.fixture
+def steps():
+    Path("run").mkdir()
+    for step in (9, 10, 100):
+        torch.save(state(step), f"run/step-{step}.pt")
+
+
+@pytest.mark.parametrize(
+    "inputs", ["run", "run/*.pt", "run/step-10.pt run/step-100.pt run/step-9.pt"]
+)
+def test_the_last_two_are_10_and_100_and_the_manifest_says_so(sewa, steps, inputs):
+    sewa(f"average {inputs} --method all -k 2 -o mean.pt")
+    assert torch.load("mean.pt")["weight"].item() == 55
+    listed = json.loads(Path("mean.pt.manifest.json").read_text())["inputs"]
+    assert [(one["path"], one["coefficient"]) for one in listed] == [
+        ("run/step-10.pt", 0.5),
+        ("run/step-100.pt", 0.5),
+    ]
+    expected = hashlib.sha256(Path("run/step-10.pt").read_bytes()).hexdigest()
+    assert listed[0]["sha256"] == {"step-10.pt": expected}
+
+
+def test_an_earlier_average_in_the_folder_is_no_input(sewa, steps):
+    for _ in range(2):
+        sewa("average run --method all -o run/mean-3.pt")
+        assert torch.load("run/mean-3.pt")["weight"].item() == pytest.approx(119 / 3)
+
+
+def test_an_objective_drives_selection_and_the_losses_are_shown(sewa, steps):
+    assert "--objective" in sewa("average run -K 2 -o out.pt", fails=True).err
+    Path("mine.py").write_text(OBJECTIVE)
+    out = sewa("average run -K 2 --set max_iteration=50 --objective mine:objective -o out.pt").out
+    assert torch.load("out.pt")["weight"].item() == 9.5
+    assert "held-out loss: result 0.25, last checkpoint 8100, uniform mean 880" in out
+
+
+def test_safetensors_keep_their_dtype_and_metadata(sewa):
+    for i in (1, 3):
+        save_file({"w": torch.full((2,), i).bfloat16()}, f"{i}.safetensors", {"format": "pt"})
+    sewa("average 1.safetensors 3.safetensors --method all -o out.safetensors")
+    torch.testing.assert_close(load_file("out.safetensors")["w"], torch.full((2,), 2).bfloat16())
+    assert b'"format":"pt"' in Path("out.safetensors").read_bytes()
+
+
+def test_wrapped_and_prefixed_weights_come_out_as_the_newest_went_in(sewa):
+    torch.save({"model": state(1), "epoch": 1}, "1.pth")
+    torch.save({"model": {"module.weight": state(3)["weight"]}, "epoch": 2}, "2.pth")
+    sewa("average 1.pth 2.pth --method all -o out.pth")
+    assert torch.load("out.pth") == {"model": {"module.weight": 2}, "epoch": 2}
+
+
+class Payload:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"state_dict": state(1), "hook": Payload()}, "could run code"),
+        ({"weight": torch.ones(1, 1, dtype=torch.int8)}, "quantised"),
+        ({"layer.lora_A.weight": torch.ones(1)}, "LoRA"),
+        ({"_flat_param": torch.ones(1)}, "distributed shards"),
+        (state(float("nan")), "weight holds NaN"),
+        ([1, 2], "no state dict"),
+    ],
+)
+def test_what_cannot_be_averaged_is_refused_by_name(sewa, steps, content, message):
+    torch.save(content, "run/step-50.pt")
+    error = sewa("average run --method all -o out.pt", fails=True).err
+    assert "step-50.pt" in error
+    assert message in error
+    assert {path.name for path in Path().iterdir()} == {"run"}
+
+
+def test_a_dry_run_shows_the_order_and_a_half_written_file(sewa, steps):
+    Path("run/step-50.pt").write_bytes(Path("run/step-9.pt").read_bytes()[:300])
+    lines = sewa("average run --method lawa --dry-run", fails=True).out.splitlines()
+    assert [line.split()[1] for line in lines] == [f"run/step-{n}.pt" for n in (9, 10, 50, 100)]
+    assert ["half-written" in line for line in lines] == [False, False, True, False]
+
+
+def test_no_input_and_no_strange_file_is_replaced(sewa, steps):
+    Path("link.pt").symlink_to("run/step-9.pt")
+    Path("notes.pt").write_text("mine")
+    for output in ("run/step-100.pt", "link.pt"):
+        assert "input" in sewa(f"average run --method all --force -o {output}", fails=True).err
+    assert "--force" in sewa("average run --method all -o notes.pt", fails=True).err
+    assert Path("notes.pt").read_text() == "mine"
+    assert torch.load("run/step-9.pt") == state(9)
+
+
+def test_a_failed_write_keeps_the_earlier_output(sewa, steps):
+    sewa("average run --method all -k 1 -o out.pt")
+    with unittest.mock.patch("torch.save", side_effect=OSError("No space left on device")):
+        assert "No space" in sewa("average run --method all -o out.pt", fails=True).err
+    assert torch.load("out.pt") == state(100)
+    assert not list(Path().glob(".sewa-*"))

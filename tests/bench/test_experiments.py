@@ -1,0 +1,68 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from sewa.bench.experiments import EXPERIMENTS, GROUPS
+from sewa.bench.experiments.leaderboard import TUNED_GRID
+from sewa.bench.options import Options
+from sewa.bench.planning import plan
+from sewa.bench.records import RecordFolder
+from sewa.bench.report.loading import load_views
+from sewa.bench.tuned import TUNED
+from sewa.bench.views import View
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_every_experiment_plans_at_every_scale_and_runs_at_smoke(
+    sewa, inline, records, no_figures, name
+):
+    experiment = EXPERIMENTS[name]
+    for scale in ("paper", "small"):
+        assert plan(Options(scale=scale, seeds=1).request(experiment), check_data=False)
+    # One task stands for the rest where they differ only in their data.
+    tasks = (
+        experiment.tasks[:1]
+        if name.startswith("tuning") or "hopper-medium" in experiment.tasks
+        else experiment.tasks
+    )
+    tasks = [
+        task for task in tasks if task.replace("cifar100", "cifar10") not in set(tasks) - {task}
+    ]
+    sewa(f"reproduce {name} --scale smoke --seeds 1 --tasks {','.join(tasks)}")
+    found = {(record["task"], record["method"]) for record in records()}
+    assert found == {(task, method) for task in tasks for method in experiment.methods}
+
+
+def test_every_experiment_has_a_make_target():
+    listed = re.search(r"EXPERIMENTS := (.*?)\n\n", (ROOT / "Makefile").read_text(), re.DOTALL)
+    assert set(listed[1].replace("\\", "").split()) == {*EXPERIMENTS, *GROUPS}
+
+
+def test_the_published_table_3_has_the_inconsistencies_that_the_notes_name():
+    view = View(table3 := EXPERIMENTS["table3"], [])
+    rows = [{"task": task, "K": K} for task in table3.tasks for K in table3.grid["K"]]
+    ema, sewa = (
+        [view.published(r | {"method": m}, "return") for r in rows] for m in ("ema", "sewa")
+    )
+    assert sum(a > b for a, b in zip(ema, sewa, strict=True)) == 3
+    assert view.published({"method": "swa", "K": 50}, "return") == pytest.approx(3266.9, abs=0.05)
+
+
+def test_tuned_settings_are_the_best_in_the_committed_records():
+    best = {}
+    records = [
+        r for name in GROUPS["tuning"] for r in RecordFolder(ROOT / "results" / name).records()
+    ]
+    for record in sorted(records, key=lambda record: -record["metrics"]["validation_loss"]):
+        best.setdefault(record["task"], {}).update(record["point"])
+    assert best == TUNED
+    assert {key for own in best.values() for key in own} == set(TUNED_GRID)
+
+
+def test_the_committed_table_2_is_what_this_code_would_compute():
+    cells = plan(Options().request(EXPERIMENTS["table2"]))
+    committed = {r["key"] for view in load_views(ROOT / "results/table2") for r in view.records}
+    assert {cell.item.key for cell in cells} <= committed
