@@ -40,11 +40,14 @@ def _run(experiments: list[Any], arguments: dict[str, Any]) -> None:
 
 
 @app.command("list")
-def list_everything() -> None:
-    """Show the tasks, methods and experiments."""
-    from .overviews import show_catalog
+def list_everything(task: Annotated[str | None, Argument()] = None) -> None:
+    """Show the tasks, methods and experiments, or one task's settings at each scale."""
+    from .overviews import show_catalog, show_task
 
-    show_catalog()
+    if task:
+        show_task(task)
+    else:
+        show_catalog()
 
 
 @app.command()

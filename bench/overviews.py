@@ -12,9 +12,11 @@ from .engine.job import Protocol
 from .experiment import Experiment
 from .experiments import EXPERIMENTS, GROUPS
 from .footprint import disk_needed, footprints
-from .lookup import task_names
-from .planning import Cell
+from .lookup import find_task, task_names
+from .planning import SCALES, Cell
 from .report.sheet import Entry, Sheet
+from .settings import resolve
+from .tuned import TUNED
 
 
 def dry_run_sheet(experiment: Experiment, cells: list[Cell], workers: int) -> Sheet:
@@ -44,7 +46,7 @@ def show_catalog() -> None:
         Sheet("", title, caption, header, entries, len(header)).show(wrap=True)
 
     tasks = [[name, TASKS[name].summary if name in TASKS else "plug-in"] for name in task_names()]
-    show("Tasks", ["name", "what"], tasks, "docs/settings.md lists their settings.")
+    show("Tasks", ["name", "what"], tasks, "`sewa list TASK` shows its settings.")
     methods = []
     for name in method_names():
         method = find_method(name)
@@ -55,6 +57,18 @@ def show_catalog() -> None:
     experiments = [[name, one.title, one.default_scale] for name, one in EXPERIMENTS.items()]
     groups = " ".join(f"{name} runs {', '.join(members)}." for name, members in GROUPS.items())
     show("Experiments", ["name", "what", "default scale"], experiments, groups)
+
+
+def show_task(name: str) -> None:
+    columns = []
+    for scale in SCALES:
+        variant = resolve(name, "sgd", scale, [], {})
+        own = variant.task.model_dump() | variant.protocol.model_dump()
+        columns.append(own | find_task(name).presets.get(scale, {}) | TUNED.get(name, {}))
+    keys = dict.fromkeys(key for column in columns for key in column)
+    rows = [[Entry(key), *(Entry(str(one.get(key, ""))) for one in columns)] for key in keys]
+    caption = "Experiments change some of these. A blank is the method's own default."
+    Sheet("", name, caption, ["setting", *SCALES], rows).show()
 
 
 def show_cache() -> None:

@@ -99,7 +99,7 @@ def _find(comparison: Comparison, view: View, comparisons: int) -> Finding:
         gap = min(abs(math.log(expected / bound)) for bound in (low, high) if 0 < bound < math.inf)
         if isinstance(comparison, Ratio):
             deviation = float(np.std(log_ratios(a, b), ddof=1))
-        else:  # of the logarithm of a ratio of spreads, in a large sample, with no help from pairing
+        else:  # that of the logarithm of a ratio of spreads, in large unpaired samples
             deviation = 1.0
         needed = seeds_to_resolve(gap, deviation, comparisons)
     return Finding(comparison, status, paper, interval, seeds, reason, needed, slack)

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -42,7 +43,8 @@ def run_calls(calls: Sequence[Call], workers: int) -> Iterator[Ended]:
     for name, value in WORKER_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
-    context.set_forkserver_preload(["sewa.bench.engine.worker", "torch._dynamo"])
+    tasks = [name for name in sys.modules if name.startswith("sewa.tasks.")]
+    context.set_forkserver_preload(["sewa.bench.engine.worker", "torch._dynamo", *tasks])
     waiting, running = deque(enumerate(calls)), {}
     try:
         while waiting or running:

@@ -77,7 +77,10 @@ def differences(view: View, figure: Figure) -> Canvas:
 
 
 def selection(view: View, figure: Figure) -> Canvas:
-    """The first seed's probabilities s and selected steps (dots), over those of all seeds."""
+    """The first seed's probabilities s, and its selected steps as dots.
+
+    Grey is a histogram of the steps that all seeds selected.
+    """
     columns = min(3, len(view.tasks))
     canvas, grid = panels(-(-len(view.tasks) // columns), columns, height=2.0, sharey=True)
     colour = method_style(view, "sewa")["color"]

@@ -1,6 +1,7 @@
 """The weighted mean of checkpoints, with one of them in memory at a time."""
 
 import copy
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -61,9 +62,14 @@ def _accumulate(
             if seen is None:
                 sums[key] *= weight
             continue
-        chunks = zip(sums[key].view(-1).split(CHUNK), tensor.reshape(-1).split(CHUNK), strict=True)
-        for total, part in chunks:
+        for total, part in _chunks(sums[key], tensor):
             if seen is None:
                 total.add_(part.to(total), alpha=weight)
             else:  # a running mean leaves constant tensors exactly as they are
                 total.lerp_(part.to(total), weight / seen)
+
+
+def _chunks(total: Tensor, tensor: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
+    if tensor.dtype == total.dtype:
+        return [(total, tensor)]
+    return zip(total.view(-1).split(CHUNK), tensor.reshape(-1).split(CHUNK), strict=True)

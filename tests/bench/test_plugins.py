@@ -30,7 +30,8 @@ def test_editing_a_plugin_invalidates_only_its_own_results(sewa, inline, records
 def test_a_plugin_sweeps_in_workers_and_its_report_needs_no_code(sewa, records):
     Path("mine.py").write_text(PLUGIN)
     sewa(
-        "sweep twins-convex --scale smoke --seeds 1 --methods mine.py:Oldest --grid Oldest.count=1,3"
+        "sweep twins-convex --scale smoke --seeds 1 --methods mine.py:Oldest",
+        "--grid Oldest.count=1,3",
     )
     assert [len(record["selected"]) for record in records()] == [1, 3]
     Path("mine.py").unlink()
@@ -47,7 +48,8 @@ def test_an_entry_point_is_found_by_name(sewa, inline, records, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     assert " old " in sewa("list").out
     sewa(
-        "reproduce table2 --scale smoke --seeds 1 --tasks hopper-medium --methods old --set old.count=1"
+        "reproduce table2 --scale smoke --seeds 1 --tasks hopper-medium",
+        "--methods old --set old.count=1",
     )
     assert records()[0]["selected"] == [21]
 

@@ -5,7 +5,10 @@ import sys
 
 import pytest
 
-RUN = "run imagenet-vit --scale smoke --seeds 1 --methods sgd,swa,lawa,sewa,twa,lookahead --set max_iteration=20 --set twa.lr=0.01"
+RUN = (
+    "run imagenet-vit --scale smoke --seeds 1 --methods sgd,swa,lawa,sewa,twa,lookahead "
+    "--set max_iteration=20 --set twa.lr=0.01"
+)
 
 
 def test_two_ranks_give_the_single_process_result(sewa, inline, records):

@@ -134,6 +134,12 @@ def test_a_settings_file_equals_the_command_line_however_it_was_saved(sewa, inli
     assert [r["params"].get("k") for r in records("file")] == [3, 100]
 
 
+def test_a_tasks_settings_are_listed_for_each_scale(sewa):
+    assert ["steps", "10000", "3000", "120"] in map(
+        str.split, sewa("list hopper-medium").out.splitlines()
+    )
+
+
 def test_a_dry_run_plans_paper_scale_without_data(sewa):
     out = sewa("reproduce table4 --scale paper --dry-run").out
     assert "3 jobs" in out

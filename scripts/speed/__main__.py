@@ -1,0 +1,126 @@
+"""Speed and memory, each beside its yardstick in the same run. Use a quiet machine."""
+
+import argparse
+import json
+import multiprocessing
+import os
+import platform
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from probe import call
+
+Row = tuple[str, float, str, str]  # what, how much, in which unit, and the target
+
+
+def isolated(reference: str, *arguments: Any) -> dict[str, float]:
+    """In a fresh process, so that its peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(call, reference, *arguments).result()
+
+
+def sewa() -> Iterator[Row]:
+    """SeWA on hopper-medium: k = 1,000, K = 20, 1,000 iterations, set-up included"""
+    t = isolated("table2:selection")
+    yield "tuned path", t["tuned"], "s", ""
+    yield "directions kept", t["rank"], "", ""
+    yield "their share of the pool's energy", 100 * t["energy"], "%", "99.5"
+    yield "Algorithm 1 written directly, from 10 iterations", t["direct"], "s", ""
+    yield "direct / tuned", t["direct"] / t["tuned"], "x", "100, and at least 75"
+    yield "dense (rank=full, from 200 iterations) / tuned", t["dense"] / t["tuned"], "x", ""
+    yield "tuned / 1,000 plain training steps on the same batch", t["tuned"] / t["floor"], "x", ""
+
+
+def cell() -> Iterator[Row]:
+    """One seed of one row of Table 2: hopper-medium, six methods"""
+    isolated("table2:prepare")
+    ours, plain = isolated("table2:our_cell"), isolated("table2:plain_cell")
+    total = plain["training"] + plain["selection"] + plain["episodes"]
+    yield "ours", ours["seconds"], "s", ""
+    yield "its peak memory", ours["peak_mb"], "MB", "under 2,000"
+    yield "plain script: six training runs, from one", plain["training"], "s", ""
+    yield "plain script: direct SeWA, from 10 iterations", plain["selection"], "s", ""
+    yield "plain script: 120 episodes one at a time, from 20", plain["episodes"], "s", ""
+    yield "plain / ours", total / ours["seconds"], "x", "12"
+
+
+def disk_pool() -> Iterator[Row]:
+    """SeWA on a pool on disk: 1 MB per checkpoint, 20 iterations"""
+    few, many = (isolated("growth:selection", k, 500, 20, True) for k in (100, 1000))
+    yield "peak memory at k = 100", few["peak_mb"], "MB", ""
+    yield "peak memory at k = 1,000", many["peak_mb"], "MB", ""
+    yield "their ratio", many["peak_mb"] / few["peak_mb"], "x", "flat"
+
+
+def average() -> Iterator[Row]:
+    """The plain mean of checkpoint files of 20 MB"""
+    with tempfile.TemporaryDirectory() as folder:
+        isolated("files:write", folder, 100)
+        for count in (10, 100):
+            grown = isolated("files:memory", folder, count)["grown_mb"]
+            yield f"peak memory above the interpreter, {count} files", grown / 20, "files", "3"
+        t = isolated("files:times", folder)
+    yield "`average` on 100 files", t["ours"], "s", ""
+    yield "a torch.load-and-add loop / ours", t["loop"] / t["ours"], "x", "at least 1"
+    yield "ours / only reading the files", t["ours"] / t["read"], "x", ""
+    yield (
+        "`sewa average`, with its hashes and output / only reading",
+        t["command"] / t["read"],
+        "x",
+        "",
+    )
+
+
+def growth() -> Iterator[Row]:
+    """Ten times the usual size"""
+    cases = {
+        "seeds of a smoke run": ("growth:seeds", 3, ()),
+        "checkpoints in SeWA's pool, in memory, of 35,000 weights": (
+            "growth:selection",
+            1000,
+            (187, 1000, False),
+        ),
+        "records in a report": ("growth:report", 1080, ()),
+    }
+    for what, (reference, usual, more) in cases.items():
+        for size in (usual, 10 * usual):
+            measured = isolated(reference, size, *more)
+            yield f"{size:,} {what}: time", measured["seconds"], "s", ""
+            yield f"{size:,} {what}: peak memory", measured["peak_mb"], "MB", ""
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    torch = version("torch")
+    return f"One thread of {model[1] if model else platform.machine()}, torch {torch}."
+
+
+def main(parts: dict[str, Callable[[], Iterator[Row]]], out: Path) -> None:
+    lines, measured = ["# Speed and memory\n", f"Written by `make speed`. {machine()}"], {}
+    for name, part in parts.items():
+        measured[name] = rows = list(part())
+        table = [f"\n## {part.__doc__}\n", "| what | measured | target |", "| --- | --: | --- |"]
+        for what, value, unit, target in rows:
+            shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+            table.append(f"| {what} | {f'{shown} {unit}'.strip()} | {target} |")
+        print("\n".join(table), flush=True)
+        lines += table
+    out.mkdir(parents=True, exist_ok=True)
+    (out / "README.md").write_text("\n".join(lines) + "\n", "utf-8")
+    (out / "measured.json").write_text(json.dumps({"machine": machine(), **measured}) + "\n")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (sewa, cell, disk_pool, average, growth)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=Path("results/local"))
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    arguments = parser.parse_args()
+    os.environ.update(isolated("probe:worker_environment"), WANDB_MODE="disabled")
+    main({name: parts[name] for name in arguments.only}, arguments.out / "speed")
