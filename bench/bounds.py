@@ -4,13 +4,13 @@ from .records import Record
 
 
 def convex_bound(record: Record) -> float | None:
-    """None where the table has no bound for the method as it was run."""
+    """None where the table has no bound for the method."""
     if (sgd := record["metrics"].get("sgd_bound")) is None:  # 2 alpha L^2 T / n
         return None
     method, params = record["method"], record["params"]
     if method == "sgd":
         return sgd
-    if method == "swa" and (params["start"], params["floor"]) == (0, 1):
+    if method == "swa-all":
         return sgd / 2
     if method not in ("lawa", "random", "sewa"):
         return None

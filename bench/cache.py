@@ -1,6 +1,7 @@
 """The cache's size: what it holds, its limit, and clearing it."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -20,6 +21,11 @@ KINDS = {
     "outcomes": "finished evaluations",
     "slurm": "Slurm's scripts and logs",
 }
+# SEWA_CACHE may name a folder that holds other things too, and those are never touched.
+OWN_NAMES = re.compile(
+    r"(.+-)?[0-9a-f]{16}(-cpu|-cuda|\.seal|\.error)?|sewa-[0-9a-f]{12}|\.[0-9a-f]{32}\.partial"
+    r"|\w+-v2\.hdf5|ptb\.\w+\.txt|\w+\.revision"
+)
 TRIMMED = ("runs", "data", "downloads")  # the rest is small, and may not be in any records yet
 
 
@@ -40,11 +46,12 @@ def limit_bytes() -> float:
 
 def entries(kind: str) -> list[Entry]:
     found = []
-    for path in (cache_folder() / kind).glob("*"):
+    paths = (cache_folder() / kind).glob("*")
+    for path in (path for path in paths if OWN_NAMES.fullmatch(path.name)):
         with suppress(FileNotFoundError):  # another command is at work
             stats = [one.stat() for one in (path, *path.rglob("*"))]
             found.append(Entry(path, sum(s.st_size for s in stats), max(s.st_mtime for s in stats)))
-    return [entry for entry in found if entry.path.suffix != ".lock"]
+    return found
 
 
 @contextmanager
@@ -72,8 +79,9 @@ def trim() -> None:
 def clear() -> None:
     if busy():
         raise ValueError(f"another command is using {cache_folder()}")
-    for kind in (*KINDS, "locks"):
-        _remove(cache_folder() / kind)
+    for kind in KINDS:
+        for entry in entries(kind):
+            _remove(entry.path)
 
 
 def busy() -> bool:

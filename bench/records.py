@@ -25,7 +25,7 @@ class RecordFolder:
         self.path = path
 
     def records(self) -> list[Record]:
-        return self._read("records.jsonl", (*HEADER, "params", "metrics", "cost"))
+        return self._read("records.jsonl", (*HEADER, "params", "metrics", "episodes", "cost"))
 
     def failures(self) -> list[Record]:
         return self._read("failures.jsonl", (*HEADER, "error"))

@@ -9,6 +9,7 @@ from .lookahead import LookaheadRule
 from .newton import Newton
 from .plugins import installed, load_object
 from .random_subset import RandomSubset
+from .running_mean import RunningMean
 from .search import BestRandomSubset, BestSingle, Search
 from .sewa import SeWA
 from .sgd import SGD, SGDExtended, SGDOwnStatistics
@@ -23,6 +24,7 @@ METHODS: dict[str, type[Method]] = {
     "sgd-own-bn": SGDOwnStatistics,
     "sgd-extended": SGDExtended,
     "swa": SWA,
+    "swa-all": RunningMean,
     "ema": EMA,
     "lawa": LAWA,
     "random": RandomSubset,

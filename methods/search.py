@@ -68,9 +68,9 @@ def _entrants(budget: int) -> int:
 
 @dataclass(frozen=True)
 class Search(SubsetSelector):
-    """Thompson sampling on a linear model of the score, then successive halving."""
+    """Thompson sampling on a linear model of the score; on D4RL it runs the simulator."""
 
-    label = "Search (ours; uses trials)"
+    label = "Search (ours)"
     budget: int = 160  # validation episodes, or batches
     rank: int = 32
 
@@ -107,7 +107,7 @@ class Search(SubsetSelector):
 class BestRandomSubset(SubsetSelector):
     """The best of N random subsets, by successive halving on search's budget."""
 
-    label = "Best of N (uses trials)"
+    label = "Best of N"
     budget: int = 160
 
     def __post_init__(self) -> None:
@@ -124,7 +124,7 @@ class BestRandomSubset(SubsetSelector):
 class BestSingle(Selector):
     """The best of N evenly spaced checkpoints, by successive halving on search's budget."""
 
-    label = "Best single (uses trials)"
+    label = "Best single"
     budget: int = 160
 
     def __post_init__(self) -> None:

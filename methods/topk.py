@@ -28,7 +28,7 @@ class TopK(SubsetSelector):
 class Best(Selector):
     """The one checkpoint with the lowest validation loss."""
 
-    label = "Best"
+    label = "Best by loss"
 
     def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection:
         return Selection.mean_of(ranking(pool, objective)[:1], len(pool))

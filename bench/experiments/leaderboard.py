@@ -14,10 +14,6 @@ METHODS = (
 CONTROLS = ("search-random", "search-single")
 NEWTON, SEARCH = {"method": "newton"}, {"method": "search"}
 DEVELOPMENT_SEED = 100  # the methods were developed and tuned from here on; results use 0 to 29
-SIMULATOR_NOTE = (
-    "Search and its two controls choose by running episodes in the simulator, so they are not "
-    "offline learning. Their episodes are never the test episodes."
-)
 QUICK = {"newton.rank": 4, "newton.gradient_batches": 2, "budget": 10}
 SMOKE = {"seeds": 1, "settings": QUICK}
 
@@ -54,12 +50,12 @@ d4rl = Experiment(
             (Ratio(SEARCH, SEWA, "return", at_least=1.1),),
         ),
         Claim(
-            "Search beats best-of-N and the best single checkpoint on the same episodes",
+            "Search beats Best of N and Best single, all with the simulator",
             "ours",
             beats("search", CONTROLS, "return"),
         ),
     ),
-    notes=(SIMULATOR_NOTE,),
+    notes=("Search and its two controls have the same budget of episodes, none a test episode.",),
 )
 
 supervised = Experiment(

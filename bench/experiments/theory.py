@@ -32,9 +32,8 @@ table1 = Experiment(
     "table1",
     "SeWA Table 1: stability bounds, measured on twins",
     ("twins-convex", "twins-network"),
-    ("sgd", "swa", "lawa", "random", "sewa", "lookahead", "slrla"),
+    ("sgd", "swa-all", "lawa", "random", "sewa", "lookahead", "slrla"),
     {"steps": STEPS, "k": POOLS, "n": SIZES},
-    settings={"swa.start": 0.0, "swa.floor": 1.0, "swa.K": 1},  # the SWA that the bound is for
     seeds=5,
     scales={
         "paper": {"seeds": 30},
@@ -49,7 +48,7 @@ table1 = Experiment(
         Claim(
             "The convex bounds hold for SGD, SWA and LAWA",
             "Table 1",
-            under_its_bound("sgd", "swa", "lawa"),
+            under_its_bound("sgd", "swa-all", "lawa"),
         ),
         Claim("Theorem 4.6 holds for the learned s", "4.2", under_its_bound("sewa")),
         Claim(

@@ -36,4 +36,8 @@ def scale_text(view: View) -> str:
 
 def provenance(view: View, notes: bool = True) -> str:
     data = [f"{name} ({note})" if notes else name for name, note in view.data.items()]
-    return f"Scale: {scale_text(view)}; {seed_count(view)}. Data: {', '.join(data)}."
+    text = f"Scale: {scale_text(view)}; {seed_count(view)}. Data: {', '.join(data)}."
+    online = {r["method"] for r in view.records if r["episodes"] and r["cost"].get("trials")}
+    if names := [label(view, "method", m) for m in view.values("method") if m in online]:
+        text += f" Chosen with the simulator, so not offline learning: {', '.join(names)}."
+    return text

@@ -16,7 +16,7 @@ COLOURS = {
     **{"lookahead": "#8C564B", "slrla": "#999933", "slrla-code": "#556B2F"},
     **{"all": "#44AA99", "topk": "#B8860B", "best": "#C49C94", "greedy": "#117733"},
     **{"ema-tuned": "#66C2A5", "newton": "#6A3D9A", "search": "#FF7F0E"},
-    **{"polyak": "#E69F00", "adamw": "#332288", "sgd-own-lr": "#444444"},
+    **{"swa-all": "#A67200", "polyak": "#E377C2", "adamw": "#332288", "sgd-own-lr": "#444444"},
     **{"search-random": "#FDBF6F", "search-single": "#B15928"},
 }
 SPARE_COLOURS = ("#332288", "#AA4499", "#17BECF", "#BCBD22", "#E377C2", "#7F3C8D", "#3969AC")

@@ -32,6 +32,8 @@ def bounds(view: View, figure: Figure) -> Canvas:
                 axes.set(xscale="log", yscale="log")
                 axes.set_xticks(xs, map(str, xs))
                 axes.set_xticks([], minor=True)
+                axes.yaxis.set_major_formatter("{x:g}")
+                axes.yaxis.set_minor_formatter("")
     shared_legend(canvas)
     return canvas
 

@@ -96,6 +96,7 @@ def test_kills_at_random_moments_change_no_number():
 
 def test_the_cache_keeps_to_its_limit_and_spares_what_is_in_use(sewa, inline, monkeypatch):
     sewa(RUN)
+    (mine := cache_folder() / "data" / "survey.csv").write_text("mine")
     assert "runs" in sewa("cache").out
     held = cache.entries("runs")[0].path
     monkeypatch.setenv("SEWA_CACHE_GB", "0")
@@ -107,4 +108,5 @@ def test_the_cache_keeps_to_its_limit_and_spares_what_is_in_use(sewa, inline, mo
     sewa(RUN, "--seeds 3")
     assert [kind for kind in cache.KINDS if cache.entries(kind)] == ["outcomes"]
     sewa("cache --clear")
-    assert not list(cache_folder().iterdir())
+    assert not any(map(cache.entries, cache.KINDS))
+    assert mine.read_text() == "mine"

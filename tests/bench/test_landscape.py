@@ -33,14 +33,14 @@ def test_the_plane_keeps_distances_and_losses_of_a_flat_path():
 
 @pytest.mark.parametrize(
     ("method", "expected"),
-    [("sgd", 8), ("swa", 4), ("lawa", 6), ("random", 0.6), ("sewa", 3), ("lookahead", None)],
+    [("sgd", 8), ("swa-all", 4), ("lawa", 6), ("random", 0.6), ("sewa", 3), ("lookahead", None)],
 )
 def test_the_bounds_of_table_1(method, expected):
     record = {
         "method": method,
         "step": 200,
         "metrics": {"sgd_bound": 8},
-        "params": {"k": 100, "K": 10, "stride": 1, "start": 0, "floor": 1},
+        "params": {"k": 100, "K": 10, "stride": 1},
         "details": {"probabilities": {"3": 0.5, "4": 0.2}},
     }
     assert convex_bound(record) == pytest.approx(expected)

@@ -85,3 +85,8 @@ def test_minari_sets_run_in_their_own_environment(tmp_path, monkeypatch):
     assert source.read().shape == (300, 14)
     assert source.simulator(1).envs[0].spec.id == "Hopper-v5" != make_env("hopper").spec.id
     check_task("hopper-medium-expert", "minari")
+
+
+@pytest.mark.parametrize("folder", ["samples", "policies"])
+def test_the_task_runs_on_real_data(real_data, folder):
+    check_task("hopper-medium-expert", str(real_data / "d4rl" / folder))
