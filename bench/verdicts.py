@@ -63,8 +63,10 @@ def _find(comparison: Comparison, view: View, comparisons: int) -> Finding:
     paper = _paper_value(comparison, view)
     a, b = view.paired(comparison.a, comparison.b, comparison.metric, comparison.b_metric)
     over_tasks = "task" not in comparison.a
-    if not len(a) or (over_tasks and not set(view.experiment.tasks) <= set(view.tasks)):
+    if not len(a):
         return Finding(comparison, "not run", paper)
+    if over_tasks and not set(view.experiment.tasks) <= set(view.tasks):
+        return Finding(comparison, "not run", paper, reason="it needs all the tasks")
 
     seeds = len(a)
     if isinstance(comparison, Wins) and over_tasks:
