@@ -57,9 +57,12 @@ def entries(kind: str) -> list[Entry]:
 @contextmanager
 def in_use() -> Iterator[None]:
     """Tells other commands to leave the data alone."""
-    with lock(f"command-{uuid.uuid4().hex}") as held:
-        yield
-    Path(held.lock_file).unlink(missing_ok=True)
+    held = lock(f"command-{uuid.uuid4().hex}")
+    try:
+        with held:
+            yield
+    finally:
+        Path(held.lock_file).unlink(missing_ok=True)
 
 
 def trim() -> None:

@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
@@ -65,25 +66,29 @@ def main(command: list[str], kills: int, seed: int) -> None:
         # The kills are spread over about two thirds of the work.
         longest = 1.3 * (time.monotonic() - started) / (kills + 2)
 
-        for kill in range(1, kills + 1):
+        expected, killed = results(unbroken), 0
+        while True:
             before, workers = cache_writes(broken), rng.choice([1, 2, 3])
             process = start(command, broken, workers)
-            while process.poll() is None and cache_writes(broken) <= before:
-                time.sleep(0.02)
-            time.sleep(delay := rng.uniform(0, longest))
-            if process.poll() is not None:
-                sys.exit(f"the run ended before kill {kill}; give a longer one")
-            sign = (signal.SIGINT, signal.SIGKILL)[kill % 2]
-            os.killpg(process.pid, sign)
-            process.communicate()
-            done = len(list(broken.glob("cache/outcomes/[!.]*")))
-            print(f"{kill:2}: {sign.name} {delay:.2f} s into the work; {done} evaluations are done")
-        finish(start(command, broken, workers=1))
-
-        expected = results(unbroken)
-        if not expected or results(broken) != expected:
-            sys.exit("the results differ")
-        print(f"all {len(expected)} records and curves equal the unbroken run's")
+            if killed < kills:
+                while process.poll() is None and cache_writes(broken) <= before:
+                    time.sleep(0.02)
+                time.sleep(delay := rng.uniform(0, longest))
+                if process.poll() is None:
+                    killed += 1
+                    os.killpg(process.pid, sign := (signal.SIGINT, signal.SIGKILL)[killed % 2])
+                    process.communicate()
+                    done = len(list(broken.glob("cache/outcomes/[!.]*")))
+                    print(f"{killed:2}: {sign.name} {delay:.2f} s in; {done} evaluations are done")
+                    continue
+            finish(process)
+            if not expected or results(broken) != expected:
+                sys.exit("the results differ")
+            print(f"all {len(expected)} records and curves equal the unbroken run's")
+            if killed == kills:
+                return
+            shutil.rmtree(broken)  # it finished too soon, so the other kills get a new run
+            longest /= 2
 
 
 if __name__ == "__main__":

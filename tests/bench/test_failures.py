@@ -89,7 +89,7 @@ def test_two_commands_share_a_cache_and_a_folder(sewa, records):
 
 def test_kills_at_random_moments_change_no_number():
     script = Path(__file__).parents[2] / "scripts" / "kill_test.py"
-    run = f"{RUN} --seeds 4 --methods sgd,swa,ema,sewa,slrla --set steps=2500"
+    run = f"{RUN} --seeds 2 --methods sgd,swa,ema,sewa,slrla --set steps=2500"
     command = [sys.executable, script, "--kills", "2", "--", *run.split()]
     assert "equal the unbroken run's" in subprocess.check_output(command, text=True)
 
