@@ -65,6 +65,7 @@ supervised = Experiment(
     METHODS,
     scales={
         "small": {
+            "seeds": 2,
             "settings": {"newton.rank": 8, "newton.gradient_batches": 10, "budget": 60},
         },
         "smoke": SMOKE,

@@ -12,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from probe import call
 
@@ -64,9 +65,13 @@ def average() -> Iterator[Row]:
         for count in (10, 100):
             grown = isolated("files:memory", folder, count)["grown_mb"]
             yield f"peak memory above the interpreter, {count} files", grown / 20, "files", "3"
-        t = isolated("files:times", folder)
+        tuned = isolated("files:times", folder)
+        usual = {name: value for name, value in os.environ.items() if "MALLOC" not in name}
+        with mock.patch.dict(os.environ, usual, clear=True):  # as `sewa average` runs
+            t = isolated("files:times", folder)
     yield "`average` on 100 files", t["ours"], "s", ""
     yield "a torch.load-and-add loop / ours", t["loop"] / t["ours"], "x", "at least 1"
+    yield "the same, with the workers' allocator settings", tuned["loop"] / tuned["ours"], "x", ""
     yield "ours / only reading the files", t["ours"] / t["read"], "x", ""
     yield (
         "`sewa average`, with its hashes and output / only reading",
@@ -101,19 +106,30 @@ def machine() -> str:
     return f"One thread of {model[1] if model else platform.machine()}, torch {torch}."
 
 
-def main(parts: dict[str, Callable[[], Iterator[Row]]], out: Path) -> None:
-    lines, measured = ["# Speed and memory\n", f"Written by `make speed`. {machine()}"], {}
-    for name, part in parts.items():
-        measured[name] = rows = list(part())
-        table = [f"\n## {part.__doc__}\n", "| what | measured | target |", "| --- | --: | --- |"]
-        for what, value, unit, target in rows:
-            shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-            table.append(f"| {what} | {f'{shown} {unit}'.strip()} | {target} |")
-        print("\n".join(table), flush=True)
-        lines += table
+def table(title: str | None, rows: list[Row]) -> str:
+    lines = [f"\n## {title}\n", "| what | measured | target |", "| --- | --: | --- |"]
+    for what, value, unit, target in rows:
+        shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+        lines.append(f"| {what} | {f'{shown} {unit}'.strip()} | {target} |")
+    return "\n".join(lines) + "\n"
+
+
+def main(parts: dict[str, Callable[[], Iterator[Row]]], wanted: list[str], out: Path) -> None:
+    """Parts that aren't wanted keep their figures, if those are from this kind of machine."""
+    path = out / "measured.json"
+    measured = json.loads(path.read_text()) if path.exists() else {}
+    if measured.get("machine") != machine():
+        measured = {"machine": machine()}
+    for name in wanted:
+        measured[name] = list(parts[name]())
+        print(table(parts[name].__doc__, measured[name]), end="", flush=True)
+    tables = [
+        table(part.__doc__, measured[name]) for name, part in parts.items() if name in measured
+    ]
     out.mkdir(parents=True, exist_ok=True)
-    (out / "README.md").write_text("\n".join(lines) + "\n", "utf-8")
-    (out / "measured.json").write_text(json.dumps({"machine": machine(), **measured}) + "\n")
+    heading = f"# Speed and memory\n\nWritten by `make speed`. {machine()}\n"
+    (out / "README.md").write_text(heading + "".join(tables), "utf-8")
+    path.write_text(json.dumps(measured) + "\n")
 
 
 if __name__ == "__main__":
@@ -123,4 +139,4 @@ if __name__ == "__main__":
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     arguments = parser.parse_args()
     os.environ.update(isolated("probe:worker_environment"), WANDB_MODE="disabled")
-    main({name: parts[name] for name in arguments.only}, arguments.out / "speed")
+    main(parts, arguments.only, arguments.out / "speed")
