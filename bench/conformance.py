@@ -117,7 +117,8 @@ def _check_selection(selector: Selector, trainer: Trainer) -> None:
 def check_task(task: str | type[Task], data: str | None = None) -> None:
     """On the task's smoke preset, and without `data` on its smoke data."""
     kind = find_task(task) if isinstance(task, str) else task
-    given = kind.presets.get("smoke", {}) | (TASKS[task].settings if task in TASKS else {})
+    entry = TASKS.get(task) if isinstance(task, str) else None
+    given = kind.presets.get("smoke", {}) | (entry.settings if entry else {})
     own = {key: value for key, value in given.items() if key in kind.settings_class.model_fields}
     built = kind(kind.settings_class(**own), data or kind.smoke_data)
     _require(built.describe_data() == built.describe_data(), "its data must have one description")
