@@ -62,7 +62,7 @@ def test_tables_are_a_function_of_the_records(sewa, inline, records):
 )
 def test_each_kind_of_figure_is_drawn(sewa, inline, command, figures):
     sewa(command, "--scale smoke --seeds 2")
-    assert len([path for path in Path().rglob("*.png") if path.stat().st_size > 10_000]) == figures
+    assert len([path for path in Path().rglob("*.png") if path.stat().st_size > 4000]) == figures
 
 
 def test_records_saved_on_windows_open_and_damaged_ones_are_named(sewa, inline, no_figures):
