@@ -54,5 +54,7 @@ def shared_legend(canvas: Canvas) -> None:
         lines, names = axes.get_legend_handles_labels()
         handles |= dict(zip(names, lines, strict=True))
     if handles:
-        columns = min(len(handles), int(canvas.get_figwidth() / 1.05))
+        inches = [0.6 + 0.065 * len(name) for name in handles]
+        width = canvas.get_figwidth()
+        columns = len(inches) if sum(inches) <= width else max(1, int(width / max(inches)))
         canvas.legend(handles.values(), handles.keys(), loc="outside upper center", ncols=columns)
