@@ -38,7 +38,7 @@ slrla = Experiment(
     COLUMNS,
     (*TABLE3, "slrla-code", "lookahead-matched"),
     scales={
-        "small": {"skipped": tuple(task for task in COLUMNS if task != RESNETS[0])},
+        "small": {"skipped": tuple(task for task in COLUMNS if task not in RESNETS)},
         "smoke": {"seeds": 1},
     },
     tables=(Table("accuracy", ("method",), ("task",), versus={"method": "slrla"}, complete=True),),
@@ -98,7 +98,7 @@ lookahead = Experiment(
     tuple(RESNET_TABLE),
     {ALPHA: ALPHAS},
     settings={"adamw.lr": 3e-4, "adamw.weight_decay": 1.0},
-    scales={"small": {"skipped": RESNETS[1:]}, "smoke": {"seeds": 1}},
+    scales={"smoke": {"seeds": 1}},
     tables=(
         Table(
             "accuracy",
