@@ -29,7 +29,7 @@ def write_report(root: Path) -> list[Page]:
 
 
 def stale_files(root: Path) -> list[Path]:
-    """The text files that differ from what the records give, and the missing figures."""
+    """The text files that differ from what the records give or have none, and missing figures."""
     pages = load_pages(root)
     figures = [page.folder / name for page in pages for name in page.figures]
     if missing := [path for path in figures if not path.exists()]:
@@ -37,9 +37,12 @@ def stale_files(root: Path) -> list[Path]:
     files = index_files(root, pages)
     for page in pages:
         files |= page.files()
-    return [
+    changed = [
         path for path, text in files.items() if not path.exists() or path.read_text("utf-8") != text
     ]
+    present = {path for page in pages for path in page.folder.iterdir()}
+    tables = {path for path in present if path.suffix in (".md", ".csv", ".tex")}
+    return changed + sorted(tables - files.keys())
 
 
 def _write(files: dict[Path, str]) -> None:

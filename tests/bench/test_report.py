@@ -47,6 +47,9 @@ def test_tables_are_a_function_of_the_records(sewa, inline, records):
 
     sewa("report out --check")
     page = FOLDER / "smoke-builtin-v1.md"
+    without_records = shutil.copy(page, FOLDER / "smoke-builtin-v0.md")
+    assert without_records.name in sewa("report out --check", fails=True).err
+    without_records.unlink()
     page.write_text(page.read_text().replace("not run", "supported"))
     assert page.name in sewa("report out --check", fails=True).err
 
