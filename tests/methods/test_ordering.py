@@ -1,0 +1,55 @@
+from itertools import permutations
+from pathlib import Path
+
+import pytest
+
+from sewa.methods.checkpoints.finding import find_checkpoints
+from sewa.methods.checkpoints.ordering import in_order
+
+
+@pytest.mark.parametrize(
+    "oldest_first",
+    [
+        "9.pt 10.pt 100.pt",
+        "resnet50.9.pt resnet50.10.pt",
+        "model_100.pt model_200.pt model_1000_final.pt",
+        "val_loss=0.52-epoch=1.ckpt val_loss=0.31-epoch=2.ckpt val_loss=0.40-epoch=10.ckpt",
+        "loss0.52_9.pt loss0.31_10.pt",
+        "Acc_91.5_iter_900.pt Acc_90.2_iter_1000.pt",
+        "weights.02-0.52.pt weights.10-0.31.pt",
+        "run2/checkpoint-9/model.pt run2/checkpoint-10/model.pt",
+        "val_loss=0.31.ckpt",
+    ],
+)
+def test_any_listing_comes_out_oldest_first(oldest_first):
+    paths = [Path(name) for name in oldest_first.split()]
+    for listing in permutations(paths):
+        assert in_order(list(listing)) == paths
+
+
+@pytest.mark.parametrize("names", ["b.pt a.pt", "resnet50_b.pt resnet50_a.pt"])
+def test_names_without_a_counter_stay_as_given(names):
+    paths = [Path(name) for name in names.split()]
+    assert in_order(paths) == paths
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "val_loss=0.31.ckpt val_loss=0.52.ckpt",
+        "resnet50_acc0.91.pt resnet50_acc0.93.pt",
+        "model_10.pt model_20.pt ema_10.pt ema_20.pt",
+        "step10.pt step10_ema.pt step20.pt step20_ema.pt",
+        "model_10.pt best.pt",
+    ],
+)
+def test_names_that_leave_the_order_open_are_refused(names):
+    with pytest.raises(ValueError, match="--keep-order"):
+        in_order([Path(name) for name in names.split()])
+
+
+def test_a_copy_named_by_its_score_is_left_out_of_a_folder(tmp_path):
+    for name in ("step-9.pt", "step-10.pt", "best_acc0.91.pt"):
+        (tmp_path / name).touch()
+    with pytest.warns(UserWarning, match="best_acc0.91.pt"):
+        assert [path.name for path in find_checkpoints([tmp_path])] == ["step-9.pt", "step-10.pt"]
