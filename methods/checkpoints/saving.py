@@ -25,11 +25,22 @@ def check_output(output: Path, inputs: Sequence[Path], force: bool = False) -> N
         output.suffix == ".safetensors"
     ):
         raise ValueError(f"the output has the inputs' format, so name it *{newest.suffix}")
-    if output.is_dir() and not (newest.is_dir() and manifest_path(output).exists()):
+    if output.is_dir() and not (newest.is_dir() and _is_earlier_average(output)):
         if not newest.is_dir() or any(output.iterdir()):
             raise ValueError(f"the output {output} is a folder that holds no earlier average")
-    elif output.exists() and not (force or manifest_path(output).exists()):
+    elif output.is_dir():
+        rewritten = {file.name for file in [*newest.iterdir(), *tensor_files(output)]}
+        if added := [c for c in output.iterdir() if c.is_dir() or c.name not in rewritten]:
+            raise ValueError(f"replacing {output} would lose {min(added)}; move that away first")
+    elif output.exists() and not (force or _is_earlier_average(output)):
         raise ValueError(f"{output} exists, and is no earlier average; --force replaces it")
+
+
+def _is_earlier_average(output: Path) -> bool:
+    """Unchanged since its manifest was written."""
+    manifest = manifest_path(output)
+    listed = manifest.read_bytes() if manifest.exists() else b""
+    return bool(listed) and all(digest.encode() in listed for digest in checksums(output).values())
 
 
 def checksums(path: Path) -> dict[str, str]:

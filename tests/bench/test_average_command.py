@@ -119,3 +119,22 @@ def test_a_failed_write_keeps_the_earlier_output(sewa, steps):
         assert "No space" in sewa("average run --method all -o out.pt", fails=True).err
     assert torch.load("out.pt") == state(100)
     assert not list(Path().glob(".sewa-*"))
+
+
+def test_what_was_saved_over_an_earlier_average_is_kept(sewa, steps):
+    sewa("average run --method all -o mean.pt")
+    torch.save(state(7), "mean.pt")
+    assert "--force" in sewa("average run --method all -o mean.pt", fails=True).err
+    assert torch.load("mean.pt") == state(7)
+
+
+def test_what_was_added_to_an_earlier_averages_folder_is_kept(sewa):
+    for step in (1, 3):
+        Path(f"run/checkpoint-{step}").mkdir(parents=True)
+        save_file(state(step), f"run/checkpoint-{step}/model.safetensors")
+    for k, expected in ((2, 2), (1, 3)):
+        sewa(f"average run --method all -k {k} -o mean")
+        assert load_file("mean/model.safetensors") == state(expected)
+    Path("mean/notes.md").write_text("mine")
+    assert "notes.md" in sewa("average run --method all -o mean", fails=True).err
+    assert Path("mean/notes.md").read_text() == "mine"
