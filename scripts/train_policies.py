@@ -16,6 +16,7 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 from stable_baselines3 import PPO
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 
@@ -23,6 +24,7 @@ from sewa.tasks.d4rl.behaviour import BehaviourPolicy
 from sewa.tasks.d4rl.simulator import EPISODE_STEPS, Robots, episode_returns
 
 D4RL_MEDIUM_RETURN = {"hopper": 1422, "walker2d": 2852, "halfcheetah": 4770}
+LEVELS = ["medium", "expert"]
 PACKAGED = Path(__file__).parents[1] / "tasks" / "d4rl" / "policies"
 ENVS, ROLLOUT, SNAPSHOT_STEPS = 32, 128, 32 * 128 * 12
 # From these steps on, the learning rate is lower and the horizon longer: (steps, gamma).
@@ -111,10 +113,8 @@ def open_agent(robot: str, folder: Path, robots: VecEnv, seed: int) -> tuple[PPO
     return agent, env
 
 
-def actor_weights(agent: PPO, env: VecNormalize) -> dict[str, Any]:
-    """The actor in BehaviourPolicy's format, with the normalisation folded into its first layer."""
-    hidden: Any = agent.policy.mlp_extractor.policy_net
-    layers = {"fc0": hidden[0], "fc1": hidden[2], "last_fc": agent.policy.action_net}
+def folded_weights(layers: dict[str, Any], env: VecNormalize) -> dict[str, Any]:
+    """Layers in BehaviourPolicy's format, with the normalisation folded into the first."""
     weights = {
         f"{name}/{part}": tensor.double().numpy()
         for name, layer in layers.items()
@@ -123,9 +123,16 @@ def actor_weights(agent: PPO, env: VecNormalize) -> dict[str, Any]:
     statistics: Any = env.obs_rms
     weights["fc0/weight"] /= np.sqrt(statistics.var + env.epsilon)
     weights["fc0/bias"] -= weights["fc0/weight"] @ statistics.mean
+    return {name: array.astype(np.float32) for name, array in weights.items()}
+
+
+def actor_weights(agent: PPO, env: VecNormalize) -> dict[str, Any]:
+    hidden: Any = agent.policy.mlp_extractor.policy_net
+    layers = {"fc0": hidden[0], "fc1": hidden[2], "last_fc": agent.policy.action_net}
+    weights = folded_weights(layers, env)
     weights["last_fc_log_std/weight"] = np.zeros_like(weights["last_fc/weight"])
     weights["last_fc_log_std/bias"] = agent.policy.log_std.detach().numpy()
-    return {name: array.astype(np.float32) for name, array in weights.items()}
+    return weights
 
 
 def train(robot: str, folder: Path, steps: int, seed: int) -> None:
@@ -141,19 +148,24 @@ def train(robot: str, folder: Path, steps: int, seed: int) -> None:
             agent.ent_coef, agent.batch_size = 0.0, 1024
             agent.gae_lambda = agent.rollout_buffer.gae_lambda = 0.9
         agent.learn(SNAPSHOT_STEPS, reset_num_timesteps=False)
-
-        np.savez(folder / f"{agent.num_timesteps}.npz", **actor_weights(agent, env))
-        env.save(str(folder / "normaliser.pkl"))
-        agent.save(folder / "next.zip")
-        (folder / "next.zip").replace(folder / "agent.zip")
-        recent = np.mean([episode["r"] for episode in agent.ep_info_buffer or []])
-        line = json.dumps({"steps": agent.num_timesteps, "return": round(float(recent))})
-        with (folder / "log.jsonl").open("a") as log:
-            print(line, file=log)
-        print(line, flush=True)
+        log_progress(agent, env, actor_weights(agent, env), folder)
 
 
-def export(robot: str, folder: Path) -> None:
+def log_progress(
+    agent: BaseAlgorithm, env: VecNormalize, weights: dict[str, Any], folder: Path
+) -> None:
+    np.savez(folder / f"{agent.num_timesteps}.npz", **weights)
+    env.save(str(folder / "normaliser.pkl"))
+    agent.save(folder / "next.zip")
+    (folder / "next.zip").replace(folder / "agent.zip")
+    recent = np.mean([episode["r"] for episode in agent.ep_info_buffer or []])
+    line = json.dumps({"steps": agent.num_timesteps, "return": round(float(recent))})
+    with (folder / "log.jsonl").open("a") as log:
+        print(line, file=log)
+    print(line, flush=True)
+
+
+def export(robot: str, folder: Path, levels: list[str]) -> None:
     """Medium is the snapshot nearest to D4RL's medium return, and expert is the best one."""
     log = [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
     robots = Robots(robot, EXPORT_EPISODES)
@@ -168,7 +180,9 @@ def export(robot: str, folder: Path) -> None:
         return float(episode_returns(robots, lambda seen: policy.act(seen, noise), seeds).mean())
 
     medium = D4RL_MEDIUM_RETURN[robot]
-    for level, shortfall in {"medium": lambda r: abs(r - medium), "expert": lambda r: -r}.items():
+    shortfalls = {"medium": lambda r: abs(r - medium), "expert": lambda r: -r}
+    for level in levels:
+        shortfall = shortfalls[level]
         shortlist = sorted(log, key=lambda entry: shortfall(entry["return"]))[:SHORTLIST]
         returns = {entry["steps"]: measure(entry["steps"]) for entry in shortlist}
         steps = min(returns, key=lambda steps: shortfall(returns[steps]))
@@ -180,6 +194,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=["train", "export"])
     parser.add_argument("robot", choices=D4RL_MEDIUM_RETURN)
+    parser.add_argument("--level", nargs="+", choices=LEVELS, default=LEVELS)
     parser.add_argument("--steps", type=int, default=6_000_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--work", type=Path, default=Path("results/local/policies"))
@@ -190,4 +205,4 @@ if __name__ == "__main__":
     if arguments.action == "train":
         train(arguments.robot, work, arguments.steps, arguments.seed)
     else:
-        export(arguments.robot, work)
+        export(arguments.robot, work, arguments.level)
