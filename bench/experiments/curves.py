@@ -22,10 +22,10 @@ BATCHNORM_NOTE = (
 )
 
 
-def windows(paper: int, small: int, spacing: int) -> dict[str, Any]:
+def windows(paper: int, small: int, **small_settings: int) -> dict[str, Any]:
     return {
         "paper": {"settings": {"windows": paper}},
-        "small": {"settings": {"windows": small, "spacing": spacing}},
+        "small": {"settings": {"windows": small, **small_settings}},
         "smoke": {"settings": {"windows": 2, "spacing": 10}, "seeds": 2},
     }
 
@@ -73,7 +73,7 @@ figure3 = Experiment(
     ("cifar100-resnet",),
     ("sgd-own-bn", *METHODS),
     {"K": KS},
-    scales=windows(30, 3, 300),
+    scales=windows(30, 3, steps=4800, spacing=1600),
     tables=(
         Table("accuracy", ("K",), where=WINDOWS, versus=SEWA),
         Table("accuracy", ("K", "window")),
@@ -97,7 +97,7 @@ figure4 = replace(
     title="SeWA Figure 4: AG News, a transformer of 2 layers",
     tasks=("agnews",),
     methods=METHODS,
-    scales=windows(50, 3, 200),
+    scales=windows(50, 3, spacing=200),
     claims=best("5.3"),
     notes=(NOTE,),
 )

@@ -19,7 +19,10 @@ table4 = Experiment(
     ("cifar100-vgg",),
     ("sgd-own-bn", "sgd", *TABLE4_GAINS),
     {"K": TABLE4_KS},
-    scales={"smoke": {"seeds": 2}},
+    scales={
+        "small": {"settings": {"width": 16, "steps": 12_000, "stride": 120}},
+        "smoke": {"seeds": 2},
+    },
     tables=(Table("accuracy", ("K",), versus=SEWA),),
     published=(
         Published({"method": "sgd"}, "accuracy", TABLE4_SGD),
