@@ -1,12 +1,10 @@
 """Draws a declared figure, and saves it as PNG and PDF."""
 
 import inspect
-import io
 import textwrap
 from pathlib import Path
 
 import matplotlib
-from PIL import Image
 
 from ...tasks.storage import replacing
 from ..experiment import Figure
@@ -40,14 +38,10 @@ def draw(view: View, figure: Figure, folder: Path) -> None:
         canvas = KINDS[figure.kind](view, figure)
         footer = textwrap.fill(provenance(view, notes=False), int(canvas.get_figwidth() * 17))
         canvas.supxlabel(footer, fontsize=7, color="#555555")
-        name, raster = figure_name(view, figure), io.BytesIO()
-        canvas.savefig(raster, format="png", dpi=PNG_DPI, pil_kwargs={"compress_level": 0})
-        with replacing(folder / f"{name}.png") as scratch:  # a palette makes it a third the size
-            Image.open(raster).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(
-                scratch, "png"
-            )
+        name = figure_name(view, figure)
+        with replacing(folder / f"{name}.png") as scratch:
+            canvas.savefig(scratch, format="png", dpi=PNG_DPI)
         canvas.set_layout_engine("none")  # it is laid out already
-        with replacing(
-            folder / f"{name}.pdf"
-        ) as scratch:  # undated, so equal records give equal files
+        # Undated, so that equal records give equal files.
+        with replacing(folder / f"{name}.pdf") as scratch:
             canvas.savefig(scratch, format="pdf", metadata={"CreationDate": None})
