@@ -1,6 +1,6 @@
 """Carry a PPO policy on with Stable-Baselines3's SAC, for a robot on which PPO levels off.
 
-python scripts/refine_policy.py halfcheetah PPO_SNAPSHOT.npz   # carries on where it stopped
+python scripts/refine_policy.py halfcheetah PPO_SNAPSHOT.npz --steps 1600000   # resumable
 python scripts/train_policies.py export halfcheetah --level expert --work results/local/refined
 """
 
@@ -13,7 +13,7 @@ import torch
 from gymnasium.spaces import Box
 from stable_baselines3 import SAC
 from stable_baselines3.common.vec_env import VecMonitor, VecNormalize
-from train_policies import ENVS, TrainingRobots, folded_weights, log_progress
+from train_policies import ENVS, TrainingRobots, folded_weights, save_snapshot
 
 from sewa.tasks.d4rl.behaviour import BehaviourPolicy
 from sewa.tasks.d4rl.physics import SIZES
@@ -21,7 +21,7 @@ from sewa.tasks.d4rl.rollouts import collect
 
 SNAPSHOT_STEPS, UPDATES_PER_STEP = ENVS * 1000, 1 / 8
 # The actor is frozen at first, which fills the replay buffer with good episodes. Once it is free,
-# its return collapses, and takes about 1M steps to pass PPO's again.
+# its return collapses, and takes about 1.2M steps to pass PPO's again.
 CRITIC_STEPS = 3 * SNAPSHOT_STEPS
 
 
@@ -89,7 +89,7 @@ def refine(robot: str, start: Path, folder: Path, steps: int, seed: int) -> None
         agent.learn(SNAPSHOT_STEPS, reset_num_timesteps=False)
         hook.remove()
         agent.save_replay_buffer(folder / "replay.pkl")
-        log_progress(agent, env, folded_weights(layers(agent), env), folder)
+        save_snapshot(agent, env, folded_weights(layers(agent), env), folder)
 
 
 if __name__ == "__main__":

@@ -148,10 +148,10 @@ def train(robot: str, folder: Path, steps: int, seed: int) -> None:
             agent.ent_coef, agent.batch_size = 0.0, 1024
             agent.gae_lambda = agent.rollout_buffer.gae_lambda = 0.9
         agent.learn(SNAPSHOT_STEPS, reset_num_timesteps=False)
-        log_progress(agent, env, actor_weights(agent, env), folder)
+        save_snapshot(agent, env, actor_weights(agent, env), folder)
 
 
-def log_progress(
+def save_snapshot(
     agent: BaseAlgorithm, env: VecNormalize, weights: dict[str, Any], folder: Path
 ) -> None:
     np.savez(folder / f"{agent.num_timesteps}.npz", **weights)
