@@ -4,6 +4,7 @@
     python scripts/train_policies.py export hopper                  # picks medium and expert
 
 Exporting changes the built-in data, so raise BUILTIN_VERSION in tasks/d4rl/sources.py with it.
+The return that it prints flatters the chosen snapshot: run measure_policies.py for a fair one.
 """
 
 import argparse
@@ -15,16 +16,15 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium.spaces import Box
+from measure_policies import LEVELS, stochastic_returns
 from stable_baselines3 import PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import FloatSchedule
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor, VecNormalize
 
-from sewa.tasks.d4rl.behaviour import BehaviourPolicy
-from sewa.tasks.d4rl.simulator import EPISODE_STEPS, Robots, episode_returns
+from sewa.tasks.d4rl.simulator import EPISODE_STEPS, Robots
 
 D4RL_MEDIUM_RETURN = {"hopper": 1422, "walker2d": 2852, "halfcheetah": 4770}
-LEVELS = ["medium", "expert"]
 PACKAGED = Path(__file__).parents[1] / "tasks" / "d4rl" / "policies"
 ENVS, ROLLOUT, SNAPSHOT_STEPS = 32, 128, 32 * 128 * 12
 # From these steps on, the learning rate is lower and the horizon longer: (steps, gamma).
@@ -168,16 +168,10 @@ def save_snapshot(
 def export(robot: str, folder: Path, levels: list[str]) -> None:
     """Medium is the snapshot nearest to D4RL's medium return, and expert is the best one."""
     log = [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
-    robots = Robots(robot, EXPORT_EPISODES)
 
     def measure(steps: int) -> float:
-        sizes = robots.observations.shape[1], robots.model.nu
-        policy, noise = (
-            BehaviourPolicy.load(folder / f"{steps}.npz", *sizes),
-            np.random.default_rng(0),
-        )
-        seeds = list(range(EXPORT_EPISODES))
-        return float(episode_returns(robots, lambda seen: policy.act(seen, noise), seeds).mean())
+        returns = stochastic_returns(robot, folder / f"{steps}.npz", range(EXPORT_EPISODES))
+        return float(returns.mean())
 
     medium = D4RL_MEDIUM_RETURN[robot]
     shortfalls = {"medium": lambda r: abs(r - medium), "expert": lambda r: -r}
