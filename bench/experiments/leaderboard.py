@@ -101,7 +101,10 @@ tuning_d4rl = Experiment(
     "Tuning on validation data: behaviour cloning",
     TASKS,
     ("slrla", "twa"),
-    TUNED_GRID,
+    {
+        "slrla.beta": (1e-6, 1e-5, *TUNED_GRID["slrla.beta"]),
+        "twa.lr": (*TUNED_GRID["twa.lr"], 2, 20),
+    },
     seeds=1,
     first_seed=DEVELOPMENT_SEED,
     default_scale="paper",
@@ -117,11 +120,29 @@ tuning_supervised = replace(
     name="tuning-supervised",
     title="Tuning on validation data: images, text and depth",
     tasks=tuple(name for name in CATALOG if name not in TASKS and not name.startswith("twins")),
+    grid=TUNED_GRID,
     default_scale="small",
     scales={},
 )
 
-EXPERIMENTS = (d4rl, supervised, newton, tuning_d4rl, tuning_supervised)
+tuning_sewa = Experiment(
+    "tuning-sewa",
+    "Tuning SeWA on validation data: t, its rate and its normalisation",
+    TASKS,
+    ("sewa",),
+    {"normalise": (True, False), "t": (0.1, 0.3, 1.0, 3.0), "sewa.lr": (0.003, 0.01, 0.03, 0.1)},
+    settings={"episodes": 1},
+    seeds=2,
+    first_seed=DEVELOPMENT_SEED,
+    default_scale="paper",
+    tables=(Table("validation_loss", ("normalise", "t"), ("sewa.lr",)),),
+    notes=(
+        "One setting serves all six tasks: the one with the lowest mean loss here. Its iterations "
+        "are then chosen in the same way from 300, 1,000 and 3,000.",
+    ),
+)
+
+EXPERIMENTS = (d4rl, supervised, newton, tuning_d4rl, tuning_supervised, tuning_sewa)
 GROUPS = {
     "leaderboard": (d4rl.name, supervised.name),
     "tuning": (tuning_d4rl.name, tuning_supervised.name),
