@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .base import Averager, Schedule, every, require_positive
+from .core.kinds import Averager, Schedule, every, require_positive
 
 
 @dataclass(frozen=True)

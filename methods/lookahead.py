@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from .base import Rule, Schedule
+from .core.kinds import Rule, Schedule
 
 
 class Lookahead(Optimizer):

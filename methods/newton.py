@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from .base import Selection, SubsetSelector, require_positive
-from .directions import Directions, leading_directions
-from .objective import Objective
-from .pool import Pool
-from .quadratic import Quadratic, positive_part
+from .core.directions import Directions, leading_directions
+from .core.kinds import Selection, SubsetSelector, require_positive
+from .core.objective import Objective
+from .core.pool import Pool
+from .core.quadratic import Quadratic, positive_part
 
 RESTARTS = 8
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from .base import Rule, Schedule, require_positive
+from .core.kinds import Rule, Schedule, require_positive
 from .lookahead import Lookahead, check_lookahead
 
 

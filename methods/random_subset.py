@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .base import Selection, SubsetSelector
-from .objective import Objective
-from .pool import Pool
+from .core.kinds import Selection, SubsetSelector
+from .core.objective import Objective
+from .core.pool import Pool
 
 
 @dataclass(frozen=True)

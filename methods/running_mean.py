@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .base import Averager, Schedule
+from .core.kinds import Averager, Schedule
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from .base import Selection, Selector, SubsetSelector, require_positive
-from .directions import leading_directions
-from .objective import Objective
-from .pool import Pool
+from .core.directions import leading_directions
+from .core.kinds import Selection, Selector, SubsetSelector, require_positive
+from .core.objective import Objective
+from .core.pool import Pool
 
 GENERATION = 20  # candidates that are tried together
 FINALISTS = 12

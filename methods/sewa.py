@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .base import Selection, SubsetSelector, require_positive
-from .directions import Directions, leading_directions
-from .objective import Objective
-from .pool import Pool
+from .core.directions import Directions, leading_directions
+from .core.kinds import Selection, SubsetSelector, require_positive
+from .core.objective import Objective
+from .core.pool import Pool
 
 MARGIN = 1e-6  # keeps s off 0 and 1, where its logit is infinite
 BETA1, BETA2, ADAM_EPSILON = 0.9, 0.999, 1e-8

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .base import Method, require_positive
+from .core.kinds import Method, require_positive
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from .base import Schedule
+from .core.kinds import Schedule
 from .lookahead import Lookahead, LookaheadRule
 
 Anchor = Literal["stage", "cycle"]

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-from .base import Averager, Rule, Schedule, every, require_positive
+from .core.kinds import Averager, Rule, Schedule, every, require_positive
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from .base import Selection, Selector, require_positive
-from .objective import Objective
-from .pool import Pool, as_array
+from .core.kinds import Selection, Selector, require_positive
+from .core.objective import Objective
+from .core.pool import Pool, as_array
 
 RANK_TOLERANCE = 1e-13  # of the largest eigenvalue; float32 rounding lies below it
 

@@ -8,8 +8,8 @@ python scripts/pin_versions.py --check
 import json
 import sys
 
-from sewa.bench.code_versions import ENGINE, PINS, engine_files, parts_of, source_digest
-from sewa.methods.registry import METHODS
+from sewa.bench.engine.code_versions import ENGINE, PINS, engine_files, parts_of, source_digest
+from sewa.methods.core.registry import METHODS
 from sewa.tasks.catalog import TASKS
 
 

@@ -59,8 +59,8 @@ def sewa(monkeypatch, capsys):
 @pytest.fixture
 def inline(monkeypatch):
     """Jobs run in this process, which is quicker. Returns the list of those that ran."""
-    from sewa.bench import runner
-    from sewa.bench.backends import local
+    from sewa.bench.run import runner
+    from sewa.bench.run.backends import local
 
     jobs = []
 

@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...methods.base import Averager, Method, Selection, Selector
-from ...methods.batchnorm import batchnorm_layers, recompute_batchnorm
-from ...methods.layout import Layout
-from ...methods.objective import Objective
-from ...methods.pool import Pool
+from ...methods.core.batchnorm import batchnorm_layers, recompute_batchnorm
+from ...methods.core.kinds import Averager, Method, Selection, Selector
+from ...methods.core.layout import Layout
+from ...methods.core.objective import Objective
+from ...methods.core.pool import Pool
 from ...methods.sgd import SGD
 from ...tasks.base import Task
 from ...tasks.storage import digest
+from ..spec.job import Item, Protocol
 from . import ranks
 from .clock import seconds
-from .job import Item, Protocol
 from .landscape import Plane, sharpness
 from .trainer import Trainer, initial_model
 

@@ -7,9 +7,9 @@ import torch
 from scipy.sparse.linalg import LinearOperator, eigsh
 from torch import Tensor
 
-from ...methods.directions import leading_directions
-from ...methods.objective import Objective
-from ...methods.pool import Pool
+from ...methods.core.directions import leading_directions
+from ...methods.core.objective import Objective
+from ...methods.core.pool import Pool
 
 GRID_POINTS, PATH_POINTS, MARGIN = 15, 100, 1.25
 PERTURBATIONS, RELATIVE_NOISE = 8, 0.05

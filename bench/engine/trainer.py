@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ...methods.base import Averager, Rule
-from ...methods.layout import Layout
+from ...methods.core.kinds import Averager, Rule
+from ...methods.core.layout import Layout
 from ...tasks.base import Task
+from ..spec.job import schedule_of
 from . import ranks
 from .clock import seconds
-from .job import schedule_of
 from .snapshots import Snapshots
 
 CURVE_POINTS = 40

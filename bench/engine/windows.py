@@ -5,7 +5,7 @@ import zlib
 
 import torch
 
-from ...methods.pool import DiskPool, MemoryPool, Pool, require_disk
+from ...methods.core.pool import DiskPool, MemoryPool, Pool, require_disk
 from ...tasks.storage import fetch, store
 from . import ranks
 from .trainer import Trainer

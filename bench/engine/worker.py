@@ -8,14 +8,14 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from ...methods.base import Averager, Method, Rule
-from ...methods.registry import find_method
+from ...methods.core.kinds import Averager, Method, Rule
+from ...methods.core.registry import find_method
 from ...tasks.base import Task
 from ...tasks.storage import fetch, lock, store
-from ..lookup import build_task
+from ..spec.job import Item, Job, error_file, outcome_file, schedule_of
+from ..spec.lookup import build_task
 from . import ranks
 from .evaluation import averager_key, evaluate
-from .job import Item, Job, error_file, outcome_file, schedule_of
 from .trainer import Trainer
 from .windows import collect_pool
 

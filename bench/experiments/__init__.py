@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from ..experiment import Experiment
+from ..spec.experiment import Experiment
 from . import ablations, curves, d4rl, leaderboard, poster, theory, vision
 from .leaderboard import GROUPS
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..claims import Beats, Claim, Ratio, Steadier, beats, within
-from ..experiment import Experiment, Figure, Published, Table, published
+from ..spec.claims import Beats, Claim, Ratio, Steadier, beats, within
+from ..spec.experiment import Experiment, Figure, Published, Table, published
 
 HOPPERS = ("hopper-medium", "hopper-medium-expert")
 BASE = Experiment(

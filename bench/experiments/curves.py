@@ -3,9 +3,9 @@
 from dataclasses import replace
 from typing import Any
 
-from ..claims import Beats, Claim, all_beat, beats
-from ..experiment import Experiment, Figure, Table
-from ..views import ALL
+from ..records.views import ALL
+from ..spec.claims import Beats, Claim, all_beat, beats
+from ..spec.experiment import Experiment, Figure, Table
 
 METHODS = ("sgd", "swa", "ema", "lawa", "random", "sewa")
 RIVALS = ("sgd", "lawa", "random")  # the paper's; SWA and EMA are ours

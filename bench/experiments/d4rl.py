@@ -1,8 +1,8 @@
 """SeWA section 5.1: Tables 2 and 3, and Figure 2."""
 
 from ...tasks.catalog import D4RL_TASKS
-from ..claims import Beats, Claim, all_beat, beats, within
-from ..experiment import Experiment, Figure, Table, published
+from ..spec.claims import Beats, Claim, all_beat, beats, within
+from ..spec.experiment import Experiment, Figure, Table, published
 from .d4rl_published import RETURNS
 
 TASKS = tuple(D4RL_TASKS)

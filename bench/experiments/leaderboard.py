@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from ...tasks.catalog import TASKS as CATALOG
-from ..claims import Beats, Claim, Ratio, Wins, beats
-from ..experiment import Experiment, Figure, Table
+from ..spec.claims import Beats, Claim, Ratio, Wins, beats
+from ..spec.experiment import Experiment, Figure, Table
 from .d4rl import SEWA, TASKS
 
 METHODS = (

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..claims import Beats, Claim, beats
-from ..experiment import Experiment, Figure, Published, Table, published
+from ..spec.claims import Beats, Claim, beats
+from ..spec.experiment import Experiment, Figure, Published, Table, published
 
 RESNETS = ("cifar10-resnet18", "cifar100-resnet18")
 COLUMNS = (

@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
-from ..claims import Claim, Ratio, beats
-from ..experiment import Experiment, Figure, Table
+from ..spec.claims import Claim, Ratio, beats
+from ..spec.experiment import Experiment, Figure, Table
 from .ablations import HOPPERS
 from .d4rl import BASELINES, METHODS, SEWA
 

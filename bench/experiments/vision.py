@@ -1,8 +1,8 @@
 """SeWA Tables 4, 5 and 12: VGG16 on CIFAR, and depth on NYUv2."""
 
-from ..claims import Claim, beats
-from ..experiment import Experiment, Figure, Published, Table, published
-from ..views import ALL
+from ..records.views import ALL
+from ..spec.claims import Claim, beats
+from ..spec.experiment import Experiment, Figure, Published, Table, published
 from .curves import BATCHNORM_NOTE, SEWA
 
 TABLE4_KS, TABLE4_SGD = (10, 20, 30, 40, 50), 72.9

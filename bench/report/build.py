@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from ...tasks.storage import replacing
+from ..records.loading import experiment_folders, load_views
 from .drawing import draw
-from .loading import experiment_folders, load_views
 from .pages import TITLE, Page, index_files
 
 

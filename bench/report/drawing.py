@@ -7,8 +7,8 @@ from pathlib import Path
 import matplotlib
 
 from ...tasks.storage import replacing
-from ..experiment import Figure
-from ..views import View
+from ..records.views import View
+from ..spec.experiment import Figure
 from . import figures, theory_figures
 from .labels import provenance
 from .style import RC

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure as Canvas
 
-from ..experiment import Figure
-from ..metrics import metric_named
-from ..statistics import mean_interval
-from ..views import View
+from ..records.views import View
+from ..spec.experiment import Figure
+from ..spec.intervals import mean_interval
+from ..spec.metrics import metric_named
 from .labels import describe, label
 from .style import method_style, panels, shared_legend
 

@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import Any
 
-from ...methods.registry import METHODS
-from ..experiment import Where
-from ..views import ALL, View
+from ...methods.core.registry import METHODS
+from ..records.views import ALL, View
+from ..spec.experiment import Where
 
 
 def label(view: View, axis: str, value: Any) -> str:

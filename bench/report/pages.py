@@ -9,7 +9,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 from ..experiments import EXPERIMENTS
-from ..views import View
+from ..records.views import View
 from .drawing import figure_caption, figure_name
 from .labels import provenance
 from .scorecard import claims_sheet, scorecard, verdicts

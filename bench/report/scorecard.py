@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from ..verdicts import Finding, Verdict, judge
-from ..views import View
+from ..records.verdicts import Finding, Verdict, judge
+from ..records.views import View
 from .labels import describe, scale_text
 from .sheet import Entry, Sheet
 

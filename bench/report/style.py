@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure as Canvas
 
-from ..views import View
+from ..records.views import View
 from .labels import label
 
 COLOURS = {

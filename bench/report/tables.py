@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from ..experiment import Table, Where
-from ..metrics import metric_named
-from ..statistics import mean_interval
-from ..views import ALL, View, measurement
+from ..records.views import ALL, View, measurement
+from ..spec.experiment import Table, Where
+from ..spec.intervals import mean_interval
+from ..spec.metrics import metric_named
 from .labels import describe, label, provenance
 from .sheet import Entry, Sheet
 

@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure as Canvas
 
-from ..experiment import Figure
-from ..metrics import metric_named
-from ..views import View
+from ..records.views import View
+from ..spec.experiment import Figure
+from ..spec.metrics import metric_named
 from .figures import plot_band
 from .style import method_style, panels, shared_legend
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ..recorder import Recorder
+from ..checkpoints.recorder import Recorder
 
 
 class RecorderCallback(Callback):

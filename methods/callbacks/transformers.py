@@ -4,7 +4,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from ..recorder import Recorder
+from ..checkpoints.recorder import Recorder
 
 
 class RecorderCallback(TrainerCallback):

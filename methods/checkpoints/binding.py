@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from ..batchnorm import batchnorm_layers
-from ..layout import Layout
+from ..core.batchnorm import batchnorm_layers
+from ..core.layout import Layout
 from .formats import State, bare_name
 from .series import Series
 

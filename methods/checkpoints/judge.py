@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..batchnorm import recompute_batchnorm
-from ..objective import Loss, Objective
+from ..core.batchnorm import recompute_batchnorm
+from ..core.objective import Loss, Objective
 from .binding import Binding
 from .formats import State
 from .series import Series

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from ..layout import Layout
-from ..pool import MEMORY_BUDGET, DiskPool, MemoryPool, Pool
+from ..core.layout import Layout
+from ..core.pool import MEMORY_BUDGET, DiskPool, MemoryPool, Pool
 from .series import Series
 
 

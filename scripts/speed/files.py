@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from probe import peak_mb, timed
 
-from sewa.bench.average_command import average_files
+from sewa.bench.cli.averaging import average_files
 from sewa.methods import average
 
 

@@ -12,7 +12,7 @@ from probe import timed
 from torch import nn
 
 from sewa.methods import Objective
-from sewa.methods.pool import DiskPool, MemoryPool
+from sewa.methods.core.pool import DiskPool, MemoryPool
 from sewa.methods.sewa import SeWA
 
 COMMITTED = Path(__file__).parents[2] / "results" / "table2"
@@ -55,7 +55,7 @@ def seeds(count: int) -> dict[str, float]:
 
 def report(count: int) -> dict[str, float]:
     """The committed Table 2's first seed, repeated under other numbers."""
-    from sewa.bench.records import RecordFolder
+    from sewa.bench.records.folder import RecordFolder
 
     one = [
         r for r in RecordFolder(COMMITTED).records() if (r["seed"], r["data"]) == (0, "builtin-v1")

@@ -32,6 +32,6 @@ def call(reference: str, *arguments: Any) -> dict[str, Any]:
 
 def worker_environment() -> dict[str, str]:
     """Ours and the yardsticks all get what the runner gives its workers."""
-    from sewa.bench.backends.local import WORKER_ENVIRONMENT
+    from sewa.bench.run.backends.local import WORKER_ENVIRONMENT
 
     return WORKER_ENVIRONMENT

@@ -15,10 +15,10 @@ from torch.func import functional_call
 from sewa.bench.engine.evaluation import build_objective
 from sewa.bench.engine.worker import run_job
 from sewa.bench.experiments import EXPERIMENTS
-from sewa.bench.options import Options
-from sewa.bench.planning import Cell, jobs_for, plan
-from sewa.methods.layout import Layout
-from sewa.methods.pool import MemoryPool
+from sewa.bench.plan.cells import Cell, jobs_for, plan
+from sewa.bench.plan.options import Options
+from sewa.methods.core.layout import Layout
+from sewa.methods.core.pool import MemoryPool
 from sewa.methods.sewa import SeWA, project
 from sewa.tasks.d4rl import make_env
 from sewa.tasks.storage import cache_folder

@@ -3,9 +3,9 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from sewa.bench.conformance import Regression, check_method, check_task
+from sewa.bench.engine.conformance import Regression, check_method, check_task
 from sewa.methods import Selection, Selector
-from sewa.methods.registry import METHODS
+from sewa.methods.core.registry import METHODS
 from sewa.tasks.catalog import TASKS
 
 

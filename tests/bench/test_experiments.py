@@ -5,12 +5,12 @@ import pytest
 
 from sewa.bench.experiments import EXPERIMENTS, GROUPS
 from sewa.bench.experiments.leaderboard import TUNED_GRID
-from sewa.bench.options import Options
-from sewa.bench.planning import plan
-from sewa.bench.records import RecordFolder
-from sewa.bench.report.loading import load_views
-from sewa.bench.tuned import TUNED
-from sewa.bench.views import View
+from sewa.bench.experiments.tuned import TUNED
+from sewa.bench.plan.cells import plan
+from sewa.bench.plan.options import Options
+from sewa.bench.records.folder import RecordFolder
+from sewa.bench.records.loading import load_views
+from sewa.bench.records.views import View
 
 ROOT = Path(__file__).parents[2]
 

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import pytest
 
-from sewa.bench import cache
+from sewa.bench.run import cache
 from sewa.tasks.storage import cache_folder, lock
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 RUN = "run hopper-medium --scale smoke --seeds 2"
 FRAGILE = """
 import os, signal
-from sewa.bench.conformance import Regression
+from sewa.bench.engine.conformance import Regression
 
 class Fragile(Regression):
     presets = {"small": {"steps": 20}}
@@ -75,7 +75,7 @@ def test_a_full_disk_costs_no_finished_result(sewa, inline, records, monkeypatch
 
 
 def test_a_wandb_failure_costs_nothing(sewa, inline, records, monkeypatch):
-    monkeypatch.setattr("sewa.bench.tracking.publish", lambda page: 1 / 0)
+    monkeypatch.setattr("sewa.bench.report.tracking.publish", lambda page: 1 / 0)
     assert "sewa publish" in sewa(RUN).err
     assert len(records()) == 12
 

@@ -3,10 +3,10 @@ import pytest
 import torch
 from torch import nn
 
-from sewa.bench.bounds import convex_bound
 from sewa.bench.engine.landscape import Plane, sharpness
+from sewa.bench.records.bounds import convex_bound
 from sewa.methods import Objective
-from sewa.methods.pool import MemoryPool
+from sewa.methods.core.pool import MemoryPool
 
 CURVATURES = torch.tensor([-9.0, 1, 2, 3, 4, 7])
 

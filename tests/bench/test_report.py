@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 from sewa.bench.report.sheet import Entry, Sheet
-from sewa.bench.tracking import choose_mode
+from sewa.bench.report.tracking import choose_mode
 from sewa.tasks.storage import cache_folder
 
 TABLE = "reproduce table2 --scale smoke --seeds 3 --tasks hopper-medium --out out"

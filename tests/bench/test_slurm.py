@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(
 )
 GATED = """
 import os, time
-from sewa.bench.conformance import Regression
+from sewa.bench.engine.conformance import Regression
 
 class Gated(Regression):
     presets = {"small": {"steps": 60, "k": 20, "max_iteration": 5}}

@@ -2,17 +2,17 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from sewa.bench.claims import Claim, Wins, beats
-from sewa.bench.experiment import Experiment, Published
-from sewa.bench.statistics import (
+from sewa.bench.records.verdicts import judge
+from sewa.bench.records.views import View
+from sewa.bench.spec.claims import Claim, Wins, beats
+from sewa.bench.spec.experiment import Experiment, Published
+from sewa.bench.spec.intervals import (
     mean_interval,
     ratio_interval,
     seeds_to_resolve,
     share_interval,
     spread_ratio_interval,
 )
-from sewa.bench.verdicts import judge
-from sewa.bench.views import View
 
 
 @pytest.mark.parametrize("seeds", [3, 10])

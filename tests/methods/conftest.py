@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from sewa.methods import Objective
-from sewa.methods.pool import MemoryPool
+from sewa.methods.core.pool import MemoryPool
 
 
 def squared_error(model, batch):

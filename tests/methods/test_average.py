@@ -6,8 +6,8 @@ from torch import nn
 from torch.optim import swa_utils
 
 from sewa.methods import Averager, Selector, average
-from sewa.methods.batchnorm import recompute_batchnorm
-from sewa.methods.registry import METHODS
+from sewa.methods.core.batchnorm import recompute_batchnorm
+from sewa.methods.core.registry import METHODS
 
 SELECTORS = [name for name, kind in METHODS.items() if issubclass(kind, Selector | Averager)]
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from sewa.methods import pool as pools
-from sewa.methods.directions import leading_directions
-from sewa.methods.pool import DiskPool, MemoryPool
+from sewa.methods.core import pool as pools
+from sewa.methods.core.directions import leading_directions
+from sewa.methods.core.pool import DiskPool, MemoryPool
 
 
 @pytest.fixture(params=["memory", "disk"])

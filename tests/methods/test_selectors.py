@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from torch import nn
 
 from sewa.methods import Objective, Selection
+from sewa.methods.core.pool import MemoryPool
+from sewa.methods.core.quadratic import Quadratic
 from sewa.methods.ema_tuned import TunedEMA
 from sewa.methods.lawa import LAWA
 from sewa.methods.newton import Newton
-from sewa.methods.pool import MemoryPool
-from sewa.methods.quadratic import Quadratic
 from sewa.methods.search import BestRandomSubset, BestSingle, Search
 from sewa.methods.topk import Best, GreedySoup, TopK
 from sewa.methods.twa import TWA, LayerwiseTWA

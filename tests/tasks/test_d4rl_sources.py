@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 import pytest
 
-from sewa.bench.conformance import check_task
+from sewa.bench.engine.conformance import check_task
 from sewa.tasks.d4rl import make_env, sources
 from sewa.tasks.d4rl.sources import BUILTIN_POLICIES, open_source
 from sewa.tasks.storage import cache_folder, file_digest

@@ -6,9 +6,9 @@ import pytest
 import torch
 from PIL import Image
 
-from sewa.bench.conformance import check_task
-from sewa.bench.lookup import build_task
-from sewa.bench.settings import resolve
+from sewa.bench.engine.conformance import check_task
+from sewa.bench.plan.variants import resolve
+from sewa.bench.spec.lookup import build_task
 from sewa.tasks.agnews.text import PAD, UNK, basic_english, build_vocabulary, encode
 from sewa.tasks.images import crop_and_flip, normalised
 from sewa.tasks.nyuv2.task import as_metres, as_picture, depth_metrics

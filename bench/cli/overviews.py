@@ -1,0 +1,81 @@
+"""What commands show without computing: the catalog, a dry run, and the cache."""
+
+import dataclasses
+import inspect
+from collections import defaultdict
+
+from ...methods.core.registry import find_method, method_names
+from ...tasks.catalog import TASKS
+from ...tasks.storage import cache_folder
+from ..experiments import EXPERIMENTS, GROUPS
+from ..experiments.tuned import TUNED
+from ..plan.cells import SCALES, Cell
+from ..plan.footprint import disk_needed, footprints
+from ..plan.variants import resolve
+from ..report.sheet import Entry, Sheet
+from ..run import cache
+from ..spec.experiment import Experiment
+from ..spec.job import Protocol
+from ..spec.lookup import find_task, task_names
+
+
+def dry_run_sheet(experiment: Experiment, cells: list[Cell], workers: int) -> Sheet:
+    jobs, by_task = footprints(cells), defaultdict(list)
+    for job in jobs:
+        by_task[job.cell.header["task"], job.parameters].append(job)
+    rows = []
+    for (task, parameters), own in by_task.items():
+        counts = parameters, len(own), sum(j.evaluations for j in own), sum(j.steps for j in own)
+        sizes = disk_needed(own, workers), max(job.memory_bytes for job in own)
+        texts = task, *(f"{count:,}" for count in counts), *(f"{size / 1e9:.2f}" for size in sizes)
+        rows.append([Entry(text) for text in texts])
+    header = ["task", "parameters", "jobs", "evaluations", "steps", "disk (GB)", "memory (GB)"]
+    caption = (
+        f"In all {len(jobs):,} jobs, {sum(job.steps for job in jobs):,} training steps and "
+        f"{disk_needed(jobs, workers) / 1e9:.1f} GB of cache. Memory is per job. Both count "
+        "weights and pools, and not data or activations."
+    )
+    return Sheet(
+        "", f"{experiment.name} at {cells[0].header['scale']} scale", caption, header, rows
+    )
+
+
+def show_catalog() -> None:
+    def show(title: str, header: list[str], rows: list[list[str]], caption: str = "") -> None:
+        entries = [[Entry(text) for text in row] for row in rows]
+        Sheet("", title, caption, header, entries, len(header)).show(wrap=True)
+
+    tasks = [[name, TASKS[name].summary if name in TASKS else "plug-in"] for name in task_names()]
+    show("Tasks", ["name", "what"], tasks, "`sewa list TASK` shows its settings.")
+    methods = []
+    for name in method_names():
+        method = find_method(name)
+        settings = " ".join(f"{f.name}={f.default}" for f in dataclasses.fields(method))
+        methods.append([name, (inspect.getdoc(method) or "").partition("\n")[0], settings])
+    caption = f"Set one as NAME.KEY=VALUE. Settings of the run: {', '.join(Protocol.model_fields)}."
+    show("Methods", ["name", "what", "settings"], methods, caption)
+    experiments = [[name, one.title, one.default_scale] for name, one in EXPERIMENTS.items()]
+    groups = " ".join(f"{name} runs {', '.join(members)}." for name, members in GROUPS.items())
+    show("Experiments", ["name", "what", "default scale"], experiments, groups)
+
+
+def show_task(name: str) -> None:
+    columns = []
+    for scale in SCALES:
+        variant = resolve(name, "sgd", scale, [], {})
+        own = variant.task.model_dump() | variant.protocol.model_dump()
+        columns.append(own | find_task(name).presets.get(scale, {}) | TUNED.get(name, {}))
+    keys = dict.fromkeys(key for column in columns for key in column)
+    rows = [[Entry(key), *(Entry(str(one.get(key, ""))) for one in columns)] for key in keys]
+    caption = "Experiments change some of these. A blank is the method's own default."
+    Sheet("", name, caption, ["setting", *SCALES], rows).show()
+
+
+def show_cache() -> None:
+    rows, total = [], 0
+    for kind, what in cache.KINDS.items():
+        sizes = [entry.size for entry in cache.entries(kind)]
+        total += sum(sizes)
+        rows.append([Entry(t) for t in (kind, what, f"{len(sizes):,}", f"{sum(sizes) / 1e6:,.1f}")])
+    caption = f"{total / 1e9:.2f} GB of a limit of {cache.limit_bytes() / 1e9:g} (SEWA_CACHE_GB)."
+    Sheet("", str(cache_folder()), caption, ["folder", "what", "entries", "MB"], rows, 2).show()

@@ -1,0 +1,10 @@
+"""`sewa publish`."""
+
+from .arguments import LOCAL, Results
+
+
+def publish(folder: Results = LOCAL) -> None:
+    """Send existing results to Weights & Biases (offline unless logged in)."""
+    from . import studies
+
+    studies.publish(folder)

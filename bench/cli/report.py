@@ -1,0 +1,21 @@
+"""`sewa report`."""
+
+from typing import Annotated
+
+from typer import Option
+
+from .arguments import LOCAL, Results
+
+
+def report(
+    folder: Results = LOCAL,
+    check: Annotated[bool, Option("--check", help="Only test that the files match.")] = False,
+) -> None:
+    """Rebuild every table, figure and verdict from records."""
+    from ..report.build import stale_files, write_report
+
+    if not check:
+        pages = write_report(folder)
+        print(f"{len(pages)} pages: see {folder / 'README.md'} and {folder / 'report.html'}")
+    elif stale := stale_files(folder):
+        raise ValueError(f"these don't match their records: {', '.join(map(str, stale))}")

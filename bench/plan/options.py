@@ -1,0 +1,96 @@
+"""What users type or put in a settings file, as a request for the planner."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ...tasks.catalog import TASKS
+from ..spec.experiment import Experiment
+from ..spec.values import names, parse_value, read_assignments, read_config, split_assignment
+from .cells import SCALES, Request
+
+DEFAULT_METHODS = ("sgd", "swa", "ema", "lawa", "random", "sewa")
+BACKENDS = ("local", "slurm")
+
+
+@dataclass(frozen=True)
+class Options:
+    tasks: str | None = None
+    methods: str | None = None
+    scale: str | None = None
+    seeds: int | None = None
+    data: str | None = None
+    assignments: list[str] = field(default_factory=list)
+    config: Path | None = None
+    out: Path = Path("results/local")
+    workers: int | None = None
+    backend: str = "local"
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        for name, allowed in {"scale": (*SCALES, None), "backend": BACKENDS}.items():
+            if (value := getattr(self, name)) not in allowed:
+                choices = ", ".join(filter(None, allowed))
+                raise ValueError(f"unknown {name} {value!r}; choose from {choices}")
+        for name in ("seeds", "workers"):
+            if (value := getattr(self, name)) is not None and value < 1:
+                raise ValueError(f"--{name} must be at least 1, but is {value}")
+
+    @property
+    def ranks(self) -> int:
+        return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else 1
+
+    @property
+    def slurm_settings(self) -> dict[str, Any]:
+        own = {key: value for key, value in self.settings.items() if key.startswith("slurm.")}
+        return {key.removeprefix("slurm."): value for key, value in own.items()}
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        from_file = read_config(self.config) if self.config else {}
+        return from_file | read_assignments(self.assignments)
+
+    def request(self, experiment: Experiment) -> Request:
+        scale = self.scale or experiment.default_scale
+        experiment = experiment.at(scale)
+        experiment = replace(
+            experiment,
+            tasks=names(self.tasks)
+            or tuple(t for t in experiment.tasks if t not in experiment.skipped),
+            settings={**experiment.settings, "ranks": self.ranks},
+            methods=names(self.methods) or experiment.methods,
+            seeds=self.seeds or experiment.seeds,
+        )
+        overrides = {k: v for k, v in self.settings.items() if not k.startswith("slurm.")}
+        if "ranks" in [*overrides, *experiment.grid]:
+            raise ValueError(
+                "ranks can't be set; it is the number of processes that torchrun starts"
+            )
+        return Request(experiment, scale, self.data, overrides)
+
+    def worker_count(self, threads: int) -> int:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.workers or max(1, (cores or 1) // threads)
+
+
+def ad_hoc(task: str, grid_options: Iterable[str] = ()) -> Experiment:
+    """The experiment behind `sewa run`, or behind `sewa sweep` if there is a grid."""
+    grid = {}
+    for key, text in map(split_assignment, grid_options):
+        if key in grid:
+            raise ValueError(f"--grid names {key} twice")
+        values = parse_value(f"[{text}]")  # as JSON first, where a value may be a list
+        grid[key] = values if isinstance(values, list) else [parse_value(v) for v in names(text)]
+        if not grid[key]:
+            raise ValueError(f"--grid {key} has no values")
+    name = "-".join(["sweep" if grid else "run", task.rpartition(":")[2], *grid])
+    owners = tuple(dict.fromkeys(key.rpartition(".")[0] for key in grid if "." in key))
+    methods = (owners or ("sewa",)) if grid else DEFAULT_METHODS
+    scale = TASKS[task].default_scale if task in TASKS else "small"
+    return Experiment(
+        re.sub(r"[^\w.-]+", "_", name), "", (task,), methods, grid, default_scale=scale
+    )

@@ -1,0 +1,5 @@
+"""The typed record, its folder, which records belong together, and their verdicts."""
+
+from .folder import FORMAT, HEADER, IDENTITY, Record, RecordFolder, identity
+
+__all__ = ["FORMAT", "HEADER", "IDENTITY", "Record", "RecordFolder", "identity"]

@@ -1,0 +1,22 @@
+"""The convex stability bounds of SeWA's Table 1, for a record of the twins task."""
+
+from .folder import Record
+
+
+def convex_bound(record: Record) -> float | None:
+    """None where the table has no bound for the method."""
+    if (sgd := record["metrics"].get("sgd_bound")) is None:  # 2 alpha L^2 T / n
+        return None
+    method, params = record["method"], record["params"]
+    if method == "sgd":
+        return sgd
+    if method == "swa-all":
+        return sgd / 2
+    if method not in ("lawa", "random", "sewa"):
+        return None
+    largest_s = 1.0
+    if method == "random":
+        largest_s = params["K"] / params["k"]
+    elif method == "sewa":
+        largest_s = max(record["details"]["probabilities"].values(), default=0.01)
+    return sgd * largest_s * (1 - params["k"] * params["stride"] / (2 * record["step"]))

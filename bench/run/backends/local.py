@@ -1,0 +1,98 @@
+"""Runs calls in parallel on this machine, each in a process of its own."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from multiprocessing.connection import wait
+from pathlib import Path
+from typing import Any
+
+from ...engine.worker import run_job
+from ...spec.job import Job
+from . import Ended
+
+POLL_SECONDS = 0.5
+WORKER_ENVIRONMENT = {
+    # Only torch computes on several threads, and only as many as the job's setting says.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # glibc would hand each large tensor back to the kernel, and fault it in again every step.
+    "MALLOC_MMAP_THRESHOLD_": str(2**30),
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    function: Callable[[], Any]
+    log: Path
+
+
+def run_jobs(workers: int, jobs: Sequence[Job], logs: Sequence[Path]) -> Iterator[Ended]:
+    calls = [Call(partial(run_job, job), log) for job, log in zip(jobs, logs, strict=True)]
+    return run_calls(calls, workers)
+
+
+def run_calls(calls: Sequence[Call], workers: int) -> Iterator[Ended]:
+    for name, value in WORKER_ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
+    tasks = [name for name in sys.modules if name.startswith("sewa.tasks.")]
+    context.set_forkserver_preload(["sewa.bench.engine.worker", "torch._dynamo", *tasks])
+    waiting, running = deque(enumerate(calls)), {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < workers:
+                position, call = waiting.popleft()
+                process = context.Process(target=_logged, args=(call, dict(os.environ), Path.cwd()))
+                process.start()
+                running[process.sentinel] = position, process
+            ended = []
+            for sentinel in wait(list(running), POLL_SECONDS):
+                position, process = running.pop(sentinel)
+                process.join()
+                ended.append((position, _failure(process.exitcode, calls[position].log)))
+            yield ended
+    finally:
+        for _, process in running.values():
+            process.kill()
+            process.join()
+
+
+def _logged(call: Call, environment: dict[str, str], folder: Path) -> None:
+    os.environ.clear()
+    os.environ.update(environment)  # the fork server keeps those of its own start
+    os.chdir(folder)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C, the parent ends its workers
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    redirect_output(call.log)
+    call.function()
+
+
+def redirect_output(log: Path, append: bool = False) -> None:
+    """At the level of the process, so that libraries in C write there too."""
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab" if append else "wb") as file:
+        os.dup2(file.fileno(), 1)
+        os.dup2(file.fileno(), 2)
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _failure(exit_code: int, log: Path) -> str | None:
+    if exit_code < 0:
+        return f"killed by {signal.Signals(-exit_code).name}"
+    if exit_code:
+        lines = log.read_text(errors="replace").splitlines() if log.exists() else []
+        return lines[-1] if lines else f"exit status {exit_code}"
+    return None

@@ -1,0 +1,114 @@
+"""Fills a folder with the records that a plan wants, computing only what is missing."""
+
+import json
+import re
+from collections import defaultdict
+from pathlib import Path
+
+from ...methods.core.kinds import Rule
+from ...methods.core.registry import find_method
+from ...tasks.storage import fetch
+from ..plan.cells import Cell, jobs_for
+from ..plan.footprint import require_space
+from ..records.folder import FORMAT, Record, RecordFolder, identity
+from ..spec.job import error_file, outcome_file
+from .backends import Backend
+from .backends.local import Call, run_calls
+from .progress import Meter
+
+
+def missing_cells(cells: list[Cell], folder: RecordFolder) -> list[Cell]:
+    held = {(identity(record), record["key"]) for record in folder.records()}
+    return [cell for cell in cells if (identity(cell.header), cell.item.key) not in held]
+
+
+def fill(cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend) -> list[Record]:
+    """Returns the failures. A failed job never stops the others."""
+    folder.path.mkdir(parents=True, exist_ok=True)
+    cells = _harvest(cells, folder)
+    if not cells:
+        return []
+    require_space(cells, workers)
+    _prepare(cells, folder, workers)
+    for cell in cells:
+        error_file(cell.item.key).unlink(missing_ok=True)
+
+    jobs, cells_of = jobs_for(cells), defaultdict(list)
+    for cell in cells:
+        cells_of[cell.job].append(cell)
+    logs = [_log_file(folder, f"{job.task}-seed{job.seed}-{job.name[:6]}") for job in jobs]
+    open_jobs, failures, done = dict(enumerate(jobs)), [], 0
+    try:
+        with Meter(f"{cells[0].header['experiment']}: evaluations", len(cells)) as meter:
+            for ended in backend(jobs, logs):
+                for position, crash in ended:
+                    own = cells_of[open_jobs.pop(position).name]
+                    failures += _close_job(own, folder, crash, logs[position])
+                    done += len(own)
+                front = [cells_of[job.name] for job in list(open_jobs.values())[:workers]]
+                early = sum(outcome_file(cell.item.key).exists() for own in front for cell in own)
+                meter.update(done + early)
+    except KeyboardInterrupt:
+        _harvest([cell for job in open_jobs.values() for cell in cells_of[job.name]], folder)
+        raise
+    return failures
+
+
+def _prepare(cells: list[Cell], folder: RecordFolder, workers: int) -> None:
+    tasks = {id(cell.task): cell.task for cell in cells}.values()
+    steps = {title: step for task in tasks for title, step in task.preparations().items()}
+    if not steps:
+        return
+    calls = [Call(step, _log_file(folder, title)) for title, step in steps.items()]
+    with Meter("data, prepared once", len(calls)) as meter:
+        done = 0
+        for ended in run_calls(calls, workers):
+            for position, crash in ended:
+                if crash:
+                    raise ValueError(f"can't {list(steps)[position]}: {crash}")
+                _drop_if_empty(calls[position].log)
+            meter.update(done := done + len(ended))
+
+
+def _close_job(
+    cells: list[Cell], folder: RecordFolder, crash: str | None, log: Path
+) -> list[Record]:
+    failures = []
+    for cell in _harvest(cells, folder):
+        error = (fetch(error_file(cell.item.key)) or b"").decode() or crash or "no result"
+        log_name = log.relative_to(folder.path).as_posix()
+        failures.append(cell.header | {"error": error.splitlines()[0], "log": log_name})
+    if failures:
+        folder.add([], [], failures)
+    else:
+        _drop_if_empty(log)
+    return failures
+
+
+def _harvest(cells: list[Cell], folder: RecordFolder) -> list[Cell]:
+    """Move finished outcomes from the cache into the folder; return the cells without one."""
+    records, curves, left = [], [], []
+    for cell in cells:
+        if (content := fetch(outcome_file(cell.item.key))) is None:
+            left.append(cell)
+            continue
+        header, outcome = cell.header, json.loads(content)
+        own_run = issubclass(find_method(header["method"]), Rule)
+        curves.append(
+            {name: header[name] for name in ("run", "task", "seed")}
+            | {"format": FORMAT, "trajectory": header["method"] if own_run else "sgd"}
+            | {"settings": cell.task.settings.model_dump(), "curve": outcome.pop("curve")}
+        )
+        records.append(header | outcome)
+    if records:
+        folder.add(records, curves, [])
+    return left
+
+
+def _log_file(folder: RecordFolder, title: str) -> Path:
+    return folder.path / "logs" / (re.sub(r"[^\w-]+", "_", title) + ".log")
+
+
+def _drop_if_empty(log: Path) -> None:
+    if log.exists() and not log.stat().st_size:
+        log.unlink()

@@ -1,0 +1,1 @@
+"""Plain data: experiments, claims, metrics, settings and jobs."""

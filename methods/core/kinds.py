@@ -1,0 +1,187 @@
+"""The three kinds of method. Each is a frozen dataclass whose fields are its settings."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import asdict, dataclass, field
+from typing import Any, ClassVar, Protocol
+
+import numpy as np
+from torch import Tensor
+from torch.optim import Optimizer
+
+from .objective import Objective
+from .pool import Pool
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The plain training run, as far as a method may know it. Steps count from 1."""
+
+    steps: int
+    learning_rate: Callable[[int], float]
+    peak_learning_rate: float
+    drops: tuple[int, ...] = ()  # the steps after which the learning rate falls
+
+
+class Run(Protocol):
+    """A training run at a step that is reported. Weights are vectors, the buffers last."""
+
+    def running_mean(self) -> Tensor | None:
+        """What the averager has gathered; None before its first checkpoint."""
+        ...
+
+    def selected_by(self, selector: "Selector") -> Tensor | None:
+        """What the selector makes of the run's pool and objective."""
+        ...
+
+
+@dataclass(frozen=True)
+class Method:
+    """On its own, a method reports the weights that training has reached."""
+
+    label: ClassVar[str] = ""  # the heading in tables
+    batchnorm: ClassVar[str | None] = None  # set to overrule the run's BatchNorm policy
+    needs_pool: ClassVar[bool] = False
+    needs_objective: ClassVar[bool] = False
+    spreads: ClassVar[bool] = False  # True if it passes what it computes to `across_ranks`
+
+    def last_step(self, step: int) -> int:
+        """How far to train for the result that is reported at `step`."""
+        return step
+
+    def training_rule(self) -> "Rule | None":
+        """What changes its training; None if it shares the plain run."""
+        return None
+
+    def running_averager(self) -> "Averager | None":
+        """What has to watch its training."""
+        return None
+
+    def final_weights(self, run: Run) -> Tensor | None:
+        """The weights to evaluate; None for those that training has reached."""
+        return None
+
+    def checkpoints_seen(self, schedule: Schedule, step: int, k: int) -> int:
+        """How many checkpoints its result at `step` can draw on."""
+        return 1
+
+    def check_pool_size(self, k: int) -> None:
+        """Raises ValueError if it can't work on k checkpoints."""
+
+
+@dataclass(frozen=True)
+class Rule(Method):
+    """Changes training from some step on, in a fork of the plain run."""
+
+    def training_rule(self) -> "Rule":
+        return self
+
+    def fork_step(self, schedule: Schedule) -> int:
+        """The last step that is shared with the plain run."""
+        return 0
+
+    def optimizer(self, plain: Optimizer, schedule: Schedule) -> Optimizer:
+        return plain
+
+    def learning_rate(self, step: int, schedule: Schedule) -> float:
+        return schedule.learning_rate(step)
+
+    def reported_weights(self, optimizer: Optimizer) -> AbstractContextManager[Any]:
+        """A context in which the model holds the weights to evaluate."""
+        return nullcontext()
+
+    def training_settings(self) -> dict[str, Any]:
+        """The settings that shape the trajectory; methods that agree on them share a fork."""
+        return asdict(self)
+
+
+@dataclass(frozen=True)
+class Averager(Method, ABC):
+    """Watches training and keeps a running mean: mean += share * (weights - mean)."""
+
+    @abstractmethod
+    def collected_steps(self, schedule: Schedule) -> range: ...
+
+    @abstractmethod
+    def share(self, count: int) -> float:
+        """The share of a new checkpoint in a mean that has seen `count` of them."""
+
+    def running_averager(self) -> "Averager":
+        return self
+
+    def final_weights(self, run: Run) -> Tensor | None:
+        return run.running_mean()
+
+    def checkpoints_seen(self, schedule: Schedule, step: int, k: int) -> int:
+        return bisect_right(self.collected_steps(schedule), step)
+
+    def coefficients(self, count: int) -> np.ndarray:
+        """The weight of each of `count` collected checkpoints in the final mean."""
+        coefficients = np.zeros(count)
+        for i in range(count):
+            coefficients *= 1 - self.share(i)
+            coefficients[i] = self.share(i)
+        return coefficients
+
+
+@dataclass(frozen=True)
+class Selection:
+    """One coefficient per checkpoint of a pool."""
+
+    coefficients: np.ndarray
+    weights: Tensor | None = None  # the parameters, where they are no plain mix of the pool
+    details: dict[str, Any] = field(default_factory=dict)  # JSON values, kept in the record
+
+    @classmethod
+    def mean_of(cls, indices: Iterable[int], k: int, **details: Any) -> "Selection":
+        coefficients = np.zeros(k)
+        coefficients[list(indices)] = 1
+        return cls(coefficients / coefficients.sum(), details=details)
+
+    @property
+    def indices(self) -> list[int]:
+        return np.flatnonzero(self.coefficients).tolist()
+
+
+@dataclass(frozen=True)
+class Selector(Method, ABC):
+    """Turns a pool of checkpoints and an objective into coefficients."""
+
+    needs_pool: ClassVar[bool] = True
+    needs_objective: ClassVar[bool] = True
+
+    @abstractmethod
+    def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection: ...
+
+    def final_weights(self, run: Run) -> Tensor | None:
+        return run.selected_by(self)
+
+    def checkpoints_seen(self, schedule: Schedule, step: int, k: int) -> int:
+        return k
+
+
+@dataclass(frozen=True)
+class SubsetSelector(Selector, ABC):
+    """A selector that averages at most K checkpoints."""
+
+    K: int = 20
+
+    def __post_init__(self) -> None:
+        require_positive(self, "K")
+
+    def check_pool_size(self, k: int) -> None:
+        if k < self.K:
+            raise ValueError(f"K = {self.K} is more than the k = {k} checkpoints in the pool")
+
+
+def require_positive(method: Method, *names: str) -> None:
+    for name in names:
+        if not 0 < (value := getattr(method, name)) < float("inf"):
+            raise ValueError(f"{name} must be positive, but is {value}")
+
+
+def every(period: int, after: int, last: int) -> range:
+    """Every `period`-th step later than `after`, counted so that `last` is one of them."""
+    return range(after + 1 + (last - after - 1) % period, last + 1, period)

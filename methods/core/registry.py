@@ -1,0 +1,72 @@
+"""The built-in methods, by the names that the command line and `average` take."""
+
+from .. import optimizers
+from ..ema import EMA
+from ..ema_tuned import TunedEMA
+from ..lawa import LAWA
+from ..lookahead import LookaheadRule
+from ..newton import Newton
+from ..random_subset import RandomSubset
+from ..running_mean import RunningMean
+from ..search import BestRandomSubset, BestSingle, Search
+from ..sewa import SeWA
+from ..sgd import SGD, SGDExtended, SGDOwnStatistics
+from ..slrla import CycleSLRLARule, MatchedLookaheadRule, SLRLARule
+from ..swa import SWA
+from ..topk import Best, GreedySoup, TopK
+from ..twa import TWA, LayerwiseTWA
+from ..uniform import Uniform
+from .kinds import Method
+from .plugins import installed, load_object
+
+METHODS: dict[str, type[Method]] = {
+    "sgd": SGD,
+    "sgd-own-bn": SGDOwnStatistics,
+    "sgd-extended": SGDExtended,
+    "swa": SWA,
+    "swa-all": RunningMean,
+    "ema": EMA,
+    "lawa": LAWA,
+    "random": RandomSubset,
+    "all": Uniform,
+    "topk": TopK,
+    "best": Best,
+    "greedy": GreedySoup,
+    "twa": TWA,
+    "twa-layer": LayerwiseTWA,
+    "lookahead": LookaheadRule,
+    "lookahead-matched": MatchedLookaheadRule,
+    "slrla": SLRLARule,
+    "slrla-code": CycleSLRLARule,
+    "sewa": SeWA,
+    "ema-tuned": TunedEMA,
+    "newton": Newton,
+    "search": Search,
+    "search-random": BestRandomSubset,
+    "search-single": BestSingle,
+    "sgd-own-lr": optimizers.RetunedSGD,
+    "polyak": optimizers.Polyak,
+    "adam": optimizers.Adam,
+    "adabound": optimizers.AdaBound,
+    "radam": optimizers.RAdam,
+    "adamw": optimizers.AdamW,
+    "adabelief": optimizers.AdaBelief,
+    "lookahead-adam": optimizers.LookaheadAdam,
+}
+
+
+def method_names() -> list[str]:
+    return [*METHODS, *installed("sewa.methods")]
+
+
+def find_method(name: str) -> type[Method]:
+    """A built-in method, one from an entry point, or `file.py:Class`."""
+    if name in METHODS:
+        return METHODS[name]
+    reference = installed("sewa.methods").get(name, name)
+    if ":" not in reference:
+        raise ValueError(f"unknown method {name!r}; choose from {', '.join(method_names())}")
+    found = load_object(reference)
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise ValueError(f"{reference} is not a subclass of Selector, Averager or Rule")
+    return found
