@@ -3,6 +3,7 @@
 from .. import optimizers
 from ..ema import EMA
 from ..ema_tuned import TunedEMA
+from ..latest import Latest
 from ..lawa import LAWA
 from ..lookahead import LookaheadRule
 from ..newton import Newton
@@ -10,6 +11,7 @@ from ..random_subset import RandomSubset
 from ..running_mean import RunningMean
 from ..search import BestRandomSubset, BestSingle, Search
 from ..sewa import SeWA
+from ..sewa_code import SeWACode
 from ..sgd import SGD, SGDExtended, SGDOwnStatistics
 from ..slrla import CycleSLRLARule, MatchedLookaheadRule, SLRLARule
 from ..swa import SWA
@@ -27,6 +29,7 @@ METHODS: dict[str, type[Method]] = {
     "swa-all": RunningMean,
     "ema": EMA,
     "lawa": LAWA,
+    "latest": Latest,
     "random": RandomSubset,
     "all": Uniform,
     "topk": TopK,
@@ -39,6 +42,7 @@ METHODS: dict[str, type[Method]] = {
     "slrla": SLRLARule,
     "slrla-code": CycleSLRLARule,
     "sewa": SeWA,
+    "sewa-code": SeWACode,
     "ema-tuned": TunedEMA,
     "newton": Newton,
     "search": Search,

@@ -11,6 +11,7 @@ from sewa.methods import Objective, Selection
 from sewa.methods.core.pool import MemoryPool
 from sewa.methods.core.quadratic import Quadratic
 from sewa.methods.ema_tuned import TunedEMA
+from sewa.methods.latest import Latest
 from sewa.methods.lawa import LAWA
 from sewa.methods.newton import Newton
 from sewa.methods.search import BestRandomSubset, BestSingle, Search
@@ -116,3 +117,7 @@ def test_the_hessian_product_equals_the_full_hessians(trained):
     vector = torch.randn_like(weights)
     expected = torch.autograd.functional.hessian(loss, weights) @ vector
     np.testing.assert_allclose(objective.hessian(weights, run.data)(vector), expected, atol=1e-10)
+
+
+def test_latest_is_the_mean_of_the_newest(trained):
+    assert select(Latest(K=3), trained(10)).coefficients.tolist() == [0] * 7 + [1 / 3] * 3
