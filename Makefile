@@ -55,7 +55,7 @@ speed: $(INSTALLED)
 	@$(BIN)/python scripts/speed $(call option,OUT,--out)
 
 test: $(INSTALLED)-dev
-	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)-dev
 	$(BIN)/ruff check .

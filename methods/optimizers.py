@@ -30,8 +30,11 @@ class OtherOptimizer(Rule, ABC):
     def build(self, parameters: list[Tensor], schedule: Schedule, **rates: Any) -> Optimizer: ...
 
     def optimizer(self, plain: Optimizer, schedule: Schedule) -> Optimizer:
-        parameters = [parameter for group in plain.param_groups for parameter in group["params"]]
-        return self.build(parameters, schedule, lr=self.lr, weight_decay=self.weight_decay)
+        groups: Any = [
+            {name: group[name] for name in ("params", "rate_share") if name in group}
+            for group in plain.param_groups
+        ]
+        return self.build(groups, schedule, lr=self.lr, weight_decay=self.weight_decay)
 
     def learning_rate(self, step: int, schedule: Schedule) -> float:
         return self.lr * schedule.learning_rate(step) / schedule.peak_learning_rate

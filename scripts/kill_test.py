@@ -19,6 +19,16 @@ from typing import Any
 DEFAULT = "run hopper-medium --scale small --seeds 4 --methods sgd,swa,ema,lawa,sewa,newton,slrla"
 
 
+def launch(words: list[str], environment: dict[str, str]) -> subprocess.Popen:
+    return subprocess.Popen(
+        [sys.executable, "-m", "sewa.bench", *words],
+        env=environment,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    )
+
+
 def start(command: list[str], folder: Path, workers: int) -> subprocess.Popen:
     """Returns once the command has started up, since a kill before that would test nothing."""
     environment = os.environ | {
@@ -27,13 +37,7 @@ def start(command: list[str], folder: Path, workers: int) -> subprocess.Popen:
         "WANDB_MODE": "disabled",
     }
     options = ["--out", str(folder / "out"), "--workers", str(workers)]
-    process = subprocess.Popen(
-        [sys.executable, "-m", "sewa.bench", *command, *options],
-        env=environment,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-    )
+    process = launch([*command, *options], environment)
     assert process.stderr
     process.stderr.readline()
     return process

@@ -12,9 +12,13 @@ import torch
 from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
+from .presets import Preset
+
 Scale = Literal["paper", "small", "smoke"]
 Split = Literal["train", "validation"]
 BATCH_STREAM = 1
+MOST_LAYERS = 500  # planning builds the network
+ADDED = "added"  # annotates a setting that came after a release: at its default, no key holds it
 
 
 class Settings(BaseModel):
@@ -33,6 +37,12 @@ class Settings(BaseModel):
     schedule: Literal["constant", "cosine", "swa"] = "constant"
     drops: tuple[PositiveFloat, ...] = ()  # shares of the steps after which the rate falls
     drop_factor: PositiveFloat = 0.1
+
+    def keyed(self) -> dict[str, Any]:
+        """The values that go into keys."""
+        fields = type(self).model_fields
+        added = {name: field.default for name, field in fields.items() if ADDED in field.metadata}
+        return {k: v for k, v in self.model_dump().items() if k not in added or v != added[k]}
 
 
 @dataclass(frozen=True)
@@ -56,11 +66,14 @@ class Task(ABC, Generic[SettingsType]):
     """Creating a task is cheap. `describe_data` checks the data, and `load` reads it."""
 
     settings_class: ClassVar[type[Settings]] = Settings
-    presets: ClassVar[dict[str, dict[str, Any]]] = {}  # per scale: any key that --set takes
+    presets: ClassVar[dict[str, Preset]] = {}  # by scale
+    recipes: ClassVar[dict[str, Preset]] = {}  # by the name that `recipe=` takes
+    better: ClassVar[dict[str, Literal["higher", "lower"]]] = {}  # for metrics of its own
     evaluation_settings: ClassVar[frozenset[str]] = frozenset()  # fields that training ignores
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions go in the records
     uses_gpu: ClassVar[bool] = True
     spreads: ClassVar[bool] = False  # whether ranks can split a batch: a tuple, examples first
+    blow_up: float = 100  # a loss above this, and this many times the untrained one, is a failure
     smoke_data: ClassVar[str | None] = None  # what --data means by default at smoke scale
 
     def __init__(self, settings: SettingsType, data: str | None = None) -> None:

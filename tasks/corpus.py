@@ -20,6 +20,8 @@ Arrays = dict[str, np.ndarray]
 Allocate = Callable[[str, tuple[int, ...], Any], np.ndarray]
 
 HUB_SECONDS = 5
+READER_VERSION = 2
+PASSED_OVER = "validation_split"  # an array that marks a folder with a test split beside that one
 LARGEST_HASHED = 2**31  # beyond this many bytes, files are told apart by name and size
 
 
@@ -44,6 +46,7 @@ class Corpus:
     name: str  # of its folder under SEWA_DATA_DIR
     hub_id: str
     data: str | None  # "hub", a folder, or None for SEWA_DATA_DIR and then the hub
+    read_csv: Callable[[Path], dict[str, list[Any]]] | None = None  # gives the hub's columns
 
     @cached_property
     def folder(self) -> Path | None:
@@ -68,7 +71,8 @@ class Corpus:
         return revision
 
     def _unavailable(self, error: Exception) -> ValueError:
-        cause = f"{type(error).__name__}: {str(error.__cause__ or error).strip()[:200]}"
+        kind = "" if type(error) is ValueError else f"{type(error).__name__}: "
+        cause = kind + str(error.__cause__ if kind and error.__cause__ else error).strip()[:200]
         return ValueError(
             f"can't read {self.folder or self.hub_id} ({cause}). Pass a folder with the data set's "
             f"files as --data, or put it at SEWA_DATA_DIR/{self.name}."
@@ -76,7 +80,9 @@ class Corpus:
 
     def decoded(self, decode: Callable[[Any, Any, Allocate], None], form: Any) -> Arrays:
         """The arrays that `decode(train, test, allocate)` fills. `form` names what it does."""
-        folder = cache_folder() / "data" / f"{self.name}-{digest(self.revision, form)}"
+        folder = (
+            cache_folder() / "data" / f"{self.name}-{digest(self.revision, form, READER_VERSION)}"
+        )
         folder.parent.mkdir(parents=True, exist_ok=True)
         seal = folder.with_suffix(".seal")
         with lock(folder.name):
@@ -103,17 +109,33 @@ class Corpus:
 
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
             try:
-                if self.folder is None:
-                    splits: Any = datasets.load_dataset(self.hub_id, revision=self.revision)
-                else:
-                    splits = datasets.load_dataset(str(self.folder), cache_dir=scratch)
-                # ImageNet's test split has no labels, so its validation split comes first.
-                test = next(name for name in ("validation", "val", "test") if name in splits)
-                decode(splits["train"], splits[test], allocate)
-            except StopIteration:
-                raise self._unavailable(ValueError("it has no test or validation split")) from None
+                splits = self._splits(scratch)
+                held_out = [n for n in ("test", "validation", "val") if _labelled(splits.get(n))]
+                if not held_out:
+                    raise ValueError("it has no test or validation split with labels")
+                decode(splits["train"], splits[held_out[0]], allocate)
+                if held_out[0] == "test" and held_out[1:]:
+                    allocate(PASSED_OVER, (1,), bool)
             except Exception as error:
                 raise self._unavailable(error) from error
+
+    def _splits(self, scratch: str) -> Any:
+        import datasets
+
+        if self.folder is None:
+            return datasets.load_dataset(self.hub_id, revision=self.revision)
+        if self.read_csv and (self.folder / "train.csv").exists():
+            paths = [self.folder / f"{name}.csv" for name in ("train", "test", "validation", "val")]
+            tables = {path.stem: self.read_csv(path) for path in paths if path.exists()}
+            return {name: datasets.Dataset.from_dict(table) for name, table in tables.items()}
+        return datasets.load_dataset(str(self.folder), cache_dir=scratch)
+
+
+def _labelled(rows: Any) -> bool:
+    """ImageNet's test split is there, but its labels are -1 or missing."""
+    if rows is None or len(rows.column_names) < 2:
+        return False
+    return "label" not in rows.column_names or rows["label"][0] not in (None, -1)
 
 
 def folder_digest(folder: Path) -> str:

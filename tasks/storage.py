@@ -9,14 +9,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import pooch
 from filelock import BaseFileLock, FileLock
+from platformdirs import user_cache_dir
 
 CHECKSUM_BYTES = 32
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("SEWA_CACHE") or pooch.os_cache("sewa-bench")).expanduser().resolve()
+    return Path(os.environ.get("SEWA_CACHE") or user_cache_dir("sewa-bench")).expanduser().resolve()
 
 
 def lock(name: str, wait: bool = True) -> BaseFileLock:
@@ -36,13 +36,23 @@ def file_digest(path: Path) -> str:
 
 
 @contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Names `path` in the system's errors, which say only that the disk is full."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+
+
+@contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A scratch path that takes the place of `path` if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
-        yield scratch
-        scratch.replace(path)
+        with writing(path):
+            yield scratch
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 

@@ -11,7 +11,7 @@ from pydantic import Field, NonNegativeInt
 from torch import Tensor, nn
 
 from .base import BATCH_STREAM, DataInfo, Evaluation, Settings, Split, Task
-from .corpus import Allocate, Arrays, Corpus
+from .corpus import PASSED_OVER, Allocate, Arrays, Corpus
 from .storage import digest
 
 GENERATED = {"train": 96, "test": 32}
@@ -22,7 +22,7 @@ Batch = tuple[Tensor, Tensor]
 
 
 class SupervisedSettings(Settings):
-    validation_share: float = Field(0.05, gt=0, lt=1)  # of the training split
+    validation_share: float = Field(default=0.05, gt=0, lt=1)  # of the training split
     test_examples: NonNegativeInt = 0  # 0 is all of them
 
 
@@ -84,6 +84,8 @@ class Supervised(Task[SettingsType]):
             note += f", tested on {self.settings.test_examples:,} of those"
         place = f"local-{corpus.revision[:6]}" if corpus.folder else "hub"
         fingerprint = digest(corpus.revision, self.decoded_form, self.decoder_version)
+        if PASSED_OVER in self.arrays:  # release 0.1 tested on that split, under the key above
+            fingerprint = digest(fingerprint, "test")
         return DataInfo(corpus.name, f"{corpus.name}-{place}", fingerprint, note)
 
     def load(self) -> None:

@@ -4,19 +4,20 @@ from functools import cache
 from typing import Any, Self
 
 import timm
-from pydantic import NonNegativeInt, model_validator
+from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
+from .base import MOST_LAYERS
+from .presets import preset
 from .supervised import SupervisedSettings
 
 MEAN = STD = (0.5, 0.5, 0.5)
-NARROW = {"model": "vit_tiny_patch16_224", "layers": 3, "width": 96, "patch": 8}
 
 
 class ViTSettings(SupervisedSettings):
     model: str = "vit_base_patch16_224"
     pretrained: bool = False
-    layers: NonNegativeInt = 0  # 0 is the model's own, here and below
+    layers: int = Field(default=0, ge=0, le=MOST_LAYERS)  # 0 is the model's own, here and below
     width: NonNegativeInt = 0
     patch: NonNegativeInt = 0
 
@@ -25,6 +26,9 @@ class ViTSettings(SupervisedSettings):
         if self.pretrained and (self.width or self.patch):
             raise ValueError("pretrained weights need the model's own shape: set width=0 patch=0")
         return self
+
+
+NARROW = preset(ViTSettings(model="vit_tiny_patch16_224", layers=3, width=96, patch=8))
 
 
 def build_vit(settings: ViTSettings, size: tuple[int, int], classes: int) -> Any:

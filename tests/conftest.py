@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shlex
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,6 +76,28 @@ def inline(monkeypatch):
     monkeypatch.setattr(local, "run_calls", run_calls)
     monkeypatch.setattr(runner, "run_calls", run_calls)
     return jobs
+
+
+@pytest.fixture
+def follow(sewa, inline, monkeypatch):
+    """Does what a page of the docs says: saves its named files, and runs the rest."""
+    monkeypatch.syspath_prepend(Path.cwd())
+
+    def follow_page(page, run=True):
+        for language, code in re.findall(r"```(python|sh)\n(.*?)```", page.read_text(), re.DOTALL):
+            if name := re.match(r"# (\w+\.py)\n", code):
+                Path(name[1]).write_text(code)
+            elif run and language == "python":
+                exec(code, {})
+            elif run:
+                for program, *words in map(shlex.split, code.splitlines()):
+                    if program == "python":
+                        exec(Path(words[0]).read_text(), {"__name__": "__main__"})
+                    else:
+                        sewa(*words)
+
+    yield follow_page
+    sys.modules.pop("train", None)
 
 
 @pytest.fixture

@@ -3,24 +3,37 @@
 import dataclasses
 import inspect
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
 
 from ...methods.core.registry import find_method, method_names
 from ...tasks.catalog import TASKS
 from ...tasks.storage import cache_folder
 from ..experiments import EXPERIMENTS, GROUPS
 from ..experiments.tuned import TUNED
-from ..plan.cells import SCALES, Cell
+from ..plan.cells import Cell, Request, checked_variants, plan
 from ..plan.footprint import disk_needed, footprints
 from ..plan.variants import resolve
 from ..report.sheet import Entry, Sheet
 from ..run import cache
 from ..spec.experiment import Experiment
-from ..spec.job import Protocol
 from ..spec.lookup import find_task, task_names
+from ..spec.settings import SCALES, Protocol
 
 
-def dry_run_sheet(experiment: Experiment, cells: list[Cell], workers: int) -> Sheet:
-    jobs, by_task = footprints(cells), defaultdict(list)
+def dry_run(request: Request, worker_count: Callable[[int], int]) -> Sheet:
+    """Seeds are alike, so one is planned."""
+    checked_variants(request)
+    experiment = request.experiment
+    cells = plan(replace(request, experiment=replace(experiment, seeds=1)), check_data=False)
+    workers = worker_count(max(cell.item.protocol.threads for cell in cells))
+    return dry_run_sheet(experiment, cells, workers, experiment.seeds)
+
+
+def dry_run_sheet(
+    experiment: Experiment, cells: list[Cell], workers: int, copies: int = 1
+) -> Sheet:
+    jobs, by_task = footprints(cells) * copies, defaultdict(list)
     for job in jobs:
         by_task[job.cell.header["task"], job.parameters].append(job)
     rows = []

@@ -5,6 +5,6 @@ from .arguments import LOCAL, Results
 
 def publish(folder: Results = LOCAL) -> None:
     """Send existing results to Weights & Biases (offline unless logged in)."""
-    from . import studies
+    from ..report import publishing
 
-    studies.publish(folder)
+    publishing.publish(folder)

@@ -1,5 +1,6 @@
 """`sewa report`."""
 
+import warnings
 from typing import Annotated
 
 from typer import Option
@@ -16,6 +17,9 @@ def report(
 
     if not check:
         pages = write_report(folder)
+        for page in pages:
+            for note in page.warnings if page.view.stale or page.view.disputed else ():
+                warnings.warn(f"{page.anchor}: {note}", stacklevel=1)
         print(f"{len(pages)} pages: see {folder / 'README.md'} and {folder / 'report.html'}")
     elif stale := stale_files(folder):
         raise ValueError(f"these don't match their records: {', '.join(map(str, stale))}")

@@ -3,11 +3,11 @@
 import sys
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 from ..engine import ranks
 from ..plan.cells import Cell, plan
 from ..plan.options import Options
+from ..plan.review import review
 from ..records.folder import RecordFolder
 from ..report import tracking
 from ..report.build import load_pages, write_page
@@ -17,7 +17,7 @@ from ..run.backends import Backend, local, slurm, torchrun
 from ..run.runner import fill, missing_cells
 from ..spec.experiment import Experiment
 from ..spec.values import validated
-from .overviews import dry_run_sheet
+from .overviews import dry_run
 
 
 def run_experiments(experiments: Sequence[Experiment], options: Options) -> bool:
@@ -37,17 +37,21 @@ def _lead(experiments: Sequence[Experiment], options: Options) -> bool:
     remote = _remote_backend(options)
     requests = [options.request(experiment) for experiment in experiments]
     succeeded = True
-    with cache.in_use():
-        plans = [plan(request, check_data=not options.dry_run) for request in requests]
-        for experiment, cells in zip(experiments, plans, strict=True):
+    if options.dry_run:
+        for sheet in [dry_run(request, options.worker_count) for request in requests]:
+            sheet.show()
+        return True
+    with cache.in_use() as keep:
+        plans = [plan(request) for request in requests]
+        keep({run for cells in plans for cell in cells for run in (cell.plain_run, cell.item.run)})
+        for experiment, request, cells in zip(experiments, requests, plans, strict=True):
             workers = options.worker_count(max(cell.item.protocol.threads for cell in cells))
-            if options.dry_run:
-                dry_run_sheet(experiment, cells, workers).show()
-                continue
             folder = RecordFolder(options.out / experiment.name)
+            review(
+                folder, request, experiment.at(request.scale) if experiment.title else None, cells
+            )
             succeeded &= _run(cells, folder, workers, remote or partial(local.run_jobs, workers))
-    if not options.dry_run:
-        cache.trim()
+    cache.trim()
     return succeeded
 
 
@@ -74,6 +78,8 @@ def _run(cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend
         same = (view.scale, view.overrides) == (first["scale"], first["overrides"])
         if same and keys <= {cell["key"] for cell in view.cells}:
             _present(page, publish=bool(missing))
+        else:  # the run may have shown some of its records to be stale
+            write_page(page)
     for line in dict.fromkeys(
         f"failed: {f['task']}, {f['method']}, seed {f['seed']}: {f['error']} "
         f"(log: {folder.path / f['log']})"
@@ -90,20 +96,14 @@ def _present(page: Page, publish: bool) -> None:
         sheet.show()
     for sheet in page.claims:
         sheet.show(wrap=True)
+    for note in page.warnings:
+        print(f"\n{note}")
     print(f"\nTables, figures and records: {page.folder / page.view.name}.md and beside it")
     if publish:
         try:
             print(f"W&B: {tracking.publish(page)}")
         except Exception as error:  # the records are safe, and W&B only mirrors them
             _say(f"W&B failed ({error}); `sewa publish {page.folder}` tries again")
-
-
-def publish(root: Path) -> None:
-    for page in load_pages(root):
-        try:
-            print(f"{page.anchor}: {tracking.publish(page)}")
-        except Exception as error:
-            raise ValueError(f"W&B failed on {page.anchor}: {error}") from error
 
 
 def _say(line: str) -> None:

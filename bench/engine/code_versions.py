@@ -5,9 +5,10 @@ matches, the version stands, so committed records outlive a refactoring. Any oth
 a local edit or a plug-in, is its own version.
 """
 
+import ast
 import inspect
 import json
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from ... import methods
@@ -19,40 +20,75 @@ METHODS, TASKS = Path(methods.__file__).parent, Path(tasks.__file__).parent
 ENGINE = "engine"
 SUPERVISED_HELPERS = ("corpus", "images", "vit")
 METHOD_HELPERS = {"newton": ("core/quadratic",), "optimizers": ("lookahead",)}
+NO_NUMBERS = ("code_versions", "conformance")  # the engine's files that compute no result
 
 
+@cache
 def engine_files() -> list[Path]:
     shared = ("kinds", "batchnorm", "directions", "layout", "objective", "pool")
-    own = sorted(PINS.parent.glob("*.py"))
-    return [*own, *(METHODS / "core" / f"{name}.py" for name in shared), TASKS / "base.py"]
+    own = sorted(path for path in PINS.parent.glob("*.py") if path.stem not in NO_NUMBERS)
+    spec = [PINS.parents[1] / "spec" / f"{name}.py" for name in ("job", "settings")]
+    return [*own, *spec, *(METHODS / "core" / f"{name}.py" for name in shared), TASKS / "base.py"]
 
 
 def parts_of(plugin: type) -> dict[str, list[Path]]:
-    """The source files of a method or task, and of the classes that it extends."""
-    parts = {}
-    for ancestor in plugin.__mro__:
-        if ancestor.__module__ in ("builtins", "abc", "typing"):
+    """The source files of a method or task, and of the classes that it extends.
+
+    A built-in part goes by its name, and a user's file by its path.
+    """
+    parts, owners = {}, {}
+    settings = getattr(plugin, "settings_class", object).__mro__
+    for ancestor in (*plugin.__mro__, *settings):
+        if ancestor.__module__.partition(".")[0] in ("builtins", "abc", "typing", "pydantic"):
             continue
         path = Path(inspect.getfile(ancestor))
         if path in engine_files():
             continue
         if path.parent.parent == TASKS:
             parts[f"tasks.{path.parent.name}"] = sorted(path.parent.glob("*.py"))
-        elif path == TASKS / "supervised.py":
-            parts["tasks.supervised"] = [
-                path,
-                *(TASKS / f"{name}.py" for name in SUPERVISED_HELPERS),
-            ]
-        elif path.parent in (METHODS, TASKS):
+        elif path.parent == TASKS:
+            names = ("supervised", *SUPERVISED_HELPERS)
+            parts["tasks.supervised"] = [TASKS / f"{name}.py" for name in names]
+        elif path.parent == METHODS:
             helpers = [METHODS / f"{name}.py" for name in METHOD_HELPERS.get(path.stem, ())]
-            parts[f"{path.parent.name}.{path.stem}"] = [path, *helpers]
+            parts[f"methods.{path.stem}"] = [path, *helpers]
         else:
-            parts[path.name] = [path]
+            parts[str(path)] = [path]
+            if not ancestor.__module__.startswith("sewa."):
+                owners[path] = ancestor.__module__
+    seen = set(owners)
+    for path, module in owners.items():
+        root = path.parents[module.count(".") + (path.stem == "__init__")]
+        parts[str(path)] += _imported_neighbours(path, root, seen)
     return parts
 
 
+def _imported_neighbours(path: Path, root: Path, seen: set[Path]) -> list[Path]:
+    """The files beside a plug-in, or in its package, that it imports, directly or not."""
+    modules, found = [], []
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            modules += [root.joinpath(*alias.name.split(".")) for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            start = path.parents[node.level - 1] if node.level else root
+            parent = start.joinpath(*(node.module or "").split("."))
+            modules += [parent, *(parent / alias.name for alias in node.names)]
+    installed = root.name.endswith("-packages")  # where its neighbours are other libraries
+    home = root / path.relative_to(root).parts[0] if installed else root
+    for file in (f for module in modules for f in (module / "__init__.py", Path(f"{module}.py"))):
+        if file.is_file() and file.is_relative_to(home) and file not in seen:
+            seen.add(file)
+            found += [file, *_imported_neighbours(file, root, seen)]
+    return found
+
+
 def source_digest(files: list[Path]) -> str:
-    return digest([path.read_bytes().replace(b"\r\n", b"\n").hex() for path in files])
+    return _digest_of(tuple(path.read_bytes() for path in files))
+
+
+@lru_cache(maxsize=256)
+def _digest_of(sources: tuple[bytes, ...]) -> str:
+    return digest([source.replace(b"\r\n", b"\n").hex() for source in sources])
 
 
 def _version(part: str, files: list[Path]) -> str:
@@ -60,11 +96,31 @@ def _version(part: str, files: list[Path]) -> str:
     return f"v{pin['version']}" if pin and pin["digest"] == source else source
 
 
-@cache
 def engine_version() -> str:
     return _version(ENGINE, engine_files())
 
 
-@cache
+def code_of(plugin: type, name: str) -> dict[str, str]:
+    """The version of each part, as it is on disk now. A user's files go together, under `name`."""
+    code: dict[str, list[str]] = {}
+    for part, files in parts_of(plugin).items():
+        code.setdefault(name if Path(part).is_absolute() else part, []).append(
+            _version(part, files)
+        )
+    if name in code and _was_run_wrongly(plugin):
+        code[name].append("mended")
+    return {part: "+".join(versions) for part, versions in code.items()}
+
+
+def _was_run_wrongly(plugin: type) -> bool:
+    """Release 0.1 flattened the rates of parameter groups, and gave a rule the plain run's pool.
+
+    No built-in part met either, so only these plug-ins' results lose their keys.
+    """
+    own = [ancestor for ancestor in plugin.__mro__ if not ancestor.__module__.startswith("sewa.")]
+    builds = any({"build_optimizer", "optimizer"} & vars(ancestor).keys() for ancestor in own)
+    return builds or (issubclass(plugin, methods.Rule) and issubclass(plugin, methods.Selector))
+
+
 def version_of(plugin: type) -> str:
-    return "+".join(_version(part, files) for part, files in parts_of(plugin).items())
+    return "+".join(code_of(plugin, "").values())

@@ -17,13 +17,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...methods.core.kinds import Averager, Method, Rule, Selector, SubsetSelector
+from ...methods.core.kinds import Method, Selector, SubsetSelector
 from ...methods.core.layout import Layout
 from ...methods.core.registry import find_method
 from ...tasks.base import DataInfo, Evaluation, Settings, Split, Task
 from ...tasks.catalog import TASKS
-from ..spec.job import Item, Protocol
+from ..spec.job import Item
 from ..spec.lookup import find_task
+from ..spec.settings import Protocol
 from .evaluation import averager_key, build_objective, evaluate
 from .trainer import Trainer, initial_model
 from .windows import collect_pool
@@ -68,15 +69,18 @@ def check_method(method: str | type[Method], **settings: Any) -> None:
     settings = dataclasses.asdict(chosen)
     _require(_is_json(settings), "its settings must be JSON values")
     task = Regression(Settings(steps=STEPS, batch_size=16, lr=0.01))
+    task.blow_up = np.inf  # a method's own rate needn't suit this task
     item = Item("", "", settings, "", PROTOCOL, STEPS, "")
 
+    rule, averager = chosen.training_rule(), chosen.running_averager()
+
     def trainer(run: str) -> Trainer:
-        averagers = {averager_key(item): chosen} if isinstance(chosen, Averager) else {}
-        return Trainer(task, 0, run, averagers, chosen if isinstance(chosen, Rule) else None)
+        averagers = {averager_key(item): averager} if averager else {}
+        return Trainer(task, 0, run, averagers, rule)
 
     def result(run: str) -> dict[str, Any]:
-        own, selects = trainer(run), isinstance(chosen, Selector)
-        pool = collect_pool(own, PROTOCOL.window(STEPS), np.inf) if selects else None
+        own = trainer(run)
+        pool = collect_pool(own, PROTOCOL.window(STEPS), np.inf) if chosen.needs_pool else None
         own.seek(chosen.last_step(STEPS))
         before = own.layout.read()
         outcome = evaluate(item, chosen, own, pool)
@@ -89,7 +93,7 @@ def check_method(method: str | type[Method], **settings: Any) -> None:
             _check_selection(chosen, trainer("selection"))
         unbroken = result("unbroken")
         _require(unbroken == result("again"), "it must draw from the generator that it is given")
-        for step in INTERRUPTED_AT if isinstance(chosen, Rule | Averager) else ():
+        for step in INTERRUPTED_AT if rule or averager else ():
             stopped = trainer(f"stopped{step}")
             stopped.kept_steps = {step}
             stopped.seek(step)

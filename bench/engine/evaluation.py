@@ -1,9 +1,10 @@
 """From a trained run to one method's weights, and from those to its numbers."""
 
 import itertools
-import math
 import platform
 from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache
 from importlib.metadata import version
 from typing import Any
 
@@ -12,57 +13,86 @@ import torch
 from torch import Tensor, nn
 
 from ...methods.core.batchnorm import batchnorm_layers, recompute_batchnorm
-from ...methods.core.kinds import Averager, Method, Selection, Selector
+from ...methods.core.kinds import Method, Selection, Selector
 from ...methods.core.layout import Layout
 from ...methods.core.objective import Objective
 from ...methods.core.pool import Pool
 from ...methods.sgd import SGD
 from ...tasks.base import Task
 from ...tasks.storage import digest
-from ..spec.job import Item, Protocol
+from ..records.record import LARGEST_RESULT
+from ..spec.job import Item
+from ..spec.settings import Protocol
 from . import ranks
 from .clock import seconds
 from .landscape import Plane, sharpness
 from .trainer import Trainer, initial_model
+from .windows import planted
 
 OBJECTIVE_STREAM, METHOD_STREAM, BATCHNORM_STREAM, LANDSCAPE_STREAM = 2, 3, 4, 5
+PLANTING_STREAM, SANITY_STREAM = 6, 7
+
+_installed = cache(version)
 
 
 def averager_key(item: Item) -> str:
     return digest(item.method, item.settings, item.version)
 
 
+@dataclass
+class Stop:
+    """A run at a step that is reported, as a method sees it. It notes what the method did."""
+
+    item: Item
+    trainer: Trainer
+    model: nn.Module
+    pool: Pool | None
+    outcome: dict[str, Any] = field(default_factory=dict)
+    cost: dict[str, float] = field(default_factory=dict)
+
+    def running_mean(self) -> Tensor | None:
+        return self.trainer.means.get(averager_key(self.item))
+
+    def selected_by(self, selector: Selector) -> Tensor | None:
+        task, seed, item, pool = self.trainer.task, self.trainer.seed, self.item, self.pool
+        assert pool is not None
+        if share := item.protocol.planted:
+            untrained = Layout.of(initial_model(task, seed)).read()
+            pool = planted(pool, share, untrained, np.random.default_rng([PLANTING_STREAM, seed]))
+        spread = selector.spreads
+        objective = build_objective(task, self.model, item.protocol, seed, item.step, spread)
+        rng = np.random.default_rng([METHOD_STREAM, seed, item.step])
+        started = seconds(task.device)
+        selection = selector.select(pool.part(len(pool), objective.layout.size), objective, rng)
+        if not ranks.leading():
+            return None
+        weights = selected_weights(selection, pool)
+        self.cost["select_seconds"] = seconds(task.device) - started
+        self.cost |= {"loss_evaluations": objective.evaluations, "trials": objective.trials}
+        self.outcome["details"] = selection.details
+        if len(selection.indices) < len(pool):
+            self.outcome["selected"] = [
+                item.protocol.window(item.step)[i] for i in selection.indices
+            ]
+        return weights
+
+
 def evaluate(item: Item, method: Method, trainer: Trainer, pool: Pool | None) -> dict[str, Any]:
     """The outcome of `item`, given a trainer at its step; empty on all ranks but the first."""
-    spread = isinstance(method, Selector) and method.spreads
-    if not (ranks.leading() or spread):
+    if not (ranks.leading() or method.spreads):
         return {}
     task, seed, protocol = trainer.task, trainer.seed, item.protocol
     model = initial_model(task, seed).eval()
     with trainer.reported_weights():
         model.load_state_dict(trainer.model.state_dict())
-    layout = Layout.of(model)
     last_statistics = [(buffer, buffer.clone()) for buffer in running_statistics(model)]
-    outcome: dict[str, Any] = {}
-    cost = {"train_seconds": trainer.seconds}
-
     pool = pool and pool.part(min(protocol.k, len(pool)), pool.size)
-    if isinstance(method, Selector):
-        assert pool is not None
-        objective = build_objective(task, model, protocol, seed, item.step, spread)
-        rng = np.random.default_rng([METHOD_STREAM, seed, item.step])
-        started = seconds(task.device)
-        selection = method.select(pool.part(len(pool), objective.layout.size), objective, rng)
-        if not ranks.leading():
-            return {}
-        layout.write(selected_weights(selection, pool))
-        cost["select_seconds"] = seconds(task.device) - started
-        cost |= {"loss_evaluations": objective.evaluations, "trials": objective.trials}
-        outcome["details"] = selection.details
-        if len(selection.indices) < len(pool):
-            outcome["selected"] = [protocol.window(item.step)[i] for i in selection.indices]
-    elif isinstance(method, Averager) and averager_key(item) in trainer.means:
-        layout.write(trainer.means[averager_key(item)])
+    stop = Stop(item, trainer, model, pool, cost={"train_seconds": trainer.seconds})
+    weights = method.final_weights(stop)
+    if not ranks.leading():
+        return {}
+    if weights is not None:
+        Layout.of(model).write(weights)
 
     started = seconds(task.device)
     policy = method.batchnorm or protocol.batchnorm
@@ -74,10 +104,9 @@ def evaluate(item: Item, method: Method, trainer: Trainer, pool: Pool | None) ->
             buffer.copy_(last)
     with torch.no_grad():
         evaluation = task.evaluate(model, seed)
-    if not all(math.isfinite(value) for value in evaluation.metrics.values()):
-        raise FloatingPointError(f"the result is not finite: {evaluation.metrics}")
-    cost["evaluate_seconds"] = seconds(task.device) - started
+    stop.cost["evaluate_seconds"] = seconds(task.device) - started
     metrics = evaluation.metrics
+    require_sane(task, model, seed, metrics)
     if protocol.landscape:
         assert pool is not None
         objective = build_objective(task, model, protocol, seed, item.step)
@@ -86,15 +115,30 @@ def evaluate(item: Item, method: Method, trainer: Trainer, pool: Pool | None) ->
         plane = Plane(pool.part(len(pool), len(weights)))
         metrics = metrics | sharpness(objective, weights, batch)
         surface = plane.surface(objective, batch) if isinstance(method, SGD) else {}
-        outcome["landscape"] = {"place": plane.place(weights), **surface}
+        stop.outcome["landscape"] = {"place": plane.place(weights), **surface}
 
-    return outcome | {
+    return stop.outcome | {
         "metrics": {name: significant(value, 7) for name, value in metrics.items()},
         "episodes": [significant(value, 6) for value in evaluation.episodes],
-        "cost": {name: round(value, 3) for name, value in cost.items()},
+        "cost": {name: round(value, 3) for name, value in stop.cost.items()},
         "versions": library_versions(task),
         "curve": [[step, significant(loss, 4)] for step, loss in trainer.curve],
     }
+
+
+@torch.no_grad()
+def require_sane(task: Task, model: nn.Module, seed: int, metrics: dict[str, float]) -> None:
+    """A run can blow up and stay finite. Its numbers would then swamp every mean."""
+    if not all(abs(value) <= LARGEST_RESULT for value in metrics.values()):
+        raise FloatingPointError(f"the result blew up, or is not finite: {metrics}")
+    batch = next(training_batches(task, task.settings.batch_size, [SANITY_STREAM, seed]))
+    loss = float(task.loss(model, batch))
+    if loss > task.blow_up:
+        untrained = float(task.loss(initial_model(task, seed).eval(), batch))
+        if loss > task.blow_up * abs(untrained):
+            raise FloatingPointError(
+                f"the loss blew up to {loss:.3g}, from {untrained:.3g} untrained"
+            )
 
 
 def build_objective(
@@ -133,6 +177,6 @@ def significant(value: float, digits: int) -> float:
 
 
 def library_versions(task: Task) -> dict[str, str]:
-    libraries = {name: version(name) for name in ("torch", "numpy", *task.libraries)}
+    libraries = {name: _installed(name) for name in ("torch", "numpy", *task.libraries)}
     device = torch.cuda.get_device_name() if task.device.type == "cuda" else "cpu"
     return {"python": platform.python_version(), **libraries, "device": device}

@@ -19,6 +19,7 @@ from .clock import seconds
 from .snapshots import Snapshots
 
 CURVE_POINTS = 40
+RATE_SHARE = "rate_share"  # in a parameter group: its rate over the schedule's
 
 
 class Trainer:
@@ -52,6 +53,7 @@ class Trainer:
         self.shared_model = ranks.synchronised(self.model)
         self.layout = Layout.of(self.model)
         self.optimizer = self.task.build_optimizer(self.model.parameters())
+        note_rate_shares(self.optimizer, self.schedule.peak_learning_rate)
         self.step, self.seconds = 0, 0.0
         self.curve: list[tuple[int, float]] = []
         self.loss_sum = torch.zeros((), device=self.task.device)
@@ -88,7 +90,7 @@ class Trainer:
         if self.forked:
             rate = self.rule.learning_rate(self.step, self.schedule)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate
+            group["lr"] = rate * group.get(RATE_SHARE, 1.0)
 
         seed_torch(self.seed, self.step * ranks.count() + ranks.own(), device)
         batch = ranks.share(task.training_batch(self.step, self.seed))
@@ -98,7 +100,11 @@ class Trainer:
         self._collect()
 
     def _fork(self) -> None:
+        rate = self.schedule.peak_learning_rate
+        for group in self.optimizer.param_groups:  # the same, whether or not the run resumed
+            group["lr"] = rate * group.get(RATE_SHARE, 1.0)
         self.optimizer, self.forked = self.rule.optimizer(self.optimizer, self.schedule), True
+        note_rate_shares(self.optimizer, rate)
 
     def _log(self, loss: Tensor) -> None:
         self.loss_sum += loss
@@ -158,6 +164,14 @@ class Trainer:
         if self.step > self.fork_step and not self.forked:
             self._fork()
         self.optimizer.load_state_dict(state["optimizer"])
+
+
+def note_rate_shares(optimizer: torch.optim.Optimizer, rate: float) -> None:
+    """Groups that differ in their rates keep their ratios to `rate`, all along the schedule."""
+    groups = optimizer.param_groups
+    if len({float(group["lr"]) for group in groups}) > 1:
+        for group in groups:
+            group.setdefault(RATE_SHARE, float(group["lr"]) / rate)
 
 
 def initial_model(task: Task, seed: int) -> nn.Module:

@@ -3,6 +3,7 @@
 import json
 import zlib
 
+import numpy as np
 import torch
 
 from ...methods.core.pool import DiskPool, MemoryPool, Pool, require_disk
@@ -33,8 +34,22 @@ def collect_pool(trainer: Trainer, window: range, budget_bytes: float) -> Pool:
         pool = DiskPool.temporary(trainer.snapshots.folder, k, layout.size, layout.dtype)
     for row, step in enumerate(window):
         trainer.seek(step)
-        pool.write(row, 0, trainer.layout.read()[None])
+        pool.write(row, 0, _reported(trainer)[None])
     return pool
+
+
+def _reported(trainer: Trainer) -> torch.Tensor:
+    with trainer.reported_weights():
+        return trainer.layout.read()
+
+
+def planted(pool: Pool, share: float, bad: torch.Tensor, rng: np.random.Generator) -> Pool:
+    """A copy of the pool, with `bad` in place of that share of its checkpoints."""
+    copy, k = pool.empty(len(pool)), len(pool)
+    replaced = set(rng.choice(k, round(share * k), replace=False).tolist())
+    for row in range(k):
+        copy.write(row, 0, (bad if row in replaced else pool.row(row))[None])
+    return copy
 
 
 def _kept_pool(trainer: Trainer, window: range) -> Pool:
@@ -57,7 +72,7 @@ def _kept_pool(trainer: Trainer, window: range) -> Pool:
             continue
         trainer.seek(step)
         if ranks.leading():
-            weights = trainer.layout.read().cpu()
+            weights = _reported(trainer).cpu()
             pool.write(row, 0, weights[None])
             checksums[str(step)] = zlib.crc32(weights.numpy().data)
             store(checksum_file, json.dumps(checksums).encode())

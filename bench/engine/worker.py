@@ -8,13 +8,14 @@ from contextlib import ExitStack, contextmanager
 
 import torch
 
-from ...methods.core.kinds import Averager, Method, Rule
+from ...methods.core.kinds import Method
 from ...methods.core.registry import find_method
 from ...tasks.base import Task
 from ...tasks.storage import fetch, lock, store
-from ..spec.job import Item, Job, error_file, outcome_file, schedule_of
+from ..spec.job import Item, Job, error_file, outcome_file
 from ..spec.lookup import build_task
 from . import ranks
+from .code_versions import ENGINE, code_of, engine_version, version_of
 from .evaluation import averager_key, evaluate
 from .trainer import Trainer
 from .windows import collect_pool
@@ -34,45 +35,59 @@ def run_job(job: Job) -> None:
 
 
 def _run_items(job: Job, items: list[Item]) -> None:
-    protocol = items[0].protocol
-    torch.set_num_threads(protocol.threads)
+    torch.set_num_threads(items[0].protocol.threads)
     task = build_task(job.task, job.settings, job.data)
-    task.device = choose_device(task, protocol.device)
+    if job.device == "cuda" and not torch.cuda.is_available():
+        raise ValueError("it was planned for a GPU, and this machine has none")
+    task.device = torch.device(job.device)
+    for part, version in ({ENGINE: engine_version()} | code_of(type(task), job.task)).items():
+        _require_as_planned(f"the code of {part}", version, job.code.get(part, version))
+    if job.fingerprint:
+        _require_as_planned("the data", task.describe_data().fingerprint, job.fingerprint)
     task.load()
 
     runs: dict[str, Work] = defaultdict(list, {job.plain_run: []})
     for item in items:
-        runs[item.run].append((item, find_method(item.method)(**item.settings)))
+        with failing_together([item]):
+            kind = find_method(item.method)
+            _require_as_planned(f"the code of {item.method}", version_of(kind), item.version)
+            runs[item.run].append((item, kind(**item.settings)))
+    rules = {run: work[0][1].training_rule() for run, work in runs.items() if work}
     plain = None
     for run, work in runs.items():
-        averagers = {averager_key(item): one for item, one in work if isinstance(one, Averager)}
-        rule = next((method for _, method in work if isinstance(method, Rule)), None)
-        trainer = Trainer(task, job.seed, run, averagers, rule, plain)
+        watching = {averager_key(item): method.running_averager() for item, method in work}
+        averagers = {key: averager for key, averager in watching.items() if averager}
+        trainer = Trainer(task, job.seed, run, averagers, rules.get(run), plain)
         if plain is None:
             plain = trainer
-            rules = [one for work in runs.values() for _, one in work if isinstance(one, Rule)]
-            plain.kept_steps |= {rule.fork_step(schedule_of(task)) for rule in rules}
+            plain.kept_steps |= {one.fork_step(plain.schedule) for one in rules.values() if one}
         _walk(trainer, work)
+
+
+def _require_as_planned(what: str, found: str, planned: str) -> None:
+    if found != planned:
+        raise ValueError(f"{what} changed after the run was planned; give the command again")
 
 
 def _walk(trainer: Trainer, work: Work) -> None:
     """Go along one run, and evaluate at each stop."""
-    stops: dict[tuple[int, int, float], Work] = defaultdict(list)
+    stops: dict[tuple[int, int, float, bool], Work] = defaultdict(list)
     for item, method in work:
-        protocol = item.protocol
-        stops[method.last_step(item.step), protocol.stride, protocol.pool_gb].append((item, method))
-        trainer.kept_steps.add(method.last_step(item.step))
+        protocol, step = item.protocol, method.last_step(item.step)
+        # A selector chooses from its own run, but a fork's landscape is the plain run's.
+        from_plain = trainer.plain is not None and not method.needs_pool
+        stops[step, protocol.stride, protocol.pool_gb, from_plain].append((item, method))
+        trainer.kept_steps.add(step)
         if protocol.needs_pool(method):
             trainer.kept_steps.add(protocol.window(item.step)[0])
 
-    for (step, _, pool_gb), here in sorted(stops.items()):
+    for (step, _, pool_gb, from_plain), here in sorted(stops.items()):
         with failing_together([item for item, _ in here]):
             windows = [i.protocol.window(step) for i, one in here if i.protocol.needs_pool(one)]
             pool = None
-            if windows:  # a fork's landscape, too, is the plain run's
-                pool = collect_pool(
-                    trainer.plain or trainer, max(windows, key=len), pool_gb * 2**30
-                )
+            if windows:
+                source = trainer.plain if trainer.plain and from_plain else trainer
+                pool = collect_pool(source, max(windows, key=len), pool_gb * 2**30)
             trainer.seek(step)
             for item, method in here:
                 with failing_together([item]):
@@ -94,6 +109,9 @@ def failing_together(items: list[Item]) -> Iterator[None]:
             raise  # the other ranks may not have seen it, and would wait for this one
 
 
-def choose_device(task: Task, wanted: str) -> torch.device:
-    available = wanted == "cuda" or (wanted == "auto" and torch.cuda.is_available())
-    return torch.device("cuda" if task.uses_gpu and available else "cpu")
+def choose_device(task: Task, wanted: str, gpu: bool | None = None) -> torch.device:
+    """`gpu` says whether the workers have one, where they run on other machines."""
+    if not task.uses_gpu or wanted == "cpu":
+        return torch.device("cpu")
+    available = wanted == "cuda" or (torch.cuda.is_available() if gpu is None else gpu)
+    return torch.device("cuda" if available else "cpu")

@@ -22,7 +22,7 @@ def find_experiments(name: str, tasks: Sequence[str] = ()) -> list[Experiment]:
         raise ValueError(f"unknown experiment {name!r}; choose from {choices}")
     members = [EXPERIMENTS[member] for member in GROUPS[name]]
     wanted = [one for one in members if not tasks or set(tasks) & set(one.tasks)]
-    if tasks and len(wanted) > 1:
+    if tasks and len({one.default_scale for one in wanted}) > 1:
         raise ValueError(
             f"those tasks have different scales; run {' and '.join(GROUPS[name])} apart"
         )

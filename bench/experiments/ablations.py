@@ -15,6 +15,7 @@ BASE = Experiment(
     ("sewa",),
     settings={"K": 50},
     default_scale="paper",
+    recipe_assumed=True,
     scales={"smoke": {"seeds": 2}},
 )
 

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from ..records.views import ALL
-from ..spec.claims import Beats, Claim, all_beat, beats
-from ..spec.experiment import Experiment, Figure, Table
+from ..spec.claims import Beats, Claim, GainsMore, Smoother, Sooner, all_beat, beats
+from ..spec.experiment import ALL, Experiment, Figure, Table
 
 METHODS = ("sgd", "swa", "ema", "lawa", "random", "sewa")
 RIVALS = ("sgd", "lawa", "random")  # the paper's; SWA and EMA are ours
+AVERAGES = ("lawa", "random", "sewa")
 KS = (10, 20, 50)
 SEWA = {"method": "sewa"}
 WINDOWS = {"window": ALL}
@@ -41,7 +41,17 @@ def best(source: str) -> tuple[Claim, ...]:
     )
 
 
-def by_size(base: Experiment, name: str, title: str, axis: str, source: str) -> Experiment:
+def against_sgd(kind: type[Sooner | Smoother], **where: Any) -> tuple[Sooner | Smoother, ...]:
+    """At the middle K: a mean over K would smooth the averages' curves, and not SGD's."""
+    place = {"K": KS[1], **where}
+    return tuple(
+        kind({"method": m, **place}, {"method": "sgd", **place}, "accuracy") for m in AVERAGES
+    )
+
+
+def by_size(
+    base: Experiment, name: str, title: str, axis: str, source: str, *more: Claim
+) -> Experiment:
     sizes = (1, 3, 5)
     everywhere = tuple(
         one
@@ -63,6 +73,7 @@ def by_size(base: Experiment, name: str, title: str, axis: str, source: str) -> 
         claims=(
             Claim("SeWA beats SGD, LAWA and Random at every depth", source, everywhere),
             Claim("LAWA and Random beat SGD at every depth", source, gains),
+            *more,
         ),
     )
 
@@ -81,6 +92,7 @@ figure3 = Experiment(
     figures=(Figure("lines", "accuracy", columns="K"),),
     claims=(
         *best("5.2"),
+        Claim("Averaging converges faster than SGD", "5.2", against_sgd(Sooner)),
         Claim(
             "Recomputing BatchNorm alone improves SGD",
             "ours",
@@ -98,14 +110,32 @@ figure4 = replace(
     tasks=("agnews",),
     methods=METHODS,
     scales=windows(50, 3, spacing=200),
-    claims=best("5.3"),
+    claims=(*best("5.3"), Claim("Averaging steadies the curve", "5.3", against_sgd(Smoother))),
     notes=(NOTE,),
 )
 
-figure5 = by_size(
-    figure3, "figure5", "SeWA Figure 5: CIFAR-100, 1, 3 and 5 blocks", "blocks", "B.2"
+DEEPER = tuple(
+    GainsMore(
+        {**WINDOWS, "method": m, "blocks": 5}, {**WINDOWS, "method": m, "blocks": 1}, "accuracy"
+    )
+    for m in AVERAGES
 )
-figure7 = by_size(figure4, "figure7", "SeWA Figure 7: AG News, 1, 3 and 5 layers", "layers", "B.4")
+figure5 = by_size(
+    figure3,
+    "figure5",
+    "SeWA Figure 5: CIFAR-100, 1, 3 and 5 blocks",
+    "blocks",
+    "B.2",
+    Claim("The gain over SGD is larger with 5 blocks than with 1", "B.2", DEEPER),
+)
+figure7 = by_size(
+    figure4,
+    "figure7",
+    "SeWA Figure 7: AG News, 1, 3 and 5 layers",
+    "layers",
+    "B.4",
+    Claim("Averaging steadies the curve of 5 layers", "B.4", against_sgd(Smoother, layers=5)),
+)
 
 figure6 = Experiment(
     "figure6",

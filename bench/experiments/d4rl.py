@@ -24,6 +24,7 @@ table2 = Experiment(
     METHODS,
     settings={"K": 20},
     default_scale="paper",
+    recipe_assumed=True,
     scales={"smoke": {"seeds": 2}},
     tables=(
         Table("return", versus=SEWA, average=True),
@@ -48,6 +49,7 @@ table3 = Experiment(
     METHODS,
     GRID,
     default_scale="paper",
+    recipe_assumed=True,
     scales={"smoke": {"seeds": 2}},
     tables=(
         Table("return", ("K", "task"), versus=SEWA, average=True),
@@ -80,6 +82,7 @@ figure2 = Experiment(
     METHODS,
     GRID,
     default_scale="paper",
+    recipe_assumed=True,
     scales={"smoke": {"seeds": 2}},
     tables=(Table("return", ("K",), versus=SEWA),),
     figures=(Figure("lines", "return", "K"), Figure("lines", "loss", "K")),

@@ -12,6 +12,8 @@ CONVEX, NETWORK = {"task": "twins-convex"}, {"task": "twins-network"}
 STEPS, POOLS, SIZES = (250, 1000, 4000), (20, 60, 200), (50, 200, 800)
 MIDDLE = {"steps": 1000, "k": 200, "n": 200}
 BY_STEPS = {"k": 200, "n": 200}
+BOUNDS_ONLY = "the paper compares upper bounds, and a loose one contradicts nothing"
+FREE_CONSTANT = "a bound in O() has a free constant"
 
 
 def under_its_bound(*methods: str) -> tuple[Ratio, ...]:
@@ -60,22 +62,31 @@ table1 = Experiment(
             "SeWA is more stable than SGD and LAWA on a convex loss",
             "Table 1",
             beats("sewa", ("sgd", "lawa"), "divergence", **CONVEX, **MIDDLE),
+            indication=BOUNDS_ONLY,
         ),
         Claim(
             "SeWA is more stable than SGD and LAWA on a network",
             "Table 1",
             beats("sewa", ("sgd", "lawa"), "divergence", **NETWORK, **MIDDLE),
+            indication=BOUNDS_ONLY,
         ),
-        Claim("SGD's divergence grows no faster than T^(1/2)", "Table 1", (growth("sgd", 1 / 2),)),
+        Claim(
+            "SGD's divergence grows no faster than T^(1/2)",
+            "Table 1",
+            (growth("sgd", 1 / 2),),
+            indication=FREE_CONSTANT,
+        ),
         Claim(
             "SeWA's divergence grows no faster than Theorem 4.11's T^(1/(k+1))",
             "4.2",
             (growth("sewa", 1 / (BY_STEPS["k"] + 1)),),
+            indication=FREE_CONSTANT,
         ),
         Claim(
             "Lookahead has a smaller gap than SGD",
             "poster",
             beats("lookahead", ["sgd"], "gap", **CONVEX, **MIDDLE),
+            indication=BOUNDS_ONLY,
         ),
     ),
     notes=(

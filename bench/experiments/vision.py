@@ -1,8 +1,7 @@
 """SeWA Tables 4, 5 and 12: VGG16 on CIFAR, and depth on NYUv2."""
 
-from ..records.views import ALL
 from ..spec.claims import Claim, beats
-from ..spec.experiment import Experiment, Figure, Published, Table, published
+from ..spec.experiment import ALL, Experiment, Figure, Published, Table, published
 from .curves import BATCHNORM_NOTE, SEWA
 
 TABLE4_KS, TABLE4_SGD = (10, 20, 30, 40, 50), 72.9
@@ -109,7 +108,10 @@ table12 = Experiment(
     {"k": (100, 140), "K": TABLE12_KS},
     settings={"schedule": "swa", "drops": (), "weight_decay": 5e-4},
     scales={
-        "paper": {"settings": {"steps": 300 * 371, "twa.lr": 2.0}},
+        "paper": {
+            "settings": {"steps": 300 * 371, "twa.lr": 2.0},
+            "claims": (Claim("SeWA beats TWA", "B.7", beats("sewa", ["twa"], "accuracy", k=100)),),
+        },
         "small": {"grid": {"k": (50,), "K": TABLE12_KS}, "settings": {"steps": 1500, "stride": 14}},
         "smoke": {"grid": {"k": (40,), "K": TABLE12_KS}, "seeds": 2},
     },
@@ -123,7 +125,7 @@ table12 = Experiment(
     claims=(Claim("SeWA beats TWA", "B.7", beats("sewa", ["twa"], "accuracy")),),
     notes=(
         "Training follows SWA's schedule, so All k is the classic SWA, which the paper omits. "
-        "The paper's pool has 100 epochs, and TWA's own script has 140.",
+        "The paper's pool has 100 epochs, and the claim is judged there. TWA's own script has 140.",
         BATCHNORM_NOTE,
     ),
 )

@@ -1,25 +1,30 @@
-"""From a request to jobs. Every mistake that can be seen before training is raised here."""
+"""From a request to the records that it wants, and the jobs behind them."""
 
 import dataclasses
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
-from ...methods.core.kinds import Rule
+from ...methods.core.kinds import Method
 from ...tasks.base import DataInfo, Task
 from ...tasks.storage import digest
-from ..engine.code_versions import engine_version, version_of
-from ..records.folder import FORMAT, Record, identity
+from ..engine.code_versions import ENGINE, code_of, engine_version
+from ..engine.worker import choose_device
+from ..records.record import FORMAT, Header, identity
 from ..spec.experiment import Experiment
 from ..spec.job import Item, Job, schedule_of
 from ..spec.lookup import build_task
-from .variants import Variant, check_keys, resolve
+from ..spec.settings import SCALES as SCALES
+from ..spec.values import split_method
+from .variants import Variant, check_keys, check_presets, resolve
 
-SCALES = ("paper", "small", "smoke")
 MOST_JOBS = 100_000
+MOST_EVALUATIONS = 1_000_000
+PRECISION = {"cpu": "float32", "cuda": "bfloat16"}  # that of training's forward pass
 
 
 @dataclass(frozen=True)
@@ -28,45 +33,38 @@ class Request:
     scale: str
     data: str | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
+    gpu: bool | None = None  # whether the workers have one, if they are on other machines
 
 
 @dataclass(frozen=True)
 class Cell:
     """A record that is wanted, and the work behind it."""
 
-    header: Record
+    header: Header
     item: Item
     task: Task
     plain_run: str
     job: str  # cells that agree in this share a process
+    method: Method = field(default_factory=Method)
+    task_code: dict[str, str] = field(default_factory=dict)  # with the engine's
+
+
+@dataclass(frozen=True)
+class Line:
+    """One method on one task at one point of the grid: its cells differ in seed and step."""
+
+    task_name: str
+    method_name: str
+    variant: Variant
+    task: Task
+    data: DataInfo
+    device: str
 
 
 def plan(request: Request, check_data: bool = True) -> list[Cell]:
-    experiment = request.experiment
-    # Setting an axis of the grid narrows the grid to that value.
-    grid = {
-        axis: [request.overrides[axis]] if axis in request.overrides else values
-        for axis, values in experiment.grid.items()
-    }
-    overrides = {key: value for key, value in request.overrides.items() if key not in grid}
-    jobs = len(experiment.tasks) * experiment.seeds * math.prod(map(len, grid.values()))
-    if jobs > MOST_JOBS:
-        raise ValueError(f"tasks x seeds x grid makes {jobs:,} jobs; the limit is {MOST_JOBS:,}")
-    check_keys([*overrides, *grid], experiment.tasks, experiment.methods)
-
-    layers = [experiment.settings, overrides]
-    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    variants = [
-        (task, method, resolve(task, method, request.scale, layers, point))
-        for task, point, method in itertools.product(experiment.tasks, points, experiment.methods)
-    ]
-    unused = set(grid) - {axis for _, _, variant in variants for axis in variant.point}
-    if unused and not experiment.tables:  # a paper's experiment may be rerun for SGD alone
-        raise ValueError(f"{unused.pop()} affects none of {', '.join(experiment.methods)}")
-
     tasks: dict[tuple[str, Any], tuple[Task, DataInfo]] = {}
-    cells = {}
-    for task_name, method, variant in variants:
+    cells, code = {}, code_reader()
+    for task_name, method, variant in checked_variants(request):
         if (task_name, variant.task) not in tasks:
             task = build_task(task_name, variant.task.model_dump(), request.data)
             if request.data is None and request.scale == "smoke":
@@ -74,47 +72,117 @@ def plan(request: Request, check_data: bool = True) -> list[Cell]:
             info = task.describe_data() if check_data else DataInfo("", "", "", "")
             tasks[task_name, variant.task] = task, info
         task, info = tasks[task_name, variant.task]
-        shared = {
-            "format": FORMAT,
-            "experiment": experiment.name,
-            "task": task_name,
-            "method": method,
-            "scale": request.scale,
-            "data": info.name,
-            "dataset": info.dataset,
-            "data_note": info.note,
-            "fingerprint": info.fingerprint,
-            "overrides": dict(sorted(overrides.items())),
-            "point": variant.point,
-            "params": variant.params,
-        }
-        for cell in _cells(experiment, shared, task, variant):
+        device = choose_device(task, variant.protocol.device, request.gpu).type
+        line = Line(task_name, method, variant, task, info, device)
+        for cell in cells_of(line, request, request.experiment.seed_range, code):
             cells[identity(cell.header)] = cell
     return list(cells.values())
 
 
-def _cells(experiment: Experiment, shared: Record, task: Task, variant: Variant) -> Iterator[Cell]:
-    method, protocol = variant.method, variant.protocol
-    settings, version = dataclasses.asdict(method), version_of(type(method))
-    recipe = task.settings.model_dump(exclude=set(task.evaluation_settings))
-    code = engine_version(), version_of(type(task))
-    training = digest(type(task).__name__, recipe, shared["fingerprint"], protocol.threads, code)
+def checked_variants(request: Request) -> list[tuple[str, str, Variant]]:
+    experiment, overrides = request.experiment, request.overrides
+    # Setting an axis narrows the grid to that value, in a table apart from the experiment's own.
+    grid = {
+        axis: [overrides[axis]] if axis in overrides else own
+        for axis, own in experiment.grid.items()
+    }
+    jobs = len(experiment.tasks) * experiment.seeds * math.prod(map(len, grid.values()))
+    if jobs > MOST_JOBS:
+        raise ValueError(f"tasks x seeds x grid makes {jobs:,} jobs; the limit is {MOST_JOBS:,}")
+    check_keys([*overrides, *grid], experiment.tasks, experiment.methods)
+    for task in experiment.tasks:
+        check_presets(task, experiment.methods)
+
+    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    variants, evaluations = [], 0
+    for task, point, method in itertools.product(experiment.tasks, points, experiment.methods):
+        variant = resolve(task, method, request.scale, [experiment.settings, overrides], point)
+        variants.append((task, method, variant))
+        if (
+            evaluations := evaluations + experiment.seeds * variant.protocol.windows
+        ) > MOST_EVALUATIONS:
+            raise ValueError(f"jobs x methods x windows is over the limit of {MOST_EVALUATIONS:,}")
+    unused = set(grid) - {axis for _, _, variant in variants for axis in variant.point}
+    if unused and not experiment.tables:  # a paper's experiment may be rerun for SGD alone
+        raise ValueError(f"{unused.pop()} affects none of {', '.join(experiment.methods)}")
+    for key in overrides:
+        if any(key in v.overruled for *_, v in variants) and not any(
+            key in v.applied for *_, v in variants
+        ):
+            raise ValueError(f"the grid overrules {key}; set its own axis: {' or '.join(grid)}")
+    return variants
+
+
+def code_reader() -> Callable[[type, str], dict[str, str]]:
+    """It reads each part's source once, so that one plan has one version of it."""
+    engine = {ENGINE: engine_version()}
+    return cache(lambda kind, name: engine | code_of(kind, name))
+
+
+def cells_of(
+    line: Line, request: Request, seeds: Iterable[int], code: Callable[[type, str], dict[str, str]]
+) -> Iterator[Cell]:
+    task, method, protocol = line.task, line.variant.method, line.variant.protocol
+    name, rule = split_method(line.method_name)[0], method.training_rule()
+    task_code, method_code = code(type(task), line.task_name), code(type(method), name)
+    (engine, *task_parts), (_, *method_parts) = task_code.values(), method_code.values()
+    version, settings, params = "+".join(method_parts), task.settings.keyed(), line.variant.params
+
+    recipe = {key: value for key, value in settings.items() if key not in task.evaluation_settings}
+    versions = engine, "+".join(task_parts)
+    training = digest(
+        type(task).__name__, recipe, line.data.fingerprint, protocol.threads, versions
+    )
     if protocol.ranks > 1:
         training = digest(training, protocol.ranks)
-    evaluation = digest(task.settings.model_dump(), type(method).__name__, version, variant.params)
+    if line.device != "cpu":
+        training = digest(training, line.device, PRECISION[line.device])
+    evaluation = digest(settings, type(method).__name__, version, params)
     steps = protocol.report_steps(task.settings.steps)
-    for seed in range(experiment.first_seed, experiment.first_seed + experiment.seeds):
+    setup = digest(training, evaluation, steps.start, len(steps))
+    for seed in seeds:
         run = plain_run = trunk = digest(training, seed)
-        if isinstance(method, Rule):
-            run = digest(plain_run, type(method).__name__, method.training_settings(), version)
-            if method.fork_step(schedule_of(task)) == 0:  # it shares nothing, so it runs apart
+        if rule:
+            run = digest(plain_run, type(method).__name__, rule.training_settings(), version)
+            if rule.fork_step(schedule_of(task)) == 0:  # it shares nothing, so it runs apart
                 trunk = run
-        job = digest(trunk, task.settings.model_dump(), protocol.device)
+        job = digest(trunk, settings)
         for window, step in enumerate(steps, 1):
             key = digest(run, evaluation, step)
-            place = {"seed": seed, "step": step, "window": window, "windows": len(steps)}
-            item = Item(key, shared["method"], settings, version, protocol, step, run)
-            yield Cell(shared | place | {"key": key, "run": run}, item, task, plain_run, job)
+            header = Header(
+                format=FORMAT,
+                experiment=request.experiment.name,
+                task=line.task_name,
+                method=line.method_name,
+                scale=request.scale,
+                data=line.data.name,
+                dataset=line.data.dataset,
+                data_note=line.data.note,
+                fingerprint=line.data.fingerprint,
+                overrides=dict(sorted(request.overrides.items())),
+                point=line.variant.point,
+                params=params,
+                code=task_code | method_code,
+                recipe=digest(settings, protocol.threads, protocol.ranks),
+                device=line.device,
+                precision=PRECISION[line.device],
+                setup=setup,
+                seed=seed,
+                step=step,
+                window=window,
+                windows=len(steps),
+                key=key,
+                run=run,
+            )
+            item = Item(key, name, dataclasses.asdict(method), version, protocol, step, run)
+            yield Cell(header, item, task, plain_run, job, method, task_code)
+
+
+def checkpoints_in(cell: Cell, outcome: Mapping[str, Any]) -> int:
+    seen = cell.method.checkpoints_seen(
+        schedule_of(cell.task), cell.item.step, cell.item.protocol.k
+    )
+    return len(outcome["selected"]) if "selected" in outcome else seen
 
 
 def jobs_for(cells: list[Cell]) -> list[Job]:
@@ -124,9 +192,9 @@ def jobs_for(cells: list[Cell]) -> list[Job]:
         groups[cell.job].append(cell)
     jobs = []
     for name, group in groups.items():
-        first = group[0]
-        task, seed = first.header["task"], first.header["seed"]
+        first, header = group[0], group[0].header
         items = tuple({cell.item.key: cell.item for cell in group}.values())
-        settings = first.task.settings.model_dump()
-        jobs.append(Job(name, task, settings, first.task.data, seed, first.plain_run, items))
+        task = header["task"], first.task.settings.model_dump(), first.task.data
+        planned = header["device"], first.task_code, header["fingerprint"]
+        jobs.append(Job(name, *task, header["seed"], first.plain_run, items, *planned))
     return jobs

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 
 import torch
 
-from ...methods.core.kinds import Averager, Rule
 from ...methods.core.layout import Layout
 from ...methods.core.pool import require_disk
-from ...methods.core.registry import find_method
 from ...tasks.storage import cache_folder
 from ..spec.job import schedule_of
 from .cells import Cell
@@ -40,29 +38,30 @@ def footprints(cells: list[Cell]) -> list[Footprint]:
 
 
 def _footprint(cells: list[Cell], parameters: int) -> Footprint:
-    steps, stops, averagers, kept_rows = defaultdict(int), set(), set(), set()
+    steps, stops, averagers, kept_pools = defaultdict(int), set(), set(), defaultdict(int)
     scratch = in_memory = 0
     for cell in cells:
-        item, protocol = cell.item, cell.item.protocol
-        method = find_method(item.method)(**item.settings)
-        fork = method.fork_step(schedule_of(cell.task)) if isinstance(method, Rule) else 0
+        item, protocol, method = cell.item, cell.item.protocol, cell.method
+        rule = method.training_rule()
+        fork = rule.fork_step(schedule_of(cell.task)) if rule else 0
         steps[item.run] = max(steps[item.run], method.last_step(item.step) - fork)
         steps[cell.plain_run] = max(steps[cell.plain_run], fork)
         stops.add((item.run, item.step))
-        if isinstance(method, Averager):
-            averagers.add(method)
+        if method.running_averager():
+            averagers.add(cell.header["setup"])
         if protocol.needs_pool(method):
             stops.add((item.run, protocol.window(item.step)[0]))
             if protocol.stride > 1:
-                kept_rows |= set(protocol.window(item.step))
+                place = item.run, item.step, protocol.stride
+                kept_pools[place] = max(kept_pools[place], protocol.k)
             # A selector may hold a basis as large as the pool.
-            rows = protocol.k * (1 + getattr(method, "needs_objective", True))
+            rows = protocol.k * (1 + (method.needs_objective or protocol.landscape))
             if 4 * protocol.k * parameters > protocol.pool_gb * 2**30:
                 scratch = max(scratch, rows - protocol.k * (protocol.stride > 1))
             else:
                 in_memory = max(in_memory, rows)
     state = TRAINER_COPIES + 2 * len(averagers)
-    kept = len(stops) * state + len(kept_rows)
+    kept = len(stops) * state + sum(kept_pools.values())
     sizes = (4 * parameters * rows for rows in (kept, scratch, 2 * state + in_memory))
     return Footprint(cells[0], len(cells), parameters, sum(steps.values()), *sizes)
 

@@ -10,8 +10,10 @@ from typing import Any
 
 from ...tasks.catalog import TASKS
 from ..spec.experiment import Experiment
+from ..spec.settings import SCALES
 from ..spec.values import names, parse_value, read_assignments, read_config, split_assignment
-from .cells import SCALES, Request
+from .cells import Request
+from .variants import check_keys
 
 DEFAULT_METHODS = ("sgd", "swa", "ema", "lawa", "random", "sewa")
 BACKENDS = ("local", "slurm")
@@ -57,6 +59,9 @@ class Options:
     def request(self, experiment: Experiment) -> Request:
         scale = self.scale or experiment.default_scale
         experiment = experiment.at(scale)
+        registered = experiment.registered and experiment.seeds
+        if experiment.settings:
+            check_keys(experiment.settings, experiment.tasks, experiment.methods)
         experiment = replace(
             experiment,
             tasks=names(self.tasks)
@@ -70,7 +75,10 @@ class Options:
             raise ValueError(
                 "ranks can't be set; it is the number of processes that torchrun starts"
             )
-        return Request(experiment, scale, self.data, overrides)
+        if registered and experiment.seeds > registered:
+            raise ValueError(f"{experiment.name} fixed its {registered} seeds before it ran")
+        gpu = bool(self.slurm_settings.get("gpus")) if self.backend == "slurm" else None
+        return Request(experiment, scale, self.data or experiment.data, overrides, gpu)
 
     def worker_count(self, threads: int) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -83,7 +91,7 @@ def ad_hoc(task: str, grid_options: Iterable[str] = ()) -> Experiment:
     for key, text in map(split_assignment, grid_options):
         if key in grid:
             raise ValueError(f"--grid names {key} twice")
-        values = parse_value(f"[{text}]")  # as JSON first, where a value may be a list
+        values = parse_value(f"[{text}]", key)  # as JSON first, where a value may be a list
         grid[key] = values if isinstance(values, list) else [parse_value(v) for v in names(text)]
         if not grid[key]:
             raise ValueError(f"--grid {key} has no values")

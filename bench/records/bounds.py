@@ -1,6 +1,6 @@
 """The convex stability bounds of SeWA's Table 1, for a record of the twins task."""
 
-from .folder import Record
+from .record import Record
 
 
 def convex_bound(record: Record) -> float | None:
@@ -18,5 +18,5 @@ def convex_bound(record: Record) -> float | None:
     if method == "random":
         largest_s = params["K"] / params["k"]
     elif method == "sewa":
-        largest_s = max(record["details"]["probabilities"].values(), default=0.01)
+        largest_s = max(record.get("details", {})["probabilities"].values(), default=0.01)
     return sgd * largest_s * (1 - params["k"] * params["stride"] / (2 * record["step"]))

@@ -1,13 +1,20 @@
 """From folders of records to views."""
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from ...methods.core.registry import METHODS
 from ..experiments import EXPERIMENTS
+from ..spec.declarations import from_json
 from ..spec.experiment import Experiment, Figure, Table
-from .folder import Record, RecordFolder
-from .views import View, split_into_views
+from ..spec.values import split_method
+from .folder import RecordFolder, Study
+from .migration import FORMAT_1_LABELS
+from .record import LARGEST_RESULT, Header, Record, identity
+from .staleness import stale_reasons
+from .views import Stale, View, coordinates, split_into_views
 
 
 def experiment_folders(root: Path) -> list[Path]:
@@ -22,27 +29,94 @@ def experiment_folders(root: Path) -> list[Path]:
 
 def load_views(path: Path) -> list[View]:
     folder = RecordFolder(path)
-    curves, views = folder.curves(), []
-    for records, failures in split_into_views(folder.records(), folder.failures()):
-        first = (records or failures)[0]
-        if declared := EXPERIMENTS.get(first["experiment"]):
-            experiment = declared.at(first["scale"])
-        else:
-            experiment = _inferred(first["experiment"], records, failures)
+    study, curves, lines = (
+        folder.study(),
+        folder.curves(),
+        [*folder.all_records(), *folder.failures()],
+    )
+    names = {(line["experiment"], line["scale"]) for line in lines}
+    declared = {name: _declared(path, study, *name) for name in names}
+    lines = [_placed(line, declared[line["experiment"], line["scale"]]) for line in lines]
+    reasons = dict(zip(map(id, lines), stale_reasons(lines, study.current), strict=True))
+
+    views = []
+    for recorded, failed in split_into_views(lines, []):
+        own, first = [*recorded, *failed], (recorded or failed)[0]
+        current, disputed = _once_each([line for line in own if not reasons[id(line)]])
+        outdated = {identity(one): one for one in recorded if identity(one) not in current}
+        records = [line for line in current.values() if "error" not in line]
+        failures = [line for line in current.values() if "error" in line]
+        labels = _labels(study, {line["method"] for line in own})
+        experiment = declared[first["experiment"], first["scale"]] or _inferred(
+            first["experiment"], own, records, labels
+        )
         runs = {record["run"] for record in records}
-        views.append(View(experiment, records, [c for c in curves if c["run"] in runs], failures))
+        views.append(
+            View(
+                replace(experiment, labels=labels | dict(experiment.labels)),
+                records,
+                [curve for curve in curves if curve["run"] in runs],
+                failures,
+                [Stale(record, reasons[id(record)]) for record in outdated.values()],
+                disputed,
+                study.better,
+                study.sources,
+            )
+        )
     return views
 
 
-def _inferred(name: str, records: list[Record], failures: list[Record]) -> Experiment:
+def _declared(path: Path, study: Study, name: str, scale: str) -> Experiment | None:
+    """As it was when it last ran. Format 1 stored none, so there the built-in one serves."""
+    if scale not in study.declarations:
+        return EXPERIMENTS[name].at(scale) if name in EXPERIMENTS else None
+    try:
+        return from_json(study.declarations[scale])
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path / 'experiment.json'} holds no experiment: {error!r}") from error
+
+
+def _placed(line: Any, experiment: Experiment | None) -> Any:
+    """Format 1 filed a value off the grid under the table itself, and a blow-up as a result."""
+    grid, own = experiment.grid if experiment else {}, coordinates(line)
+    if off := [axis for axis in line["point"] if axis in grid and own[axis] not in grid[axis]]:
+        line = line | {"overrides": {axis: line["point"][axis] for axis in off} | line["overrides"]}
+    if any(abs(value) > LARGEST_RESULT for value in line.get("metrics", {}).values()):
+        line = line | {"error": "the run blew up", "log": "records.jsonl"}
+    return line
+
+
+def _once_each(lines: list[Any]) -> tuple[dict[tuple[Any, ...], Any], list[Record]]:
+    """The first line for each evaluation, in order, and the later ones with other numbers."""
+    first, disputed = {}, []
+    for line in lines:
+        kept = first.setdefault(identity(line), line)
+        if "metrics" in line and line["metrics"] != kept.get("metrics"):
+            disputed.append(line)
+    return dict(sorted(first.items())), disputed
+
+
+def _labels(study: Study, methods: set[str]) -> dict[str, str]:
+    """In the order of the columns. Methods that would share a heading go by their full names."""
+    known, labels = FORMAT_1_LABELS | study.labels, {}
+    order = {name: position for position, name in enumerate(known)}
+    for method in sorted(methods, key=lambda m: (order.get(split_method(m)[0], len(order)), m)):
+        name, settings = split_method(method)
+        own = [f"{key} = {value}" for key, value in settings.items()]
+        labels[method] = ", ".join([known.get(name) or name.rpartition(":")[2], *own])
+    uses = Counter(labels.values())
+    return {method: label if uses[label] == 1 else method for method, label in labels.items()}
+
+
+def _inferred(
+    name: str, cells: Sequence[Header], records: Sequence[Record], labels: Mapping[str, str]
+) -> Experiment:
     """What `sewa run` and `sewa sweep` show, worked out from their records alone."""
-    cells = [*records, *failures]
     axes = tuple(dict.fromkeys(axis for cell in cells for axis in cell["point"]))
     metrics = list(dict.fromkeys(metric for record in records for metric in record["metrics"]))
     metrics = metrics or ["result"]
-    found = {cell["method"] for cell in cells}
-    methods = tuple(name for name in METHODS if name in found)
-    versus = {"method": "sewa" if "sewa" in found else min(found, key=lambda m: m != "sgd")}
+    methods = tuple(labels)
+    versus = {"method": "sewa" if "sewa" in methods else methods[0]}
     table = Table(metrics[0], ("task", *axes), spread=True)
     tables = [replace(table, versus=versus), *(replace(table, metric=m) for m in metrics[1:])]
     figures = []

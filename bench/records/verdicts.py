@@ -1,16 +1,18 @@
 """Decides claims from records."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from ..spec.claims import Beats, Claim, Comparison, Ratio, Steadier, Wins
-from ..spec.intervals import Interval, log_ratios, seeds_to_resolve
+from ..spec.claims import Claim, Comparison
+from ..spec.intervals import Interval
+from ..spec.metrics import TIMES
 from .views import View
 
-Status = Literal["supported", "contradicted", "inconclusive", "not run"]
+Status = Literal["supported", "contradicted", "not replicated", "inconclusive", "not run"]
+Standing = Literal["verdict", "indication", "ours"]  # only verdicts count for or against a paper
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,13 @@ class Verdict:
     claim: Claim
     status: Status
     findings: tuple[Finding, ...]
+    indication: str = ""  # why this run can't give the claim a verdict, if it can't
+
+    @property
+    def standing(self) -> Standing:
+        if self.claim.source == "ours":
+            return "ours"
+        return "indication" if self.indication else "verdict"
 
     @property
     def deciding(self) -> Finding:
@@ -53,64 +62,60 @@ class Verdict:
 def judge(claim: Claim, view: View) -> Verdict:
     findings = tuple(_find(one, view, len(claim.comparisons)) for one in claim.comparisons)
     statuses = {finding.status for finding in findings}
-    order: list[Status] = ["contradicted", "not run", "inconclusive", "supported"]
+    order: list[Status] = ["contradicted", "not replicated", "not run", "inconclusive", "supported"]
     if not claim.needs_all:
-        order = ["supported", "not run", "inconclusive", "contradicted"]
-    return Verdict(claim, next(status for status in order if status in statuses), findings)
+        order = ["supported", "not run", "inconclusive", "not replicated", "contradicted"]
+    status: Status = next(status for status in order if status in statuses)
+    return Verdict(claim, status, findings, _why_an_indication(claim, view))
+
+
+def _why_an_indication(claim: Claim, view: View) -> str:
+    if claim.indication:
+        return claim.indication
+    if any(one.metric in TIMES for one in claim.comparisons):
+        return "a time on other hardware"
+    if view.headers and not view.as_published:
+        return "below the paper's scale" if view.scale != "paper" else "with changed settings"
+    return ""
 
 
 def _find(comparison: Comparison, view: View, comparisons: int) -> Finding:
-    paper = _paper_value(comparison, view)
-    a, b = view.paired(comparison.a, comparison.b, comparison.metric, comparison.b_metric)
-    over_tasks = "task" not in comparison.a
-    if not len(a):
-        return Finding(comparison, "not run", paper)
-    if over_tasks and not set(view.experiment.tasks) <= set(view.tasks):
+    experiment = view.experiment
+    comparison = replace(comparison, better=comparison.better or view.better.get(comparison.metric))
+    paper = comparison.paper_value(view)
+    if comparison.directed and not comparison.sign:
+        reason = f"the task's `better` doesn't say which way {comparison.metric} improves"
+        return Finding(comparison, "not run", paper, reason=reason)
+    pairs, failed = comparison.pairs(view), len(view.failed_seeds(*comparison.cells))
+    if experiment.registered:
+        pairs = {seed: own for seed, own in pairs.items() if seed in experiment.seed_range}
+    seeds = len(pairs)
+    if not seeds:
+        return Finding(comparison, "not run", paper, reason=f"{failed} failed" * bool(failed))
+    if "task" not in comparison.a and not set(experiment.tasks) <= set(view.tasks):
         return Finding(comparison, "not run", paper, reason="it needs all the tasks")
+    if experiment.registered and seeds + failed < experiment.seeds:
+        reason = f"{seeds} of its {experiment.seeds} seeds are in"
+        return Finding(comparison, "not run", paper, reason=reason)
 
-    seeds = len(a)
-    if isinstance(comparison, Wins) and over_tasks:
-        places = [
-            [{**side, "task": t} for side in (comparison.a, comparison.b)] for t in view.tasks
-        ]
-        a, b = np.hstack(
-            [view.paired(first, second, comparison.metric) for first, second in places]
-        )
+    a, b = np.array([pair for own in pairs.values() for pair in own]).T
     interval, (low, high) = comparison.interval(a, b, comparisons), comparison.region
     inside = min(interval.estimate - low, high - interval.estimate)
     slack = inside / max(interval.high - interval.low, 1e-12)
+    # The paper's value is only expected of the paper's protocol.
+    claimed = paper if paper and low < paper < high and view.as_published else None
     status: Status = "inconclusive"
     reason, needed = "", None
-    if seeds == 1:
+    if failed:
+        reason = f"{failed} more failed, and the survivors may mislead"
+    elif seeds == 1:
         reason = "one seed gives no interval"
     elif low < interval.low and interval.high < high:
         status = "supported"
     elif interval.high < low or interval.low > high:
         status = "contradicted"
-    elif isinstance(comparison, Beats):
-        # The paper's gap is only expected of the paper's protocol.
-        claimed = paper if paper and low < paper < high and view.as_published else None
-        if claimed and not interval.low <= claimed <= interval.high:
-            status, reason = "contradicted", "no gain is detected, and the paper's is ruled out"
-        elif gap := claimed or interval.estimate:
-            needed = seeds_to_resolve(abs(gap), float(np.std(a - b, ddof=1)), comparisons)
-    elif isinstance(comparison, Ratio | Steadier) and interval.bounded:
-        expected = (
-            paper if paper and low < paper < high and view.as_published else interval.estimate
-        )
-        gap = min(abs(math.log(expected / bound)) for bound in (low, high) if 0 < bound < math.inf)
-        if isinstance(comparison, Ratio):
-            deviation = float(np.std(log_ratios(a, b), ddof=1))
-        else:  # that of the logarithm of a ratio of spreads, in large unpaired samples
-            deviation = 1.0
-        needed = seeds_to_resolve(gap, deviation, comparisons)
+    elif claimed and comparison.falls_short(a, b, view, experiment.published_seeds, comparisons):
+        status, reason = "not replicated", "no gain is detected, and the paper's is beyond noise"
+    elif interval.bounded:
+        needed = comparison.seeds_needed(a, b, claimed or interval.estimate, comparisons)
     return Finding(comparison, status, paper, interval, seeds, reason, needed, slack)
-
-
-def _paper_value(comparison: Comparison, view: View) -> float | None:
-    suffix = "_sd" if isinstance(comparison, Steadier) else ""
-    a = view.published(comparison.a, comparison.metric + suffix)
-    b = view.published(comparison.b, comparison.b_metric + suffix)
-    if a is None or b is None:
-        return None
-    return a - b if isinstance(comparison, Beats) else a / b

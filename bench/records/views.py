@@ -1,9 +1,10 @@
 """A view: the records of one experiment that belong in the same table."""
 
 import itertools
+import math
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,12 +12,18 @@ from typing import Any
 import numpy as np
 
 from ...tasks.storage import digest
-from ..spec.experiment import Experiment, Where
+from ..spec.experiment import ALL, Experiment, Where
+from ..spec.metrics import Metric, metric_named
 from .bounds import convex_bound
-from .folder import Record
+from .record import Curve, Failure, Header, Record
 
-ALL = "all"  # as a window: the mean over all of them, in place of the last
 LONGEST_NAME = 60
+
+
+@dataclass(frozen=True)
+class Stale:
+    record: Header
+    reason: str  # what about it differs from the current records
 
 
 @dataclass(frozen=True)
@@ -25,29 +32,38 @@ class View:
 
     experiment: Experiment
     records: Sequence[Record]
-    curves: Sequence[Record] = ()
-    failures: Sequence[Record] = field(default_factory=list)
+    curves: Sequence[Curve] = ()
+    failures: Sequence[Failure] = field(default_factory=list)
+    stale: Sequence[Stale] = ()  # left out
+    disputed: Sequence[Record] = ()  # left out: each repeats a record, with other numbers
+    better: Mapping[str, str] = field(default_factory=dict)  # the tasks' word on their metrics
+    sources: Mapping[str, str] = field(default_factory=dict)  # by the data's name, what --data was
 
     @cached_property
-    def cells(self) -> list[Record]:
+    def cells(self) -> list[Header]:
         return [*self.records, *self.failures]
+
+    @cached_property
+    def headers(self) -> list[Header]:
+        """The stale ones too."""
+        return [*self.cells, *(one.record for one in self.stale)]
 
     @property
     def scale(self) -> str:
-        return self.cells[0]["scale"]
+        return self.headers[0]["scale"]
 
     @property
     def overrides(self) -> dict[str, Any]:
-        return self.cells[0]["overrides"]
+        return self.headers[0]["overrides"]
 
     @property
     def as_published(self) -> bool:
-        return bool(self.cells) and self.scale == "paper" and not self.overrides
+        return bool(self.headers) and self.scale == "paper" and self.overrides.keys() <= {"recipe"}
 
     @cached_property
     def data(self) -> dict[str, str]:
         """The note on each source of data, by its name."""
-        return dict(sorted({cell["data"]: cell["data_note"] for cell in self.cells}.items()))
+        return dict(sorted({cell["data"]: cell["data_note"] for cell in self.headers}.items()))
 
     @cached_property
     def name(self) -> str:
@@ -66,10 +82,26 @@ class View:
         """The values that an axis takes, in the experiment's order."""
         experiment = self.experiment
         lists = {"task": experiment.tasks, "method": experiment.methods, **experiment.grid}
-        found = {coordinates(cell)[axis] for cell in self.cells if axis in coordinates(cell)}
+        found = self._found.get(axis, set())
         declared = [value for value in lists.get(axis, ()) if declared_too or value in found]
         extra = sorted(found - set(declared), key=lambda value: (isinstance(value, str), value))
         return declared + extra
+
+    @cached_property
+    def _found(self) -> dict[str, set[Any]]:
+        found = defaultdict(set)
+        for cell in self.cells:
+            for axis, value in coordinates(cell).items():
+                found[axis].add(value)
+        return found
+
+    def metric(self, name: str) -> Metric:
+        return metric_named(name, self.better.get(name))
+
+    @cached_property
+    def averaged_tasks(self) -> list[str]:
+        """Those behind a mean over tasks. One that a user adds to an experiment stays out of it."""
+        return [task for task in self.tasks if task in self.experiment.tasks] or self.tasks
 
     @cached_property
     def _index(self) -> dict[tuple[str, str], list[Record]]:
@@ -78,25 +110,36 @@ class View:
             index[record["task"], record["method"]].append(record)
         return index
 
+    def _covers(self, where: Where, task: str, method: str) -> bool:
+        tasks = [where["task"]] if "task" in where else self.averaged_tasks
+        return task in tasks and where.get("method", method) == method
+
     def select(self, where: Where) -> list[Record]:
-        groups = [
-            records
-            for (task, method), records in self._index.items()
-            if where.get("task", task) == task and where.get("method", method) == method
-        ]
+        groups = [own for place, own in self._index.items() if self._covers(where, *place)]
         return [record for group in groups for record in group if matches(record, where)]
+
+    @cached_property
+    def _samples(self) -> dict[Any, dict[int, float]]:
+        return {}
 
     def by_seed(self, where: Where, metric: str) -> dict[int, float]:
         """Each seed's mean over what `where` leaves open. Seeds with gaps are left out."""
-        values, tasks = defaultdict(list), set()
+        if (place := (repr(sorted(where.items())), metric)) not in self._samples:
+            self._samples[place] = self._by_seed(where, metric)
+        return self._samples[place]
+
+    def _by_seed(self, where: Where, metric: str) -> dict[int, float]:
+        values, tasks, places = defaultdict(list), set(), set()
         for record in self.select(where):
             if (value := measurement(record, metric)) is not None:
                 values[record["seed"]].append(value)
                 tasks.add(record["task"])
-        if not values or ("task" not in where and len(tasks) < len(self.tasks)):
+                places.add((record["task"], record["method"], record["step"], str(record["point"])))
+        if "task" not in where and len(tasks) < len(self.averaged_tasks):
             return {}
-        most = max(map(len, values.values()))
-        return {seed: sum(own) / most for seed, own in sorted(values.items()) if len(own) == most}
+        failed, size = self.failed_seeds(where), len(places)
+        whole = {s: own for s, own in values.items() if len(own) == size and s not in failed}
+        return {seed: sum(whole[seed]) / size for seed in sorted(whole)}
 
     def paired(
         self, a: Where, b: Where, metric: str, b_metric: str | None = None
@@ -106,30 +149,47 @@ class View:
         return np.array([first[seed] for seed in seeds]), np.array([second[seed] for seed in seeds])
 
     def failed(self, where: Where) -> bool:
-        return any(matches(failure, where) for failure in self.failures)
+        return bool(self.failed_seeds(where))
+
+    def failed_seeds(self, *cells: Where) -> set[int]:
+        return {
+            failure["seed"]
+            for failure, where in itertools.product(self.failures, cells)
+            if self._covers(where, failure["task"], failure["method"]) and matches(failure, where)
+        }
 
     def published(self, where: Where, metric: str) -> float | None:
         """The paper's number, or its mean over what `where` leaves open."""
+        values = self._printed(where, metric)
+        return float(np.mean(values)) if values else None
+
+    def published_error(self, where: Where, metric: str) -> float | None:
+        """The standard error of that, if the paper gives the spread of every number in it."""
+        deviations = self._printed(where, f"{metric}_sd")
+        if not deviations or len(deviations) != len(self._printed(where, metric)):
+            return None
+        return math.hypot(*deviations) / len(deviations) / self.experiment.published_seeds**0.5
+
+    def _printed(self, where: Where, metric: str) -> list[float]:
         wanted = {axis: value for axis, value in where.items() if value != ALL or axis != "window"}
-        values = [
+        return [
             cell.value
             for cell in self.experiment.published
             if cell.metric == metric
             and all(cell.where.get(axis, value) == value for axis, value in wanted.items())
         ]
-        return float(np.mean(values)) if values else None
 
 
-def coordinates(record: Record) -> dict[str, Any]:
+def coordinates(record: Header) -> dict[str, Any]:
     fixed = {axis: record[axis] for axis in ("task", "method", "window", "step", "seed")}
     return fixed | {axis: _hashable(value) for axis, value in record["point"].items()}
 
 
 def _hashable(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
-def matches(record: Record, where: Where) -> bool:
+def matches(record: Header, where: Where) -> bool:
     """An axis that doesn't affect a record matches any value: SGD is the same at every K."""
     if "window" not in where and "step" not in where and record["window"] != record["windows"]:
         return False
@@ -149,8 +209,8 @@ def measurement(record: Record, metric: str) -> float | None:
 
 
 def split_into_views(
-    records: Sequence[Record], failures: Sequence[Record]
-) -> list[tuple[list[Record], list[Record]]]:
+    records: Sequence[Record], failures: Sequence[Failure]
+) -> list[tuple[list[Record], list[Failure]]]:
     """The records and failures of each view."""
     groups = defaultdict(list)
     for cell in [*records, *failures]:

@@ -4,14 +4,12 @@ import itertools
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure as Canvas
 
 from ..records.views import View
 from ..spec.experiment import Figure
 from ..spec.intervals import mean_interval
-from ..spec.metrics import metric_named
 from .labels import describe, label
-from .style import method_style, panels, shared_legend
+from .style import Canvas, method_style, panels, shared_legend
 
 
 def _panel_places(view: View, axis: str | None) -> list[dict[str, Any]]:
@@ -45,7 +43,7 @@ def lines(view: View, figure: Figure) -> Canvas:
             axes.set_xticks(xs, [f"{x:g}" for x in xs])
             axes.set_xticks([], minor=True)
     for axes in grid[:, 0]:
-        axes.set_ylabel(metric_named(figure.metric).title)
+        axes.set_ylabel(view.metric(figure.metric).title)
     shared_legend(canvas)
     return canvas
 
@@ -70,7 +68,7 @@ def differences(view: View, figure: Figure) -> Canvas:
     axes.set_yticks(range(len(places)), [place.get("task", "Average") for place in places])
     axes.invert_yaxis()
     axes.grid(visible=False, axis="y")
-    metric = metric_named(figure.metric).title
+    metric = view.metric(figure.metric).title
     axes.set_xlabel(f"{metric}: {describe(view, figure.where)} minus the method")
     shared_legend(canvas)
     return canvas
@@ -92,12 +90,13 @@ def selection(view: View, figure: Figure) -> Canvas:
         first = min(records, key=lambda record: record["seed"])
         k, stride = first["params"]["k"], first["params"]["stride"]
         steps = first["step"] - stride * np.arange(k)[::-1]
-        chosen = [step for record in records for step in record["selected"]]
+        chosen = [step for record in records for step in record.get("selected", ())]
         counts, edges = np.histogram(chosen, min(20, k), (steps[0] - 0.5, steps[-1] + 0.5))
         axes.stairs(counts / counts.max(), edges, fill=True, color="#DDDDDD")
-        s = first["details"]["probabilities"]
+        s = first.get("details", {}).get("probabilities", {})
         axes.vlines(steps[[int(i) for i in s]], 0, list(s.values()), color=colour, linewidth=0.8)
-        axes.plot(first["selected"], [1.06] * len(first["selected"]), "o", color=colour, ms=2.5)
+        own = first.get("selected", ())
+        axes.plot(own, [1.06] * len(own), "o", color=colour, ms=2.5)
     for axes in grid[:, 0]:
         axes.set_ylabel("s")
     for axes in grid.flat[len(view.tasks) :]:
@@ -123,7 +122,7 @@ def tradeoff(view: View, figure: Figure) -> Canvas:
         axes.set_xscale("symlog", linthresh=0.1, linscale=0.4)
         axes.xaxis.set_major_formatter("{x:g}")
         title = label(view, "task", task)
-        axes.set(title=title, xlabel="seconds of selection", ylabel=metric_named(metric).title)
+        axes.set(title=title, xlabel="seconds of selection", ylabel=view.metric(metric).title)
     for axes in grid.flat[len(view.tasks) :]:
         axes.remove()
     shared_legend(canvas)

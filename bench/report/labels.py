@@ -1,16 +1,19 @@
 """The words that tables and figures share."""
 
-from collections import Counter
+import re
+from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
-from ...methods.core.registry import METHODS
-from ..records.views import ALL, View
-from ..spec.experiment import Where
+from ...tasks.storage import digest
+from ..records.migration import FORMAT_1_LABELS
+from ..records.views import View
+from ..spec.experiment import ALL, Where
 
 
 def label(view: View, axis: str, value: Any) -> str:
     if axis == "method":
-        return METHODS[value].label if value in METHODS else value.rpartition(":")[2]
+        return view.experiment.labels.get(value) or FORMAT_1_LABELS.get(value) or value
     if axis == "window":
         steps = {cell["step"] for cell in view.cells if cell["window"] == value}
         return f"step {steps.pop():,}" if len(steps) == 1 else f"window {value}"
@@ -22,11 +25,46 @@ def describe(view: View, where: Where) -> str:
     return ", ".join(label(view, axis, value) for axis, value in shown.items())
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def seed_counts(view: View) -> list[int]:
+    """The numbers of seeds that the evaluations have, from the least."""
+    seeds = defaultdict(int)
+    for record in view.records:
+        seeds[record["task"], record["method"], str(record["point"]), record["step"]] += 1
+    return sorted(set(seeds.values())) or [0]
+
+
 def seed_count(view: View) -> str:
-    seeds = {(record["task"], record["method"], record["seed"]) for record in view.records}
-    counts = sorted(set(Counter(place[:2] for place in seeds).values())) or [0]
-    span = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else str(counts[0])
-    return f"{span} seed{'' if span == '1' else 's'}"
+    least, most = seed_counts(view)[0], seed_counts(view)[-1]
+    return f"{least} to " * (least < most) + counted(most, "seed")
+
+
+def failures_text(view: View) -> str:
+    """By method, its seeds that failed on any task or at any point."""
+    seeds = defaultdict(set)
+    for failure in view.failures:
+        seeds[failure["method"]].add(failure["seed"])
+    return ", ".join(
+        f"{counted(len(seeds[method]), 'seed')} of {label(view, 'method', method)}"
+        for method in view.values("method")
+        if method in seeds
+    )
+
+
+def shortfall(n: int, failed: Collection[int], usual: int) -> str:
+    """What a cell adds to its number if it has fewer seeds than others, or lost some."""
+    if failed:
+        return f" (n = {n}, {len(failed)} failed)"
+    return f" (n = {n})" if n < usual else ""
+
+
+def file_name(text: str) -> str:
+    """Texts that differ give names that differ, and none leads out of its folder."""
+    safe = re.sub(r"[^\w.-]+", "_", text)[:80]
+    return safe if safe == text else f"{safe}-{digest(text)[:6]}"
 
 
 def scale_text(view: View) -> str:
@@ -37,6 +75,12 @@ def scale_text(view: View) -> str:
 def provenance(view: View, notes: bool = True) -> str:
     data = [f"{name} ({note})" if notes else name for name, note in view.data.items()]
     text = f"Scale: {scale_text(view)}; {seed_count(view)}. Data: {', '.join(data)}."
+    if devices := {f"{r['device']} in {r['precision']}" for r in view.records} - {"cpu in float32"}:
+        text += f" Trained on {' and '.join(sorted(devices))}."
+    if view.failures:
+        text += f" Failed, and left out: {failures_text(view)}."
+    if view.stale:
+        text += f" {counted(len(view.stale), 'stale record')} left out."
     online = {r["method"] for r in view.records if r["episodes"] and r["cost"].get("trials")}
     if names := [label(view, "method", m) for m in view.values("method") if m in online]:
         text += f" Chosen with the simulator, so not offline learning: {', '.join(names)}."

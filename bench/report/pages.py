@@ -2,7 +2,6 @@
 
 import base64
 import html
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +9,10 @@ from urllib.parse import quote
 
 from ..experiments import EXPERIMENTS
 from ..records.views import View
+from . import notices
 from .drawing import figure_caption, figure_name
 from .labels import provenance
-from .scorecard import claims_sheet, scorecard, verdicts
+from .scorecard import claims_sheet, scorecards, tally
 from .sheet import Sheet, markdown_text
 from .tables import sheets
 
@@ -38,13 +38,22 @@ class Page:
         declared = self.view.experiment.figures if self.view.records else ()
         return {f"{figure_name(self.view, one)}.png": figure_caption(one) for one in declared}
 
+    @cached_property
+    def warnings(self) -> list[str]:
+        return notices.warnings(self.view)
+
     @property
     def notes(self) -> list[str]:
         failed = [
             f"Failed: {f['task']}, {f['method']}, seed {f['seed']}: {f['error']} (see {f['log']})."
             for f in self.view.failures
         ]
-        return [provenance(self.view), *self.view.experiment.notes, *dict.fromkeys(failed)]
+        return [
+            provenance(self.view),
+            *self.warnings,
+            *self.view.experiment.notes,
+            *dict.fromkeys(failed),
+        ]
 
     def files(self) -> dict[Path, str]:
         name = self.view.name
@@ -91,12 +100,10 @@ def index_files(root: Path, pages: list[Page]) -> dict[Path, str]:
         folder = page_of[id(view)].folder.relative_to(root)
         return quote((folder / f"{view.name}.md").as_posix())
 
-    counts = Counter(verdict.status for view in views for verdict in verdicts(view))
     summary = (
         "Every number here is computed from the records in this folder by `sewa report`. "
-        f"Verdicts: {', '.join(f'{n} {status}' for status, n in sorted(counts.items()))}. "
-        "A verdict holds for its own scale and data: one at small scale says little about the "
-        "published protocol."
+        f"The papers' claims, from runs at their scale: {tally(views) or 'none'}. A claim counts "
+        "once for each run that tests it. Indications and our own claims stand apart, uncounted."
     )
     contents = "\n".join(
         f"- [{markdown_text(page.view.experiment.title)}]({link(page.view)}). "
@@ -105,16 +112,16 @@ def index_files(root: Path, pages: list[Page]) -> dict[Path, str]:
     )
     markdown = (
         f"# {TITLE}\n\n{summary} [report.html](report.html) has it all on one page.\n\n"
-        f"## Scorecard\n\n{scorecard(views, link).markdown()}\n"
-        f"## Tables and figures\n\n{contents}\n"
+        + "".join(f"## {card.title}\n\n{card.markdown()}\n" for card in scorecards(views, link))
+        + f"## Tables and figures\n\n{contents}\n"
     )
-    card = scorecard(views, lambda view: f"#{page_of[id(view)].anchor}")
+    cards = scorecards(views, lambda view: f"#{page_of[id(view)].anchor}")
     document = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         f'<meta name="viewport" content="width=device-width"><title>{TITLE}</title>',
         f"<style>\n{Path(__file__).with_name('page.css').read_text()}</style>",
         f"<h1>{TITLE}</h1><p>{html.escape(summary.replace('`', ''))}</p>",
-        f"<h2>Scorecard</h2>{card.html()}",
+        *(f"<h2>{html.escape(card.title)}</h2>{card.html()}" for card in cards),
         *(page.html() for page in pages),
         "</html>\n",
     ]

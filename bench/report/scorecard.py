@@ -1,8 +1,9 @@
 """Claims and their verdicts, as tables."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 
-from ..records.verdicts import Finding, Verdict, judge
+from ..records.verdicts import Finding, Standing, Verdict, judge
 from ..records.views import View
 from .labels import describe, scale_text
 from .sheet import Entry, Sheet
@@ -12,6 +13,19 @@ CAPTION = (
     "A claim's intervals are widened for the number of its comparisons, and the one shown is the "
     "one that decides it. A signed number is a difference, and × marks a ratio."
 )
+STANDINGS: dict[Standing, str] = {
+    "verdict": "Verdicts on the papers' claims",
+    "indication": "Indications, which decide nothing",
+    "ours": "Our own claims",
+}
+# As an indication, a status gets words that can't be taken for a verdict.
+INDICATED = {
+    "supported": "points for",
+    "contradicted": "points against",
+    "not replicated": "unclear",
+    "inconclusive": "unclear",
+}
+PAPERS_DATA = ("d4rl-v2", "-hub", "synthetic-sphere")  # the endings of those names
 
 
 def verdicts(view: View) -> list[Verdict]:
@@ -23,14 +37,25 @@ def claims_sheet(view: View) -> Sheet:
     return _sheet("claims", "Claims", HEADER, rows)
 
 
-def scorecard(views: Sequence[View], link: Callable[[View], str]) -> Sheet:
+def tally(views: Sequence[View]) -> str:
+    counts = Counter(v.status for view in views for v in verdicts(view) if v.standing == "verdict")
+    return ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
+
+
+def scorecards(views: Sequence[View], link: Callable[[View], str]) -> list[Sheet]:
+    return [card for standing in STANDINGS if (card := scorecard(views, link, standing)).rows]
+
+
+def scorecard(
+    views: Sequence[View], link: Callable[[View], str], standing: Standing = "verdict"
+) -> Sheet:
     rows = []
     for view in views:
-        for verdict in verdicts(view):
+        for verdict in (verdict for verdict in verdicts(view) if verdict.standing == standing):
             setting = [scale_text(view), ", ".join(view.data)] if view.cells else ["", ""]
             name = Entry(view.experiment.name, link=link(view) if view.cells else "")
             rows.append([name, *_row(view, verdict), *map(Entry, setting)])
-    return _sheet("scorecard", "Scorecard", ["experiment", *HEADER, "scale", "data"], rows)
+    return _sheet("scorecard", STANDINGS[standing], ["experiment", *HEADER, "scale", "data"], rows)
 
 
 def _sheet(name: str, title: str, header: list[str], rows: list[list[Entry]]) -> Sheet:
@@ -42,17 +67,29 @@ def _row(view: View, verdict: Verdict) -> list[Entry]:
     finding, remarks = verdict.deciding, verdict.remarks
     if finding.seeds > 1:
         remarks.insert(0, f"{finding.seeds} seeds")
-    if view.experiment.recipe_assumed and verdict.status != "not run":
-        remarks.append("recipe assumed")
+    status, decided = verdict.status, verdict.status not in ("inconclusive", "not run")
+    if verdict.standing == "indication" and status != "not run":
+        status, decided = INDICATED[status], False
+        remarks.append(f"an indication: {verdict.indication}")
+    elif verdict.standing == "verdict" and status != "not run":
+        remarks += differences_from_the_paper(view)
     paper = "" if finding.paper is None else finding.comparison.format(finding.paper)
-    decided = verdict.status in ("supported", "contradicted")
     return [
         Entry(verdict.claim.text, verdict.claim.source),
         Entry(_comparison(view, finding)),
         Entry(paper),
         Entry(_estimate(finding)),
-        Entry(verdict.status, "; ".join(remarks), decided),
+        Entry(status, "; ".join(remarks), decided),
     ]
+
+
+def differences_from_the_paper(view: View) -> list[str]:
+    recipe = view.overrides.get("recipe") or view.experiment.settings.get("recipe", "ours")
+    assumed = ["recipe assumed"] if view.experiment.recipe_assumed else []
+    other_data = not all(name.endswith(PAPERS_DATA) for name in view.data)
+    return ["not the paper's data"] * other_data + (
+        assumed if recipe == "ours" else [f"recipe: {recipe}"]
+    )
 
 
 def _comparison(view: View, finding: Finding) -> str:
@@ -61,7 +98,9 @@ def _comparison(view: View, finding: Finding) -> str:
     a, b = ({k: v for k, v in side.items() if k not in shared} for side in (one.a, one.b))
     pair = f"{describe(view, a)} vs {describe(view, b)}" if a or b else ""
     metric = one.metric if one.metric == one.b_metric else f"{one.metric} / {one.b_metric}"
-    return "; ".join(filter(None, [pair, describe(view, shared), metric.replace("_", " ")]))
+    return "; ".join(
+        filter(None, [pair, describe(view, shared), metric.replace("_", " "), one.statistic])
+    )
 
 
 def _estimate(finding: Finding) -> str:

@@ -1,13 +1,18 @@
 """One look for all figures, and one colour per method."""
 
 import zlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from matplotlib.figure import Figure as Canvas
 
 from ..records.views import View
+from ..spec.experiment import ALL
 from .labels import label
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure as Canvas
+else:
+    Canvas = Any  # a report that redraws nothing imports no matplotlib
 
 COLOURS = {
     **{"sgd": "#222222", "sgd-own-bn": "#999999", "sgd-extended": "#666666"},
@@ -17,6 +22,7 @@ COLOURS = {
     **{"all": "#44AA99", "topk": "#B8860B", "best": "#C49C94", "greedy": "#117733"},
     **{"ema-tuned": "#66C2A5", "newton": "#6A3D9A", "search": "#FF7F0E"},
     **{"swa-all": "#A67200", "polyak": "#E377C2", "adamw": "#332288", "sgd-own-lr": "#444444"},
+    **{"sewa-code": "#F08080", "latest": "#17BECF"},
     **{"search-random": "#FDBF6F", "search-single": "#B15928"},
 }
 SPARE_COLOURS = ("#332288", "#AA4499", "#17BECF", "#BCBD22", "#E377C2", "#7F3C8D", "#3969AC")
@@ -38,13 +44,22 @@ RC: Any = {
 
 def method_style(view: View, method: str) -> dict[str, Any]:
     spare = SPARE_COLOURS[zlib.crc32(method.encode()) % len(SPARE_COLOURS)]
-    return {"color": COLOURS.get(method, spare), "label": label(view, "method", method)}
+    name, failed = (
+        label(view, "method", method),
+        view.failed_seeds({"method": method, "window": ALL}),
+    )
+    return {
+        "color": COLOURS.get(method, spare),
+        "label": name + f" ({len(failed)} failed)" * bool(failed),
+    }
 
 
 def panels(
     rows: int, columns: int, height: float = 2.6, **sharing: Any
 ) -> tuple[Canvas, np.ndarray]:
-    canvas = Canvas((max(6.4, 3.0 * columns), height * rows + 0.9), layout="constrained")
+    from matplotlib.figure import Figure
+
+    canvas = Figure((max(6.4, 3.0 * columns), height * rows + 0.9), layout="constrained")
     return canvas, canvas.subplots(rows, columns, squeeze=False, **sharing)
 
 

@@ -1,17 +1,18 @@
 """A view's tables: means beside the paper's numbers, paired differences, and cost."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from ..records.resampling import resampled
 from ..records.views import ALL, View, measurement
 from ..spec.experiment import Table, Where
 from ..spec.intervals import mean_interval
-from ..spec.metrics import metric_named
-from .labels import describe, label, provenance
+from .labels import describe, file_name, label, provenance, seed_counts, shortfall
 from .sheet import Entry, Sheet
 
 Line = tuple[list[str], dict[str, Any]]  # a row's or column's labels, and its coordinates
@@ -25,10 +26,21 @@ COSTS = {
 
 
 def sheets(view: View) -> list[Sheet]:
+    if not view.cells:
+        return []
     found = []
     for table in view.experiment.tables:
         found += [means(view, table), differences(view, table)]
-    return [sheet for sheet in [*found, cost(view)] if sheet and sheet.rows]
+    return [sheet for sheet in [*found, lookalike(view), cost(view)] if sheet and sheet.rows]
+
+
+def sheet_names(view: View) -> list[str]:
+    """Those of the empty ones too."""
+    return [
+        "cost",
+        "lookalike",
+        *(_name(one) + end for one in view.experiment.tables for end in ("", "-paired")),
+    ]
 
 
 def _lines(view: View, table: Table, axes: Sequence[str]) -> Iterator[Line]:
@@ -53,7 +65,7 @@ def _columns(view: View, table: Table) -> list[Line]:
 
 
 def _paper(view: View, where: Where, metric: str) -> float | None:
-    if "task" not in where and set(view.tasks) != set(view.experiment.tasks):
+    if "task" not in where and set(view.averaged_tasks) != set(view.experiment.tasks):
         return None  # the paper's mean is over other tasks than ours
     return view.published(where, metric)
 
@@ -63,12 +75,17 @@ def _start_row(view: View, table: Table, names: list[str]) -> tuple[list[Entry],
     return [Entry(name) for name in names], numbers | dict(zip(table.rows, names, strict=True))
 
 
+def _counts(head: str, n: int, failed: set[int]) -> dict[str, int]:
+    return {f"{head} (n)": n, f"{head} (failed)": len(failed)}
+
+
 def _name(table: Table) -> str:
-    return "-".join([table.metric, *(f"{axis}-{value}" for axis, value in table.where.items())])
+    name = "-".join([table.metric, *(f"{axis}-{value}" for axis, value in table.where.items())])
+    return file_name(name) + "-metric" * (name in ("cost", "lookalike"))
 
 
 def _title(view: View, table: Table) -> str:
-    title = metric_named(table.metric).title
+    title = view.metric(table.metric).title
     qualifiers = [describe(view, table.where)]
     if table.where.get("window") == ALL:
         qualifiers.append("mean over all windows")
@@ -80,14 +97,14 @@ def _is_best(view: View, table: Table, where: Where, mean: float) -> bool:
     by_rows = table.rows == ("method",) or table.columns == ("task",)
     lines = _lines(view, table, table.rows if by_rows else table.columns)
     rivals = [view.by_seed({**where, **line}, table.metric) for _, line in lines]
-    sign = metric_named(table.metric).sign
+    sign = view.metric(table.metric).sign
     scores = [sign * float(np.mean(list(one.values()))) for one in rivals if one]
     return sign * mean == max(scores) > min(scores)
 
 
 def means(view: View, table: Table) -> Sheet:
-    metric, columns = metric_named(table.metric), _columns(view, table)
-    rows, all_numbers, any_paper = [], [], False
+    metric, columns = view.metric(table.metric), _columns(view, table)
+    rows, all_numbers, any_paper, usual = [], [], False, seed_counts(view)[-1]
     for names, row in _lines(view, table, table.rows):
         places = [{**table.where, **row, **column} for _, column in columns]
         samples = [list(view.by_seed(where, table.metric).values()) for where in places]
@@ -97,16 +114,17 @@ def means(view: View, table: Table) -> Sheet:
         for (heads, _), where, values in zip(columns, places, samples, strict=True):
             head, paper = ", ".join(heads), _paper(view, where, table.metric)
             aside = "" if paper is None else metric.format(paper)
-            text, best = "failed" if view.failed(where) else "not run", False
-            numbers[head] = None
+            failed, best = view.failed_seeds(where), False
+            text = f"{len(failed)} failed" if failed else "not run"
+            numbers |= {head: None} | _counts(head, len(values), failed)
             if values:
                 mean = float(np.mean(values))
                 numbers[head] = float(f"{mean:.7g}")
-                best = _is_best(view, table, where, mean)
+                best = not failed and _is_best(view, table, where, mean)
                 spread = table.spread and len(values) > 1
                 text = metric.format(mean)
                 text += f" ± {metric.format(float(np.std(values, ddof=1)))}" if spread else ""
-                text += " (some failed)" if view.failed(where) else ""
+                text += shortfall(len(values), failed, usual)
             if paper is not None:
                 numbers[f"{head} (paper)"], any_paper = round(paper, 4), True
                 deviation = view.published(where, f"{table.metric}_sd") if table.spread else None
@@ -127,26 +145,35 @@ def means(view: View, table: Table) -> Sheet:
 def differences(view: View, table: Table) -> Sheet | None:
     if table.versus is None:
         return None
-    metric, versus = metric_named(table.metric), table.versus
+    metric, versus = view.metric(table.metric), table.versus
     columns = [
         (", ".join(heads), column)
         for heads, column in _columns(view, replace(table, complete=False))
         if not versus.items() <= column.items()
     ]
-    rows, all_numbers = [], []
+    rows, all_numbers, usual = [], [], seed_counts(view)[-1]
     for names, row in _lines(view, table, table.rows):
         entries, numbers = _start_row(view, table, names)
         compared = False
         for head, column in columns:
             other = {**table.where, **row, **column}
             a, b = view.paired({**other, **versus}, other, table.metric)
-            if not len(a) or versus.items() <= other.items():
+            failed = view.failed_seeds({**other, **versus}, other)
+            if not (len(a) or failed) or versus.items() <= other.items():
                 entries.append(Entry(""))
                 continue
-            interval, compared = mean_interval(a - b), True
+            compared = True
+            numbers |= {head: None, f"{head} (95% half-width)": None} | _counts(
+                head, len(a), failed
+            )
+            if not len(a):
+                entries.append(Entry(f"{len(failed)} failed"))
+                continue
+            interval = mean_interval(a - b)
             text, half = metric.format(interval.estimate, True), interval.high - interval.estimate
             text += f" ± {metric.format(half, True)[1:]}" if interval.bounded else ""
-            entries.append(Entry(text, strong=interval.low > 0 or interval.high < 0))
+            strong = not failed and (interval.low > 0 or interval.high < 0)
+            entries.append(Entry(text + shortfall(len(a), failed, usual), strong=strong))
             numbers[head] = float(f"{interval.estimate:.5g}")
             numbers[f"{head} (95% half-width)"] = float(f"{half:.5g}") if interval.bounded else None
         if compared:
@@ -163,29 +190,59 @@ def differences(view: View, table: Table) -> Sheet | None:
     )
 
 
+def lookalike(view: View) -> Sheet | None:
+    if not (asked := view.experiment.lookalike) or not (leads := resampled(view)):
+        return None
+    (ours, paper), name = leads, label(view, "method", asked.method)
+    lead = view.metric(asked.metric).format(paper.overall[0], signed=True)
+    as_far, as_often = ours.overall >= paper.overall, ours.tasks_won >= paper.tasks_won
+    events = {
+        f"{name} has the best mean": ours.overall > 0,
+        f"it leads by the paper's {lead} or more": as_far,
+        f"it wins {paper.tasks_won[0]} or more of the tasks, as in the paper": as_often,
+        "both of the last two": as_far & as_often,
+    }
+    rows = [[Entry(event), Entry(f"{found.mean():.1%}")] for event, found in events.items()]
+    start = {"scale": view.scale, "data": " ".join(view.data)}
+    numbers = [
+        start | {"event": event, "share": round(float(found.mean()), 5), "studies": len(found)}
+        for event, found in events.items()
+    ]
+    rivals = ", ".join(label(view, "method", rival) for rival in asked.rivals)
+    caption = f"Of {len(as_far):,} choices among our seeds, against {rivals}. "
+    caption += provenance(view, notes=False)
+    title = f"How often a study of {view.experiment.published_seeds} seeds looks like the paper's"
+    return Sheet("lookalike", title, caption, ["event", "share of studies"], rows, 1, numbers)
+
+
 def headline(view: View) -> str | None:
     """The first table's metric, if all the tasks have it."""
-    metric = view.experiment.tables[0].metric
+    metric = next((table.metric for table in view.experiment.tables), None)
     return metric if all(metric in record["metrics"] for record in view.records) else None
 
 
 def cost(view: View) -> Sheet:
     score = headline(view)
-    columns = {score: metric_named(score).title} if score else {}
+    columns = {score: view.metric(score).title} if score else {}
     columns |= {k: v for k, v in COSTS.items() if any(r["cost"].get(k) for r in view.records)}
-    rows, all_numbers = [], []
-    for method in view.values("method"):
-        if not (records := view.select({"method": method})):
+    rows, all_numbers, usual = [], [], seed_counts(view)[-1]
+    devices = sorted({record["device"] for record in view.records})
+    for method, device in itertools.product(view.values("method"), devices):
+        where = {"method": method}
+        if not (records := [record for record in view.select(where) if record["device"] == device]):
             continue
-        name = label(view, "method", method)
+        name = label(view, "method", method) + f" on {device}" * (len(devices) > 1)
+        n = min(Counter((r["task"], str(r["point"])) for r in records).values())
+        failed = view.failed_seeds(where)
         values = {m: float(np.mean([measurement(r, m) or 0 for r in records])) for m in columns}
         counts = ("loss_evaluations", "trials")
         texts = [
-            f"{v:,.0f}" if m in counts else metric_named(m).format(v) for m, v in values.items()
+            f"{v:,.0f}" if m in counts else view.metric(m).format(v) for m, v in values.items()
         ]
-        rows.append([Entry(text) for text in (name, *texts)])
+        rows.append([Entry(text) for text in (name + shortfall(n, failed, usual), *texts)])
         numbers = {"scale": view.scale, "data": " ".join(view.data), "method": name}
-        all_numbers.append(numbers | {m: float(f"{v:.6g}") for m, v in values.items()})
+        numbers |= {m: float(f"{v:.6g}") for m, v in values.items()}
+        all_numbers.append(numbers | {"n": n, "failed": len(failed)})
     caption = (
         "Means per run, at the last window. Seconds are CPU time (wall-clock time on a GPU), and "
         f"methods that leave training alone share it. {provenance(view, notes=False)}"

@@ -1,13 +1,11 @@
 """Figures that test the theory: stability against its bounds, and the loss surface."""
 
 import numpy as np
-from matplotlib.figure import Figure as Canvas
 
 from ..records.views import View
 from ..spec.experiment import Figure
-from ..spec.metrics import metric_named
 from .figures import plot_band
-from .style import method_style, panels, shared_legend
+from .style import Canvas, method_style, panels, shared_legend
 
 AXES = {"steps": "T", "k": "k", "n": "n"}
 MARKERS = "osD^vP*X"
@@ -17,7 +15,7 @@ def bounds(view: View, figure: Figure) -> Canvas:
     """Means over seeds with 95% intervals. Dashed lines are the convex bounds of Table 1."""
     canvas, grid = panels(2, len(AXES), height=2.5, sharey="row")
     for row, metric in zip(grid, ("divergence", "gap"), strict=True):
-        row[0].set_ylabel(metric_named(metric).title)
+        row[0].set_ylabel(view.metric(metric).title)
         for axes, (axis, symbol) in zip(row, AXES.items(), strict=True):
             xs = view.values(axis)
             for method in view.values("method"):

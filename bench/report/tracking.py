@@ -1,9 +1,15 @@
-"""Mirrors records in Weights & Biases: a run per view, online only if the user is logged in."""
+"""Mirrors records in Weights & Biases: a run per view, in the mode that W&B's own settings give."""
 
 import netrc
 import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
 from collections import defaultdict
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlparse
 
@@ -12,23 +18,62 @@ import numpy as np
 from ..records.views import View
 from .pages import Page
 
+DEFAULT_SECONDS = 120
+
 
 def choose_mode() -> str:
-    if mode := os.environ.get("WANDB_MODE"):
-        return mode
-    host = urlparse(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
+    """`wandb offline`, `wandb disabled` and WANDB_MODE all count. Without a login, offline."""
+    import wandb
+
+    # As wandb.init reads them, but without starting W&B's service.
+    settings, folder = wandb.Settings(), os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb"
+    settings.settings_system = str(Path(folder).expanduser() / "settings")
+    settings.update_from_system_settings()
+    settings.update_from_env_vars(dict(os.environ))
+    if settings.mode != "online" or settings.api_key or settings.identity_token_file:
+        return settings.mode
     with suppress(OSError, netrc.NetrcParseError):
-        if host in netrc.netrc(os.environ.get("NETRC")).hosts:
+        if urlparse(settings.base_url).netloc in netrc.netrc(os.environ.get("NETRC")).hosts:
             return "online"
-    return "online" if os.environ.get("WANDB_API_KEY") else "offline"
+    return "offline"
 
 
 def publish(page: Page) -> str:
-    """Returns where the run went."""
+    """Returns where the run went. W&B retries for ever, so it gets a process and a time limit."""
+    if os.environ.get("WANDB_MODE") == "disabled":
+        return "disabled"
+    seconds = float(os.environ.get("SEWA_WANDB_SECONDS", DEFAULT_SECONDS))
+    environment = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"} | dict(os.environ)
+    with tempfile.TemporaryDirectory() as scratch:
+        given, answer = Path(scratch, "page"), Path(scratch, "answer")
+        given.write_bytes(pickle.dumps(page))
+        with answer.open("wb") as output:
+            child = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, given],
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
+            )
+        try:
+            child.wait(seconds)
+        except subprocess.TimeoutExpired:
+            raise TimeoutError(f"not done in {seconds:g} s; see SEWA_WANDB_SECONDS") from None
+        finally:
+            if child.poll() is None:
+                os.killpg(child.pid, signal.SIGKILL) if os.name == "posix" else child.kill()
+                child.wait()
+        lines = answer.read_text(errors="replace").splitlines() or ["no answer"]
+        if child.returncode:
+            raise OSError(lines[-1])
+        return given.with_suffix(".place").read_text("utf-8")
+
+
+def _upload(page: Page) -> str:
     mode: Any = choose_mode()
     if mode == "disabled":
         return "disabled"
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
     view = page.view
@@ -36,7 +81,7 @@ def publish(page: Page) -> str:
         silent=True, console="off", x_disable_stats=True, x_disable_meta=True, disable_git=True
     )
     with wandb.init(
-        project=os.environ.get("WANDB_PROJECT", "sewa-bench"),
+        project=wandb.setup().settings.project or "sewa-bench",
         name=f"{view.experiment.name}-{view.name}",
         group=view.experiment.name,
         config={"scale": view.scale, "data": view.data, "overrides": view.overrides},
@@ -57,7 +102,7 @@ def publish(page: Page) -> str:
                 short = name.removeprefix(f"{view.name}-").removesuffix(".png")
                 media[f"figures/{short}"] = wandb.Image(str(page.folder / name))
         run.log(media)
-        return run.url if mode == "online" and run.url else f"offline, in {page.folder / 'wandb'}"
+        return run.url or f"offline, in {page.folder / 'wandb'}"
 
 
 def _curves(view: View) -> dict[int, dict[str, float]]:
@@ -75,3 +120,9 @@ def _curves(view: View) -> dict[int, dict[str, float]]:
     for (step, name), values in samples.items():
         curves[step][name] = float(np.mean(values))
     return curves
+
+
+if __name__ == "__main__":
+    handed_over = Path(sys.argv[1])
+    place = _upload(pickle.loads(handed_over.read_bytes()))
+    handed_over.with_suffix(".place").write_text(place, "utf-8")

@@ -1,17 +1,20 @@
 """The cache's size: what it holds, its limit, and clearing it."""
 
+import json
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from filelock import Timeout
 
-from ...tasks.storage import cache_folder, lock
+from ...tasks.storage import cache_folder, fetch, lock, store
+from ..spec.job import error_file, outcome_file
+from .backends import squeue
 
 DEFAULT_LIMIT_GB = 50
 KINDS = {
@@ -55,26 +58,47 @@ def entries(kind: str) -> list[Entry]:
 
 
 @contextmanager
-def in_use() -> Iterator[None]:
-    """Tells other commands to leave the data alone."""
+def in_use() -> Iterator[Callable[[Iterable[str]], None]]:
+    """Tells other commands to leave the data alone, and the runs given to what it yields."""
     held = lock(f"command-{uuid.uuid4().hex}")
+    listed = Path(held.lock_file).with_suffix(".runs")
     try:
         with held:
-            yield
+            yield lambda runs: store(listed, json.dumps(sorted(runs)).encode())
     finally:
+        listed.unlink(missing_ok=True)
         Path(held.lock_file).unlink(missing_ok=True)
 
 
+def _studies() -> list[Path]:
+    """The lists of runs of each command that is at work, and of each array in Slurm's queue."""
+    lists = [path for path in cache_folder().glob("locks/*.runs") if _is_held(path.stem)]
+    if arrays := [entry.path for entry in entries("slurm")]:
+        try:
+            names = {name for name, _ in squeue.queued()}
+        except OSError:  # with no word from Slurm, an array that has results to come may be queued
+            names = {path.name for path in arrays if _unfinished(path)}
+        lists += [path / "runs" for path in arrays if path.name in names]
+    return lists
+
+
+def _unfinished(array: Path) -> bool:
+    keys = [key for own in json.loads(fetch(array / "keys") or "{}").values() for key in own]
+    return not all(outcome_file(key).exists() or error_file(key).exists() for key in keys)
+
+
 def trim() -> None:
-    """Remove what was used longest ago until the limit is met, sparing what is in use."""
+    """Remove what was used longest ago until the limit is met, sparing what a study needs."""
     held = {kind: entries(kind) for kind in KINDS}
     excess = sum(entry.size for own in held.values() for entry in own) - limit_bytes()
     if excess <= 0:
         return
-    kinds = ("runs",) if busy() else TRIMMED
+    studies = _studies()
+    needed = {run for path in studies for run in json.loads(fetch(path) or "[]")}
+    kinds = ("runs",) if studies or busy() else TRIMMED
     for entry in sorted((e for kind in kinds for e in held[kind]), key=lambda entry: entry.used):
-        if excess > 0:
-            with suppress(Timeout), lock(entry.path.name.split("-")[0], wait=False):
+        if excess > 0 and (run := entry.path.name.split("-")[0]) not in needed:
+            with suppress(Timeout), lock(run, wait=False):
                 _remove(entry.path)
                 excess -= entry.size
 
@@ -82,19 +106,21 @@ def trim() -> None:
 def clear() -> None:
     if busy():
         raise ValueError(f"another command is using {cache_folder()}")
+    if studies := _studies():
+        raise ValueError(f"Slurm jobs may still need the cache; if not, delete {studies[0].parent}")
     for kind in KINDS:
         for entry in entries(kind):
             _remove(entry.path)
 
 
 def busy() -> bool:
-    try:
-        for path in (cache_folder() / "locks").glob("*.lock"):
-            with lock(path.stem, wait=False):
-                pass
-    except Timeout:
-        return True
-    return False
+    return any(_is_held(path.stem) for path in (cache_folder() / "locks").glob("*.lock"))
+
+
+def _is_held(name: str) -> bool:
+    with suppress(Timeout), lock(name, wait=False):
+        return False
+    return True
 
 
 def _remove(path: Path) -> None:

@@ -3,14 +3,14 @@
 import json
 import re
 from collections import defaultdict
+from itertools import islice
 from pathlib import Path
 
-from ...methods.core.kinds import Rule
-from ...methods.core.registry import find_method
 from ...tasks.storage import fetch
-from ..plan.cells import Cell, jobs_for
+from ..plan.cells import Cell, checkpoints_in, jobs_for
 from ..plan.footprint import require_space
-from ..records.folder import FORMAT, Record, RecordFolder, identity
+from ..records.folder import RecordFolder
+from ..records.record import FORMAT, Curve, Failure, Record, identity
 from ..spec.job import error_file, outcome_file
 from .backends import Backend
 from .backends.local import Call, run_calls
@@ -18,16 +18,22 @@ from .progress import Meter
 
 
 def missing_cells(cells: list[Cell], folder: RecordFolder) -> list[Cell]:
-    held = {(identity(record), record["key"]) for record in folder.records()}
+    held = {(identity(record), record["key"]) for record in folder.all_records()}
     return [cell for cell in cells if (identity(cell.header), cell.item.key) not in held]
 
 
-def fill(cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend) -> list[Record]:
+def fill(cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend) -> list[Failure]:
     """Returns the failures. A failed job never stops the others."""
     folder.path.mkdir(parents=True, exist_ok=True)
     cells = _harvest(cells, folder)
-    if not cells:
-        return []
+    failures = _compute(cells, folder, workers, backend) if cells else []
+    folder.tidy()
+    return failures
+
+
+def _compute(
+    cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend
+) -> list[Failure]:
     require_space(cells, workers)
     _prepare(cells, folder, workers)
     for cell in cells:
@@ -45,7 +51,7 @@ def fill(cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend
                     own = cells_of[open_jobs.pop(position).name]
                     failures += _close_job(own, folder, crash, logs[position])
                     done += len(own)
-                front = [cells_of[job.name] for job in list(open_jobs.values())[:workers]]
+                front = [cells_of[job.name] for job in islice(open_jobs.values(), workers)]
                 early = sum(outcome_file(cell.item.key).exists() for own in front for cell in own)
                 meter.update(done + early)
     except KeyboardInterrupt:
@@ -72,12 +78,12 @@ def _prepare(cells: list[Cell], folder: RecordFolder, workers: int) -> None:
 
 def _close_job(
     cells: list[Cell], folder: RecordFolder, crash: str | None, log: Path
-) -> list[Record]:
+) -> list[Failure]:
     failures = []
     for cell in _harvest(cells, folder):
         error = (fetch(error_file(cell.item.key)) or b"").decode() or crash or "no result"
         log_name = log.relative_to(folder.path).as_posix()
-        failures.append(cell.header | {"error": error.splitlines()[0], "log": log_name})
+        failures.append(Failure(**cell.header, error=error.splitlines()[0], log=log_name))
     if failures:
         folder.add([], [], failures)
     else:
@@ -87,21 +93,25 @@ def _close_job(
 
 def _harvest(cells: list[Cell], folder: RecordFolder) -> list[Cell]:
     """Move finished outcomes from the cache into the folder; return the cells without one."""
-    records, curves, left = [], [], []
+    records, curves, left = [], {}, []
     for cell in cells:
         if (content := fetch(outcome_file(cell.item.key))) is None:
             left.append(cell)
             continue
         header, outcome = cell.header, json.loads(content)
-        own_run = issubclass(find_method(header["method"]), Rule)
-        curves.append(
-            {name: header[name] for name in ("run", "task", "seed")}
-            | {"format": FORMAT, "trajectory": header["method"] if own_run else "sgd"}
-            | {"settings": cell.task.settings.model_dump(), "curve": outcome.pop("curve")}
+        curve = Curve(
+            run=header["run"],
+            task=header["task"],
+            seed=header["seed"],
+            format=FORMAT,
+            trajectory=header["method"] if cell.method.training_rule() else "sgd",
+            settings=cell.task.settings.keyed(),
+            curve=outcome.pop("curve"),
         )
-        records.append(header | outcome)
-    if records:
-        folder.add(records, curves, [])
+        if len(curve["curve"]) >= len(curves.get(header["run"], curve)["curve"]):
+            curves[header["run"]] = curve
+        records.append(Record(**header, **outcome, checkpoints=checkpoints_in(cell, outcome)))
+    folder.add(records, list(curves.values()), [])
     return left
 
 

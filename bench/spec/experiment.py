@@ -4,9 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from .claims import Claim
-
-Where = Mapping[str, Any]  # picks records by task, method, window and the grid's axes
+from .claims import ALL as ALL
+from .claims import Claim, Where
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,15 @@ class Published:
 
 
 @dataclass(frozen=True)
+class Lookalike:
+    """How often would a study with the paper's few seeds look like the paper's table?"""
+
+    metric: str
+    method: str
+    rivals: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Experiment:
     name: str
     title: str
@@ -57,11 +65,20 @@ class Experiment:
     claims: tuple[Claim, ...] = ()
     notes: tuple[str, ...] = ()
     recipe_assumed: bool = False
+    data: str | None = None  # what --data means by default
+    labels: Mapping[str, str] = field(default_factory=dict)  # headings, by method
+    registered: bool = False  # its seeds were fixed in advance: all are needed, and no more count
+    published_seeds: int = 3  # behind each of the paper's numbers
+    lookalike: Lookalike | None = None
 
     def at(self, scale: str) -> "Experiment":
         changes = dict(self.scales.get(scale, {}))
         changes["settings"] = {**self.settings, **changes.get("settings", {})}
         return replace(self, **changes)
+
+    @property
+    def seed_range(self) -> range:
+        return range(self.first_seed, self.first_seed + self.seeds)
 
 
 def published(

@@ -76,3 +76,19 @@ def seeds_to_resolve(gap: float, deviation: float, comparisons: int = 1) -> int 
     reach = t_quantile(n - 1, 1 - ALPHA / (2 * comparisons)) + t_quantile(n - 1, POWER)
     enough = n[reach * deviation / np.sqrt(n) <= gap]
     return int(enough[0]) if len(enough) else None
+
+
+def falls_short(
+    differences: np.ndarray, claimed: float, error: float | None, seeds: int, comparisons: int = 1
+) -> bool:
+    """Whether their mean is nearer zero than `claimed`, by more than the noise of both.
+
+    `claimed` comes from `seeds` runs. Without its own standard `error`, it gets our spread.
+    """
+    n, variance = len(differences), float(np.var(differences, ddof=1))
+    ours, theirs = variance / n, variance / seeds if error is None else error**2
+    freedom = n - 1
+    if error and seeds > 1:  # Welch and Satterthwaite; the paper's error comes from two cells
+        freedom = (ours + theirs) ** 2 / (ours**2 / (n - 1) + theirs**2 / (2 * (seeds - 1)))
+    shortfall = math.copysign(1, claimed) * (claimed - float(np.mean(differences)))
+    return shortfall > critical_value(freedom, comparisons) * math.sqrt(ours + theirs)

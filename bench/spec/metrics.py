@@ -1,7 +1,7 @@
 """How each metric is named and printed, and which way is better."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -45,5 +45,10 @@ METRICS = {
 }
 
 
-def metric_named(name: str) -> Metric:
-    return METRICS.get(name) or Metric(name.replace("_", " "))
+TIMES = tuple(name for name in METRICS if "seconds" in name)
+
+
+def metric_named(name: str, better: str | None = None) -> Metric:
+    """`better` is a task's own word on the direction: higher or lower."""
+    metric = METRICS.get(name) or Metric(name.replace("_", " "))
+    return replace(metric, sign={"higher": +1, "lower": -1}[better]) if better else metric

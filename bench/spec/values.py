@@ -1,6 +1,7 @@
 """Values of settings: read from the command line or a TOML file, and checked by type."""
 
 import json
+import reprlib
 import tomllib
 from collections.abc import Iterable, Mapping
 from functools import cache
@@ -21,8 +22,10 @@ def validated(kind: type, values: dict[str, Any], owner: str) -> Any:
     except ValidationError as error:
         problem = error.errors()[0]
         message = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "string_pattern_mismatch":
+            message = "it holds a character that can't go into a job script"
         if problem["loc"]:
-            message = f"{problem['loc'][0]} = {problem['input']!r}: {message}"
+            message = f"{problem['loc'][0]} = {reprlib.repr(problem['input'])}: {message}"
         raise ValueError(f"{owner}: {message}") from None
 
 
@@ -43,11 +46,22 @@ def split_assignment(text: str) -> tuple[str, str]:
     return key.strip(), value.strip()
 
 
-def parse_value(text: str) -> Any:
+def parse_value(text: str, key: str = "") -> Any:
     try:
         return json.loads({"True": "true", "False": "false"}.get(text, text))
     except ValueError:
         return text
+    except RecursionError:
+        raise ValueError(f"{key or text[:20]} is nested too deeply") from None
+
+
+def split_method(method: str) -> tuple[str, dict[str, Any]]:
+    """`lawa:K=5` is the method `lawa` with settings of its own."""
+    name, _, last = method.rpartition(":")
+    if not name or "=" not in last:
+        return method, {}
+    name, settings = split_method(name)
+    return name, settings | read_assignments([last])
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -56,6 +70,8 @@ def read_config(path: Path) -> dict[str, Any]:
         json.dumps(settings)  # TOML has dates, and no setting takes one
     except (OSError, ValueError, TypeError) as error:
         raise ValueError(f"{path} is not a readable TOML file in UTF-8: {error}") from error
+    except RecursionError:
+        raise ValueError(f"{path} holds a value that is nested too deeply") from None
     return settings
 
 
@@ -68,4 +84,4 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterable[tuple[str
 
 
 def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    return {key: parse_value(text) for key, text in map(split_assignment, assignments)}
+    return {key: parse_value(text, key) for key, text in map(split_assignment, assignments)}

@@ -126,10 +126,13 @@ class DiskPool(Pool):
         return block
 
     def write(self, first_row: int, first_column: int, block: Tensor) -> None:
-        for row, line in enumerate(block.to("cpu", self.dtype).contiguous().numpy(), first_row):
-            self._seek(row, first_column)
-            self.file.write(line)
-        self.file.flush()
+        try:
+            for row, line in enumerate(block.to("cpu", self.dtype).contiguous().numpy(), first_row):
+                self._seek(row, first_column)
+                self.file.write(line)
+            self.file.flush()
+        except OSError as error:
+            raise OSError(f"can't write a pool in {self.folder}: {error.strerror}") from error
 
     def empty(self, k: int) -> Pool:
         return DiskPool.temporary(self.folder, k, self.size, self.dtype)

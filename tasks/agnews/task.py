@@ -1,24 +1,26 @@
 """Text classification with a transformer encoder (SeWA, appendix B.4)."""
 
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from ..corpus import Allocate
+from ..base import MOST_LAYERS
+from ..corpus import Allocate, Corpus
+from ..presets import preset
 from ..supervised import Batch, Classification, SupervisedSettings
+from .files import CLASSES, read_csv
 from .text import PAD, build_vocabulary, encode
-
-CLASSES = 4
 
 
 class NewsSettings(SupervisedSettings):
-    layers: PositiveInt = 2
+    layers: int = Field(default=2, gt=0, le=MOST_LAYERS)
     width: PositiveInt = 128
     heads: PositiveInt = 4
-    dropout: float = Field(0.1, ge=0, lt=1)
-    vocabulary: int = Field(50_000, ge=16)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    vocabulary: int = Field(default=50_000, ge=16)
     length: PositiveInt = 128  # tokens; longer texts are cut
 
     @model_validator(mode="after")
@@ -56,21 +58,25 @@ class TextClassifier(nn.Module):
 class News(Classification[NewsSettings]):
     settings_class = NewsSettings
     presets: ClassVar = {
-        "paper": {"steps": 5000, "lr": 5e-4, "weight_decay": 0.01, "k": 100},
-        "small": {
-            **{"width": 32, "heads": 2, "dropout": 0.0, "vocabulary": 8000, "length": 32},
-            **{"steps": 600, "lr": 1e-3, "weight_decay": 0.01, "k": 100, "max_iteration": 30},
-            **{"select_batch": 64, "validation_size": 256, "test_examples": 2000},
-        },
-        "smoke": {
-            **{"width": 8, "heads": 2, "vocabulary": 64, "length": 8, "steps": 60, "lr": 1e-2},
-            **{"batch_size": 8, "k": 50, "max_iteration": 3, "select_batch": 8},
-            **{"validation_size": 8, "test_examples": 32},
-        },
+        "paper": preset(NewsSettings(steps=5000, lr=5e-4, weight_decay=0.01), k=100),
+        "small": preset(
+            NewsSettings(width=32, heads=2, dropout=0.0, vocabulary=8000, length=32),
+            NewsSettings(steps=600, lr=1e-3, weight_decay=0.01, test_examples=2000),
+            preset(k=100, max_iteration=30, select_batch=64, validation_size=256),
+        ),
+        "smoke": preset(
+            NewsSettings(width=8, heads=2, vocabulary=64, length=8),
+            NewsSettings(steps=60, lr=1e-2, batch_size=8, test_examples=32),
+            preset(k=50, max_iteration=3, select_batch=8, validation_size=8),
+        ),
     }
 
     def corpus_names(self) -> tuple[str, str]:
         return "ag_news", "fancyzhx/ag_news"
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        return Corpus(*self.corpus_names(), self.data, read_csv)
 
     @property
     def decoded_form(self) -> Any:

@@ -8,8 +8,10 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import nn
 
+from ..base import MOST_LAYERS
 from ..corpus import Allocate
 from ..images import crop_and_flip, normalised, tinted_noise
+from ..presets import Preset, preset
 from ..supervised import Batch, Classification, SupervisedSettings
 from .networks import plain_vgg16, resnet, resnet18, vgg16, wide_resnet16
 
@@ -19,27 +21,24 @@ STATISTICS = {
     10: ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
     100: ((0.5071, 0.4867, 0.4408), (0.2675, 0.2565, 0.2761)),
 }
-SMALL = {
-    "stem_stride": 2,
-    "batch_size": 64,
-    "select_batch": 64,
-    "bn_batches": 10,
-    "validation_size": 256,
-}
-SMOKE = {
-    **{"stem_stride": 2, "width": 2, "steps": 60, "batch_size": 8, "k": 50, "max_iteration": 3},
-    **{"select_batch": 8, "bn_batches": 2, "validation_size": 8, "test_examples": 32},
-}
 
 
 class CifarSettings(SupervisedSettings):
-    classes: Literal[10, 100]
+    classes: Literal[10, 100] = 100
     width: PositiveInt = 64
     stem_stride: Literal[1, 2] = 1  # 2 quarters the work
     optimizer: Literal["sgd", "adamw"] = "sgd"
     batch_size: PositiveInt = 128
 
 
+SMALL = preset(
+    CifarSettings(stem_stride=2, batch_size=64, test_examples=2000),
+    preset(max_iteration=30, select_batch=64, bn_batches=10, validation_size=256),
+)
+SMOKE = preset(
+    CifarSettings(stem_stride=2, width=2, steps=60, batch_size=8, test_examples=32),
+    preset(k=50, max_iteration=3, select_batch=8, bn_batches=2, validation_size=8),
+)
 SettingsType = TypeVar("SettingsType", bound=CifarSettings)
 
 
@@ -81,21 +80,16 @@ class Cifar(Classification[SettingsType]):
 
 
 class ResNetSettings(CifarSettings):
-    blocks: PositiveInt = 3
+    blocks: int = Field(default=3, gt=0, le=MOST_LAYERS)
 
 
 class CifarResNet(Cifar[ResNetSettings]):
     settings_class = ResNetSettings
-    recipe: ClassVar = {"lr": 0.05, "weight_decay": 5e-4}
+    recipe: ClassVar = preset(CifarSettings(lr=0.05, weight_decay=5e-4))
     presets: ClassVar = {
-        "paper": {**recipe, "steps": 13_000, "k": 100, "bn_batches": EPOCH},
-        "small": {
-            **recipe,
-            **SMALL,
-            **{"width": 16, "steps": 1200, "k": 100, "max_iteration": 30},
-            **{"test_examples": 2000},
-        },
-        "smoke": {**recipe, **SMOKE},
+        "paper": preset(recipe, CifarSettings(steps=13_000), k=100, bn_batches=EPOCH),
+        "small": preset(recipe, SMALL, CifarSettings(width=16, steps=1200), k=100),
+        "smoke": preset(recipe, SMOKE),
     }
 
     def network(self) -> nn.Module:
@@ -104,25 +98,22 @@ class CifarResNet(Cifar[ResNetSettings]):
 
 
 class VGGSettings(CifarSettings):
-    dropout: float = Field(0.5, ge=0, lt=1)
+    dropout: float = Field(default=0.5, ge=0, lt=1)
 
 
 class CifarVGG(Cifar[VGGSettings]):
     settings_class = VGGSettings
-    recipe: ClassVar = {"lr": 0.1, "weight_decay": 1e-4, "drops": (0.5, 0.75)}
+    recipe: ClassVar = preset(CifarSettings(lr=0.1, weight_decay=1e-4, drops=(0.5, 0.75)))
     presets: ClassVar = {
-        "paper": {
-            **recipe,
-            **{"steps": 200 * EPOCH, "k": 100, "stride": EPOCH},
-            **{"max_iteration": 10 * EPOCH, "bn_batches": EPOCH},
-        },
-        "small": {
-            **recipe,
-            **SMALL,
-            **{"width": 8, "dropout": 0.0, "lr": 0.02, "steps": 2000, "k": 50, "stride": 20},
-            **{"max_iteration": 30, "test_examples": 2000},
-        },
-        "smoke": {**recipe, **SMOKE, "dropout": 0.0, "lr": 0.02},
+        "paper": preset(
+            recipe,
+            CifarSettings(steps=200 * EPOCH),
+            preset(k=100, stride=EPOCH, max_iteration=10 * EPOCH, bn_batches=EPOCH),
+        ),
+        "small": preset(
+            recipe, SMALL, VGGSettings(width=8, dropout=0.0, lr=0.02, steps=2000), k=50, stride=20
+        ),
+        "smoke": preset(recipe, SMOKE, VGGSettings(dropout=0.0, lr=0.02)),
     }
 
     def network(self) -> nn.Module:
@@ -134,15 +125,15 @@ class CifarVGG(Cifar[VGGSettings]):
         )
 
 
-def stagewise(paper: dict[str, Any], cut_down: dict[str, Any]) -> dict[str, dict[str, Any]]:
+def stagewise(paper: Preset, cut_down: Preset) -> dict[str, Preset]:
     """The recipe of the poster's Table 3."""
-    recipe = {"lr": 0.1, "weight_decay": 1e-3, "drops": (0.3, 0.6, 0.8), "drop_factor": 0.2}
-    long = {"steps": 200 * EPOCH, "k": 40, "stride": EPOCH, "bn_batches": EPOCH}
-    short = {"width": 8, "steps": 600, "k": 50, "stride": 3, "max_iteration": 30}
+    recipe = CifarSettings(lr=0.1, weight_decay=1e-3, drops=(0.3, 0.6, 0.8), drop_factor=0.2)
+    long = preset(CifarSettings(steps=200 * EPOCH), k=40, stride=EPOCH, bn_batches=EPOCH)
+    short = preset(CifarSettings(width=8, steps=600), k=50, stride=3)
     return {
-        "paper": {**recipe, **long, **paper},
-        "small": {**recipe, **SMALL, **short, "test_examples": 2000, **cut_down},
-        "smoke": {**recipe, **SMOKE, **cut_down},
+        "paper": preset(recipe, long, paper),
+        "small": preset(recipe, SMALL, short, cut_down),
+        "smoke": preset(recipe, SMOKE, cut_down),
     }
 
 
@@ -156,7 +147,7 @@ class CifarResNet18(Cifar[CifarSettings]):
 
 class CifarWideResNet(Cifar[CifarSettings]):
     settings_class = CifarSettings
-    presets: ClassVar = stagewise({"width": 160}, {})
+    presets: ClassVar = stagewise(preset(CifarSettings(width=160)), {})
 
     def network(self) -> nn.Module:
         return wide_resnet16(self.settings.width, self.settings.classes, self.settings.stem_stride)
@@ -164,7 +155,7 @@ class CifarWideResNet(Cifar[CifarSettings]):
 
 class CifarPlainVGG(Cifar[VGGSettings]):
     settings_class = VGGSettings
-    presets: ClassVar = stagewise({}, {"dropout": 0.0, "lr": 0.02, "clip": 5.0})
+    presets: ClassVar = stagewise({}, preset(VGGSettings(dropout=0.0, lr=0.02, clip=5.0)))
 
     def network(self) -> nn.Module:
         return plain_vgg16(

@@ -10,6 +10,13 @@ MOST_SLOTS = 32
 
 def collect(robot: str, policy: BehaviourPolicy, transitions: int, seed: int) -> np.ndarray:
     """`transitions` rows of observation and action, one episode after the other."""
+    return np.concatenate(collect_episodes(robot, policy, transitions, seed))
+
+
+def collect_episodes(
+    robot: str, policy: BehaviourPolicy, transitions: int, seed: int
+) -> list[np.ndarray]:
+    """The last one is cut, so that they have `transitions` rows in all."""
     count = min(MOST_SLOTS, -(-transitions // EPISODE_STEPS))
     robots, rng = Robots(robot, count), np.random.default_rng(seed)
     running = np.empty((count, EPISODE_STEPS, robots.observations.shape[1] + robots.model.nu), "f")
@@ -32,4 +39,6 @@ def collect(robot: str, policy: BehaviourPolicy, transitions: int, seed: int) ->
                 robots.reset(slot, int(rng.integers(2**62)))
             else:
                 slots = slots[slots != slot]
-    return np.concatenate(episodes)[:transitions]
+    starts = np.cumsum([0, *map(len, episodes)])
+    kept = zip(episodes, starts[starts < transitions], strict=False)
+    return [episode[: transitions - start] for episode, start in kept]

@@ -11,12 +11,13 @@ import h5py
 import numpy as np
 
 from ..base import DataInfo
+from ..corpus import data_folder
 from ..download import download
 from ..storage import cache_folder, digest, fetch, file_digest, lock, store
 from .behaviour import BehaviourPolicy
 from .originals import MIRRORS, ORIGINALS
 from .physics import SIZES, without_deprecation_notices
-from .rollouts import collect
+from .rollouts import collect_episodes
 from .simulator import GymnasiumEnvs, Robots, Simulator
 
 BUILTIN_POLICIES = Path(__file__).with_name("policies")
@@ -37,6 +38,14 @@ class Source(ABC):
     def read(self) -> np.ndarray:
         """One row of observation and action per transition."""
 
+    def episode_lengths(self) -> np.ndarray:
+        """How the rows of `read` divide into episodes."""
+        raise ValueError(f"{type(self).__name__} doesn't know where its episodes start")
+
+    def check_episodes(self) -> None:
+        """Raises ValueError if `episode_lengths` would."""
+        self.episode_lengths()
+
     def preparations(self) -> dict[str, Callable[[], Any]]:
         return {}
 
@@ -51,13 +60,18 @@ def open_source(data: str | None, robot: str, level: str, transitions: int) -> S
         return Hdf5Files(robot, level, None)
     if data == "minari":
         return MinariSets(robot, level)
+    if data == "d4rl-policies":
+        if not (root := data_folder("d4rl", None)) or not (root / "policies").is_dir():
+            raise ValueError("data d4rl-policies needs the folder SEWA_DATA_DIR/d4rl/policies")
+        return Rollouts(robot, level, root / "policies", transitions)
     folder = Path(data).expanduser()
     if any(folder.glob("*.hdf5")):
         return Hdf5Files(robot, level, folder)
     if any(folder.glob("*.npz")):
         return Rollouts(robot, level, folder, transitions)
     raise ValueError(
-        f"data {data!r} is not builtin, d4rl, minari or a folder with .npz policies or .hdf5 files"
+        f"data {data!r} is not builtin, d4rl, d4rl-policies, minari or a folder with .npz policies "
+        "or .hdf5 files"
     )
 
 
@@ -99,18 +113,28 @@ class Rollouts(Source):
             for part in missing
         }
 
-    def _get(self, part: str) -> np.ndarray:
-        path = self._cache_file(part)
-        with lock(path.name):
-            if (content := fetch(path)) is not None:
+    def _get(self, part: str, lengths: bool = False) -> np.ndarray:
+        """The rows, or their episodes' lengths. The two are only ever made together."""
+        paths = (rows := self._cache_file(part)), rows.with_name(f"lengths-{rows.name}")
+        with lock(rows.name):
+            if rows.exists() and (content := fetch(paths[lengths])) is not None:
                 return np.load(io.BytesIO(content))
-            rows = collect(self.robot, self._policy(part), self.transitions, int(part == "expert"))
-            np.save(buffer := io.BytesIO(), rows)
-            store(path, buffer.getbuffer())
-            return rows
+            policy, seed = self._policy(part), int(part == "expert")
+            episodes = collect_episodes(self.robot, policy, self.transitions, seed)
+            arrays = np.concatenate(episodes), np.array([len(one) for one in episodes])
+            for path, array in zip(paths, arrays, strict=True):
+                np.save(buffer := io.BytesIO(), array)
+                store(path, buffer.getbuffer())
+            return arrays[lengths]
 
     def read(self) -> np.ndarray:
         return np.concatenate([self._get(part) for part in self.parts])
+
+    def episode_lengths(self) -> np.ndarray:
+        return np.concatenate([self._get(part, lengths=True) for part in self.parts])
+
+    def check_episodes(self) -> None:
+        """Rollouts always have them."""
 
 
 class Hdf5Files(Source):
@@ -148,6 +172,16 @@ class Hdf5Files(Source):
 
     def read(self) -> np.ndarray:
         return np.concatenate([self._read(path) for path in self.paths])
+
+    def episode_lengths(self) -> np.ndarray:
+        lengths = []
+        for path in self.paths:
+            with h5py.File(path) as file:
+                if missing := [name for name in ("terminals", "timeouts") if name not in file]:
+                    raise ValueError(f"{path} has no {missing[0]}, which tell its episodes apart")
+                ends = np.asarray(file["terminals"], bool) | np.asarray(file["timeouts"], bool)
+            lengths.append(np.diff(np.flatnonzero(ends[:-1]) + 1, prepend=0, append=len(ends)))
+        return np.concatenate(lengths)
 
     def _read(self, path: Path) -> np.ndarray:
         try:
@@ -190,6 +224,9 @@ class MinariSets(Source):
             observations, actions = (np.concatenate(arrays) for arrays in zip(*pairs, strict=True))
             parts.append(checked_rows(observations, actions, self.robot, dataset.id))
         return np.concatenate(parts)
+
+    def episode_lengths(self) -> np.ndarray:
+        return np.array([len(episode.actions) for dataset in self.datasets for episode in dataset])
 
     def simulator(self, count: int) -> Simulator:
         with without_deprecation_notices():

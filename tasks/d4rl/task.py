@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from ..base import DataInfo, Evaluation, Settings, Split, Task
+from ..base import ADDED, DataInfo, Evaluation, Settings, Split, Task
+from ..presets import preset
 from .originals import REFERENCE_RETURNS
 from .physics import SIZES
 from .policy import Policy
@@ -23,29 +24,33 @@ VALIDATION_SEEDS = 10**12  # above every test episode's seed
 
 
 class CloningSettings(Settings):
-    robot: Literal["hopper", "walker2d", "halfcheetah"]
-    level: Literal["medium", "medium-expert"]
-    transitions: int = Field(1_000_000, ge=FEWEST_TRANSITIONS)  # per level, where generated
+    robot: Literal["hopper", "walker2d", "halfcheetah"] = "hopper"
+    level: Literal["medium", "medium-expert"] = "medium"
+    transitions: int = Field(default=1_000_000, ge=FEWEST_TRANSITIONS)  # per level, where generated
+    context: Annotated[int, ADDED] = Field(default=1, ge=1, le=EPISODE_STEPS)  # states per input
     width: PositiveInt = 128
-    dropout: float = Field(0.1, ge=0, lt=1)
+    dropout: float = Field(default=0.1, ge=0, lt=1)
     steps: PositiveInt = 10_000
     weight_decay: NonNegativeFloat = 1e-4
-    episodes: int = Field(20, gt=0, le=1000)
+    episodes: int = Field(default=20, gt=0, le=1000)
     horizon: PositiveInt = EPISODE_STEPS
 
 
 class BehaviourCloning(Task[CloningSettings]):
     settings_class = CloningSettings
     presets: ClassVar = {
-        "paper": {"k": 1000, "select_batch": 256, "validation_size": 4096},
-        "small": {
-            **{"transitions": 50_000, "steps": 3000, "episodes": 10},
-            **{"k": 300, "max_iteration": 300, "select_batch": 256, "validation_size": 1024},
-        },
-        "smoke": {
-            **{"transitions": 500, "steps": 120, "width": 16, "episodes": 2, "horizon": 20},
-            **{"k": 100, "max_iteration": 10, "select_batch": 32, "validation_size": 32},
-        },
+        "paper": preset(k=1000, select_batch=256, validation_size=4096),
+        "small": preset(
+            CloningSettings(transitions=50_000, steps=3000, episodes=10),
+            preset(k=300, max_iteration=300, select_batch=256, validation_size=1024),
+        ),
+        "smoke": preset(
+            CloningSettings(transitions=500, steps=120, width=16, episodes=2, horizon=20),
+            preset(k=100, max_iteration=10, select_batch=32, validation_size=32),
+        ),
+    }
+    recipes: ClassVar = {
+        "author": preset(CloningSettings(context=20, lr=1e-4, warmup=1.0, batch_size=128))
     }
     evaluation_settings = frozenset({"episodes", "horizon"})
     libraries = ("mujoco", "gymnasium")
@@ -57,12 +62,17 @@ class BehaviourCloning(Task[CloningSettings]):
         return open_source(self.data, settings.robot, settings.level, settings.transitions)
 
     def describe_data(self) -> DataInfo:
-        return self.source.describe()
+        info = self.source.describe()
+        if self.settings.context > 1:
+            self.source.check_episodes()
+        return info
 
     def preparations(self) -> dict[str, Callable[[], Any]]:
         return self.source.preparations()
 
     def load(self) -> None:
+        if self.settings.context > 1:
+            self.ages = np.concatenate([np.arange(n) for n in self.source.episode_lengths()])
         rows = self.source.read()
         # Whole stretches are held out, since neighbouring transitions are near copies.
         stretch = np.arange(len(rows)) * 100 // len(rows) % 20
@@ -82,15 +92,20 @@ class BehaviourCloning(Task[CloningSettings]):
         self.actions = rows[:, self.observation_size :].copy()
 
     def build_model(self) -> nn.Module:
-        return Policy(*SIZES[self.settings.robot], self.settings.width, self.settings.dropout)
+        own, (observations, actions) = self.settings, SIZES[self.settings.robot]
+        return Policy(own.context * observations, actions, own.width, own.dropout)
 
     def sample(self, split: Split, size: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         rows = self.splits[split]
         return self._batch(rows[rng.integers(len(rows), size=size)])
 
     def _batch(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        arrays = self.observations.take(rows, axis=0), self.actions.take(rows, axis=0)
-        return torch.from_numpy(arrays[0]), torch.from_numpy(arrays[1])
+        back = np.arange(self.settings.context)[::-1]
+        states = self.observations.take(rows[:, None] - back, axis=0, mode="clip")
+        if len(back) > 1:
+            states[back > self.ages[rows, None]] = 0  # before the episode's start
+        inputs, actions = states.reshape(len(rows), -1), self.actions.take(rows, axis=0)
+        return torch.from_numpy(inputs), torch.from_numpy(actions)
 
     def loss(self, model: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
         observations, actions = batch
@@ -126,9 +141,13 @@ class BehaviourCloning(Task[CloningSettings]):
         return {}
 
     def _returns(self, policy: Callable[[Tensor], Tensor], seeds: list[int]) -> np.ndarray:
+        seen = np.zeros((len(seeds), self.settings.context * self.observation_size), np.float32)
+
         def act(observations: np.ndarray) -> np.ndarray:
+            nonlocal seen
             normalised = ((observations - self.mean) / self.std).astype(np.float32)
-            return policy(torch.from_numpy(normalised)).numpy()
+            seen = np.concatenate([seen[:, self.observation_size :], normalised], axis=1)
+            return policy(torch.from_numpy(seen)).numpy()
 
         if len(seeds) not in self._simulators:
             self._simulators[len(seeds)] = self.source.simulator(len(seeds))

@@ -13,6 +13,7 @@ from torch import nn
 from ..base import DataInfo
 from ..corpus import Allocate
 from ..images import crop_and_flip, normalised, tinted_noise
+from ..presets import preset
 from ..supervised import Batch, Classification, SupervisedSettings
 from ..vit import MEAN, NARROW, STD, ViTSettings, build_vit
 
@@ -24,9 +25,21 @@ DECODE_CHUNK = 256
 
 class ImageNetSettings(SupervisedSettings):
     classes: PositiveInt = 1000  # with 10, the full data set is cut down to Imagenette
-    size: int = Field(224, ge=16)
+    size: int = Field(default=224, ge=16)
 
 
+PAPER = preset(
+    ImageNetSettings(steps=90 * EPOCH, batch_size=256, validation_share=0.01),
+    preset(k=5, K=3, stride=EPOCH),
+)
+SMALL = preset(
+    ImageNetSettings(classes=10, size=48, steps=15 * SMALL_EPOCH, batch_size=32),
+    preset(k=5, K=3, stride=SMALL_EPOCH, max_iteration=20, select_batch=32),
+)
+SMOKE = preset(
+    ImageNetSettings(classes=10, size=16, batch_size=8, test_examples=32),
+    preset(k=5, K=3, stride=2, max_iteration=3, select_batch=8, validation_size=8),
+)
 SettingsType = TypeVar("SettingsType", bound=ImageNetSettings)
 
 
@@ -84,30 +97,13 @@ class ImageNetViTSettings(ImageNetSettings, ViTSettings):
 class ImageNetViT(ImageNet[ImageNetViTSettings]):
     settings_class = ImageNetViTSettings
     presets: ClassVar = {
-        "paper": {
-            **{"steps": 90 * EPOCH, "batch_size": 256, "validation_share": 0.01},
-            **{"lr": 5e-4, "weight_decay": 0.1, "warmup": 0.05, "schedule": "cosine", "clip": 1.0},
-            **{"k": 5, "K": 3, "stride": EPOCH},
-        },
-        "small": {
-            **{**NARROW, "classes": 10, "size": 48},
-            **{"steps": 15 * SMALL_EPOCH, "batch_size": 32, "lr": 1e-3, "weight_decay": 0.05},
-            **{"warmup": 0.05, "clip": 1.0, "k": 5, "K": 3, "stride": SMALL_EPOCH},
-            **{"max_iteration": 20, "select_batch": 32},
-        },
-        "smoke": {
-            **{
-                **NARROW,
-                "layers": 1,
-                "width": 12,
-                "classes": 10,
-                "size": 16,
-                "steps": 20,
-                "batch_size": 8,
-            },
-            **{"k": 5, "K": 3, "stride": 2, "max_iteration": 3, "select_batch": 8},
-            **{"validation_size": 8, "test_examples": 32},
-        },
+        "paper": preset(
+            PAPER, ViTSettings(lr=5e-4, weight_decay=0.1, warmup=0.05, schedule="cosine", clip=1.0)
+        ),
+        "small": preset(
+            NARROW, SMALL, ViTSettings(lr=1e-3, weight_decay=0.05, warmup=0.05, clip=1.0)
+        ),
+        "smoke": preset(NARROW, SMOKE, ViTSettings(layers=1, width=12, steps=20)),
     }
 
     def describe_data(self) -> DataInfo:
@@ -127,30 +123,15 @@ class ImageNetResNetSettings(ImageNetSettings):
 
 class ImageNetResNet(ImageNet[ImageNetResNetSettings]):
     settings_class = ImageNetResNetSettings
-    recipe: ClassVar = {
-        "optimizer": "sgd",
-        "lr": 0.1,
-        "weight_decay": 1e-4,
-        "drops": (1 / 3, 2 / 3),
-    }
+    recipe: ClassVar = preset(
+        ImageNetSettings(optimizer="sgd", lr=0.1, weight_decay=1e-4, drops=(1 / 3, 2 / 3))
+    )
     presets: ClassVar = {
-        "paper": {
-            **recipe,
-            **{"steps": 90 * EPOCH, "batch_size": 256, "validation_share": 0.01},
-            **{"k": 5, "K": 3, "stride": EPOCH},
-        },
-        "small": {
-            **recipe,
-            **{"width": 8, "classes": 10, "size": 48, "steps": 15 * SMALL_EPOCH, "batch_size": 32},
-            **{"k": 5, "K": 3, "stride": SMALL_EPOCH, "max_iteration": 20},
-            **{"select_batch": 32, "bn_batches": 10},
-        },
-        "smoke": {
-            **recipe,
-            **{"width": 4, "classes": 10, "size": 16, "steps": 40, "batch_size": 8, "lr": 0.03},
-            **{"k": 5, "K": 3, "stride": 2, "max_iteration": 3, "select_batch": 8},
-            **{"validation_size": 8, "test_examples": 32, "bn_batches": 2},
-        },
+        "paper": preset(recipe, PAPER),
+        "small": preset(recipe, SMALL, ImageNetResNetSettings(width=8), bn_batches=10),
+        "smoke": preset(
+            recipe, SMOKE, ImageNetResNetSettings(width=4, steps=40, lr=0.03), bn_batches=2
+        ),
     }
 
     def build_model(self) -> nn.Module:

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ..base import DataInfo, Evaluation
 from ..corpus import Allocate
 from ..images import normalised
+from ..presets import preset
 from ..supervised import Batch, Supervised
 from ..vit import MEAN, NARROW, STD, ViTSettings, build_vit
 
@@ -22,8 +23,8 @@ TRAIN_METRIC_EXAMPLES = 100
 
 
 class DepthSettings(ViTSettings):
-    image_height: int = Field(288, ge=16, multiple_of=16)
-    image_width: int = Field(384, ge=16, multiple_of=16)
+    image_height: int = Field(default=288, ge=16, multiple_of=16)
+    image_width: int = Field(default=384, ge=16, multiple_of=16)
 
 
 class DepthModel(nn.Module):
@@ -46,22 +47,23 @@ class DepthModel(nn.Module):
 class Depth(Supervised[DepthSettings]):
     settings_class = DepthSettings
     presets: ClassVar = {
-        "paper": {
-            **{"model": "vit_base_patch16_224.augreg2_in21k_ft_in1k", "pretrained": True},
-            **{"steps": 8300, "batch_size": 16, "lr": 1e-4, "weight_decay": 0.01},
-            **{"k": 100, "select_batch": 16},
-        },
-        "small": {
-            **{**NARROW, "image_height": 48, "image_width": 64},
-            **{"steps": 600, "batch_size": 16, "lr": 3e-4, "weight_decay": 0.01},
-            **{"warmup": 0.05, "clip": 1.0},
-            **{"k": 50, "max_iteration": 20, "select_batch": 16},
-        },
-        "smoke": {
-            **{**NARROW, "layers": 1, "width": 12, "image_height": 16, "image_width": 16},
-            **{"steps": 24, "batch_size": 8, "k": 6, "K": 3, "max_iteration": 3},
-            **{"select_batch": 8, "validation_size": 8, "test_examples": 32},
-        },
+        "paper": preset(
+            DepthSettings(model="vit_base_patch16_224.augreg2_in21k_ft_in1k", pretrained=True),
+            DepthSettings(steps=8300, batch_size=16, lr=1e-4, weight_decay=0.01),
+            preset(k=100, select_batch=16),
+        ),
+        "small": preset(
+            NARROW,
+            DepthSettings(image_height=48, image_width=64, steps=600, batch_size=16),
+            DepthSettings(lr=3e-4, weight_decay=0.01, warmup=0.05, clip=1.0),
+            preset(k=50, max_iteration=20, select_batch=16),
+        ),
+        "smoke": preset(
+            NARROW,
+            DepthSettings(layers=1, width=12, image_height=16, image_width=16),
+            DepthSettings(steps=24, batch_size=8, test_examples=32),
+            preset(k=6, K=3, max_iteration=3, select_batch=8, validation_size=8),
+        ),
     }
     libraries = ("timm",)
 

@@ -9,8 +9,9 @@ import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor, nn
 
-from ..base import DataInfo, Evaluation, Settings, Split, Task
+from ..base import MOST_LAYERS, DataInfo, Evaluation, Settings, Split, Task
 from ..corpus import data_folder
+from ..presets import preset
 from ..storage import digest
 from .network import LanguageModel
 from .text import FILES, numbered, read_words
@@ -23,36 +24,37 @@ Batch = tuple[Tensor, Tensor]
 
 
 class TreebankSettings(Settings):
-    vocabulary: int = Field(10_000, ge=16)
+    vocabulary: int = Field(default=10_000, ge=16)
     embedding: PositiveInt = 400
     width: PositiveInt = 1150
-    layers: PositiveInt = 3
-    length: int = Field(70, ge=2)  # words between updates
-    regularisation: float = Field(1.0, ge=0, le=1)  # scales every dropout rate and penalty
+    layers: int = Field(default=3, gt=0, le=MOST_LAYERS)
+    length: int = Field(default=70, ge=2)  # words between updates
+    regularisation: float = Field(default=1.0, ge=0, le=1)  # scales every dropout rate and penalty
     test_words: NonNegativeInt = 0  # 0 is the whole split
     optimizer: Literal["sgd", "adamw"] = "sgd"
 
 
 class Treebank(Task[TreebankSettings]):
     settings_class = TreebankSettings
-    recipe: ClassVar = {
-        **{"batch_size": 20, "select_batch": 20, "momentum": 0.0, "clip": 0.25},
-        **{"weight_decay": 1.2e-6, "drops": (0.6, 0.7, 0.8, 0.9), "drop_factor": 0.5},
-    }
+    recipe: ClassVar = preset(
+        TreebankSettings(batch_size=20, momentum=0.0, clip=0.25, weight_decay=1.2e-6),
+        TreebankSettings(drops=(0.6, 0.7, 0.8, 0.9), drop_factor=0.5),
+        select_batch=20,
+    )
     presets: ClassVar = {
-        "paper": {**recipe, "lr": 30.0, "steps": 500 * EPOCH, "k": 50, "stride": EPOCH},
-        "small": {
-            **recipe,
-            **{"vocabulary": 2000, "embedding": 64, "layers": 1, "length": 35},
-            **{"regularisation": 0.25, "lr": 20.0, "steps": 700, "test_words": 20_000},
-            **{"k": 50, "stride": 4, "max_iteration": 30, "validation_size": 80},
-        },
-        "smoke": {
-            **recipe,
-            **{"vocabulary": 16, "embedding": 8, "width": 8, "layers": 2, "length": 8},
-            **{"regularisation": 0.1, "lr": 3.0, "steps": 60, "test_words": 400},
-            **{"k": 50, "max_iteration": 3, "validation_size": 20},
-        },
+        "paper": preset(recipe, TreebankSettings(lr=30.0, steps=500 * EPOCH), k=50, stride=EPOCH),
+        "small": preset(
+            recipe,
+            TreebankSettings(vocabulary=2000, embedding=64, layers=1, length=35),
+            TreebankSettings(regularisation=0.25, lr=20.0, steps=700, test_words=20_000),
+            preset(k=50, stride=4, max_iteration=30, validation_size=80),
+        ),
+        "smoke": preset(
+            recipe,
+            TreebankSettings(vocabulary=16, embedding=8, width=8, layers=2, length=8),
+            TreebankSettings(regularisation=0.1, lr=3.0, steps=60, test_words=400),
+            preset(k=50, max_iteration=3, validation_size=20),
+        ),
     }
     evaluation_settings = frozenset({"test_words"})
     smoke_data = "generated"
@@ -122,6 +124,10 @@ class Treebank(Task[TreebankSettings]):
         test, validation, train = (
             self._stream_loss(model, split, most) for split in ("test", "validation", "train")
         )
+        if test > 2 * math.log(self.settings.vocabulary):
+            raise FloatingPointError(
+                f"the model blew up: its loss {test:.3g} is over twice a guess's"
+            )
         perplexities = {"": test, "validation_": validation, "train_": train}
         metrics = {f"{name}perplexity": math.exp(min(v, 700)) for name, v in perplexities.items()}
         return Evaluation(metrics | {"loss": test, "validation_loss": validation})

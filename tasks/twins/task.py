@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.func import grad, jacrev, vmap
 
 from ..base import DataInfo, Evaluation, Settings, Split, Task
+from ..presets import Preset, preset
 from .learners import LogisticLearners, NetworkLearners
 
 Batch = tuple[Split, Tensor]
@@ -27,12 +28,12 @@ class TwinSettings(Settings):
         return self
 
 
-def presets(lr: float) -> dict[str, dict[str, Any]]:
-    shared = {"lr": lr, "momentum": 0.0, "K": 10, "select_batch": 64, "validation_size": 64}
+def presets(lr: float) -> dict[str, Preset]:
+    shared = preset(TwinSettings(lr=lr, momentum=0.0), K=10, select_batch=64, validation_size=64)
     return {
-        "paper": {**shared, "steps": 1000, "k": 200},
-        "small": {**shared, "steps": 1000, "k": 200, "max_iteration": 100},
-        "smoke": {**shared, "steps": 60, "k": 50, "max_iteration": 3, "twins": 10},
+        "paper": preset(shared, TwinSettings(steps=1000), k=200),
+        "small": preset(shared, TwinSettings(steps=1000), k=200, max_iteration=100),
+        "smoke": preset(shared, TwinSettings(steps=60, twins=10), k=50, max_iteration=3),
     }
 
 

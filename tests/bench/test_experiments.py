@@ -9,10 +9,17 @@ from sewa.bench.experiments.tuned import TUNED
 from sewa.bench.plan.cells import plan
 from sewa.bench.plan.options import Options
 from sewa.bench.records.folder import RecordFolder
-from sewa.bench.records.loading import load_views
 from sewa.bench.records.views import View
+from sewa.bench.run.runner import missing_cells
 
 ROOT = Path(__file__).parents[2]
+FEW_STEPS = "--set steps=6 --set k=4 --set K=2 --set stride=1"
+SHORTER = {
+    **dict.fromkeys(("slrla", "lookahead", "ptb", "leaderboard-supervised"), FEW_STEPS),
+    "tuning-supervised": f"{FEW_STEPS} --set twa.lr=0.02",
+    **dict.fromkeys(("figure5", "figure7"), f"{FEW_STEPS} --set spacing=2"),
+    "tuning-sewa": "--set t=1",
+}
 
 
 @pytest.mark.parametrize("name", EXPERIMENTS)
@@ -31,7 +38,9 @@ def test_every_experiment_plans_at_every_scale_and_runs_at_smoke(
     tasks = [
         task for task in tasks if task.replace("cifar100", "cifar10") not in set(tasks) - {task}
     ]
-    sewa(f"reproduce {name} --scale smoke --seeds 1 --tasks {','.join(tasks)}")
+    sewa(
+        f"reproduce {name} --scale smoke --seeds 1 --tasks {','.join(tasks)}", SHORTER.get(name, "")
+    )
     found = {(record["task"], record["method"]) for record in records()}
     assert found == {(task, method) for task in tasks for method in experiment.methods}
 
@@ -62,7 +71,7 @@ def test_tuned_settings_are_the_best_in_the_committed_records():
     assert {key for own in best.values() for key in own} == set(TUNED_GRID)
 
 
-def test_the_committed_table_2_is_what_this_code_would_compute():
-    cells = plan(Options().request(EXPERIMENTS["table2"]))
-    committed = {r["key"] for view in load_views(ROOT / "results/table2") for r in view.records}
-    assert {cell.item.key for cell in cells} <= committed
+def test_the_committed_table_2_leaves_nothing_to_do():
+    cells = plan(Options(seeds=30).request(EXPERIMENTS["table2"]))
+    assert len(cells) == 1080
+    assert not missing_cells(cells, RecordFolder(ROOT / "results/table2"))

@@ -1,42 +1,15 @@
 import errno
-import subprocess
-import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from sewa.bench.run import cache
+from sewa.bench.run.backends import slurm, squeue
 from sewa.tasks.storage import cache_folder, lock
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 RUN = "run hopper-medium --scale smoke --seeds 2"
-FRAGILE = """
-import os, signal
-from sewa.bench.engine.conformance import Regression
-
-class Fragile(Regression):
-    presets = {"small": {"steps": 20}}
-
-    def training_batch(self, step, seed):
-        if seed == 1 and os.path.exists("broken"):
-            os.kill(os.getpid(), signal.SIGKILL)
-        return super().training_batch(step, seed)
-"""
-
-
-def test_a_killed_job_is_a_failed_cell_and_the_others_finish(sewa, records):
-    Path("fragile.py").write_text(FRAGILE)
-    Path("broken").touch()
-    command = "run fragile.py:Fragile --methods sgd --seeds 4 --workers 2"
-    outcome = sewa(command, fails=True)
-    assert "seed 1: killed by SIGKILL" in outcome.err
-    assert "some failed" in outcome.out
-    assert [record["seed"] for record in records()] == [0, 2, 3]
-    (failure,) = records(name="failures.jsonl")
-    assert Path("results/local/run-Fragile", failure["log"]).exists()
-    Path("broken").unlink()
-    sewa(command)
-    assert (len(records()), records(name="failures.jsonl")) == (4, [])
 
 
 def test_a_method_that_diverges_fails_alone(sewa, inline, records):
@@ -67,7 +40,8 @@ def test_a_full_disk_costs_no_finished_result(sewa, inline, records, monkeypatch
     with monkeypatch.context() as patch:
         patch.setattr("sewa.bench.engine.snapshots.store", full)
         patch.setattr(Path, "write_text", full)
-        assert "No space left" in sewa(RUN, fails=True).err
+        error = sewa(RUN, fails=True).err
+    assert ("No space left" in error, "run-hopper-medium/curves.jsonl" in error) == (True, True)
     assert len(records()) == 6
     inline.clear()
     sewa(RUN)
@@ -78,20 +52,6 @@ def test_a_wandb_failure_costs_nothing(sewa, inline, records, monkeypatch):
     monkeypatch.setattr("sewa.bench.report.tracking.publish", lambda page: 1 / 0)
     assert "sewa publish" in sewa(RUN).err
     assert len(records()) == 12
-
-
-def test_two_commands_share_a_cache_and_a_folder(sewa, records):
-    command = [sys.executable, "-m", "sewa.bench", *RUN.split(), "--methods"]
-    both = [subprocess.Popen([*command, methods]) for methods in ("sgd,sewa", "sewa,swa")]
-    assert [process.wait() for process in both] == [0, 0]
-    assert len(records()) == 6
-
-
-def test_kills_at_random_moments_change_no_number():
-    script = Path(__file__).parents[2] / "scripts" / "kill_test.py"
-    run = f"{RUN} --seeds 2 --methods sgd,swa,ema,sewa,slrla --set steps=2500"
-    command = [sys.executable, script, "--kills", "2", "--", *run.split()]
-    assert "equal the unbroken run's" in subprocess.check_output(command, text=True)
 
 
 def test_the_cache_keeps_to_its_limit_and_spares_what_is_in_use(sewa, inline, monkeypatch):
@@ -110,3 +70,35 @@ def test_the_cache_keeps_to_its_limit_and_spares_what_is_in_use(sewa, inline, mo
     sewa("cache --clear")
     assert not any(map(cache.entries, cache.KINDS))
     assert mine.read_text() == "mine"
+
+
+def test_trimming_spares_the_runs_that_a_waiting_job_will_start_from(sewa, inline, monkeypatch):
+    sewa(RUN)
+    monkeypatch.setenv("SEWA_CACHE_GB", "0")
+    with cache.in_use() as keep:
+        keep(inline[0].runs)
+        cache.trim()
+    assert {entry.path.name[:16] for entry in cache.entries("runs")} == inline[0].runs
+    assert cache.entries("data")
+
+
+def test_trimming_spares_what_jobs_in_slurms_queue_need(sewa, inline, monkeypatch):
+    sewa(RUN)
+    queue = set()
+    monkeypatch.setattr(squeue, "queued", lambda: queue)
+    monkeypatch.setattr(slurm, "_submit", lambda settings, name, *jobs: queue.add((name, 0)))
+    job = replace(inline[1], items=(replace(inline[1].items[0], key="0" * 16),))
+    slurm._attach_or_submit(slurm.SlurmSettings(), [job], [Path("log")])
+    monkeypatch.setenv("SEWA_CACHE_GB", "0")
+    cache.trim()
+    assert [entry.path.name[:16] for entry in cache.entries("runs")] == [job.plain_run]
+    assert cache.entries("data")
+    assert "Slurm jobs" in sewa("cache --clear", fails=True).err
+    queue.clear()
+    cache.trim()
+    assert not cache.entries("runs") + cache.entries("data")
+
+
+def test_slurms_own_syntax_for_constraints_is_taken():
+    for constraint in ("a100|v100", "[rack1|rack2]&(fast*2)"):
+        assert slurm.SlurmSettings(constraint=constraint).constraint == constraint

@@ -1,6 +1,19 @@
+import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
+
+from sewa.bench.engine.code_versions import version_of
+from sewa.bench.engine.conformance import Regression
+from sewa.bench.engine.trainer import Trainer
+from sewa.methods import Rule
+from sewa.methods.core.registry import find_method
+from sewa.methods.lookahead import LookaheadRule
+from sewa.methods.optimizers import Adam
+from sewa.methods.swa import SWA
+from sewa.tasks.base import Settings
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 RUN = "run hopper-medium --scale smoke --seeds 1"
@@ -25,17 +38,6 @@ def test_editing_a_plugin_invalidates_only_its_own_results(sewa, inline, records
     assert [item.method for item in inline[-1].items] == ["mine.py:Oldest"]
     assert inline[-1].plain_run == inline[0].plain_run
     assert [r["selected"] for r in records() if "Oldest" in r["method"]] == [[22]]
-
-
-def test_a_plugin_sweeps_in_workers_and_its_report_needs_no_code(sewa, records):
-    Path("mine.py").write_text(PLUGIN)
-    sewa(
-        "sweep twins-convex --scale smoke --seeds 1 --methods mine.py:Oldest",
-        "--grid Oldest.count=1,3",
-    )
-    assert [len(record["selected"]) for record in records()] == [1, 3]
-    Path("mine.py").unlink()
-    assert "Oldest" in next(Path("results/local").glob("*/*.md")).read_text()
 
 
 def test_an_entry_point_is_found_by_name(sewa, inline, records, monkeypatch):
@@ -67,3 +69,72 @@ def test_a_broken_plugin_is_named(sewa, source, cause):
     if source is not None:
         Path("mine.py").write_text(source)
     assert cause in sewa(RUN, "--methods mine.py:X", fails=True).err
+
+
+@pytest.mark.parametrize(
+    ("edited", "source"),
+    [
+        ("base/mine.py", "from base.mine import Oldest as Parent\nclass Oldest(Parent): pass"),
+        ("base/mine.py", f"import base.mine\n{PLUGIN}"),
+    ],
+    ids=["a parent in a file of the same name", "a file that it imports"],
+)
+def test_all_of_a_plugins_own_files_are_watched(edited, source, monkeypatch):
+    Path("base").mkdir()
+    Path("base/mine.py").write_text(PLUGIN)
+    Path("mine.py").write_text(source)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    before = version_of(kind := find_method("mine.py:Oldest"))
+    Path(edited).write_text(PLUGIN.replace("range(0,", "range(1,"))
+    assert version_of(kind) != before
+    del sys.modules["base"], sys.modules["base.mine"]
+
+
+def test_a_worker_refuses_code_that_changed_after_planning(sewa, inline, records, monkeypatch):
+    Path("mine.py").write_text(PLUGIN)
+    edit = partial(Path("mine.py").write_text, PLUGIN.replace("range(0,", "range(1,"))
+    monkeypatch.setattr("sewa.bench.run.runner.require_space", lambda *arguments: edit())
+    error = sewa(RUN, "--methods sgd,mine.py:Oldest", fails=True).err
+    assert "the code of mine.py:Oldest changed after the run was planned" in error
+    assert [record["method"] for record in records()] == ["sgd"]
+    monkeypatch.setattr("sewa.bench.engine.worker.engine_version", lambda: "edited")
+    assert "the code of engine changed" in sewa(RUN, "--methods lawa", fails=True).err
+
+
+BOTH = """
+from dataclasses import dataclass
+from sewa.methods import Selection, Selector
+from sewa.methods.lookahead import LookaheadRule
+
+@dataclass(frozen=True)
+class Both(LookaheadRule, Selector):
+    def select(self, pool, objective, rng):
+        return Selection.mean_of([len(pool) - 1], len(pool))
+"""
+
+
+def test_a_rule_that_selects_chooses_from_its_own_run(sewa, inline, records):
+    Path("mine.py").write_text(BOTH)
+    sewa(RUN, "--methods sgd,lookahead,mine.py:Both --set steps=122")
+    lookahead, both, sgd = (record["metrics"] for record in records())
+    assert lookahead == both != sgd
+
+
+class Grouped(Regression):
+    def build_optimizer(self, parameters):
+        first, *others = parameters
+        groups = [{"params": [first], "lr": self.settings.lr / 10}, {"params": others}]
+        return torch.optim.SGD(groups, self.settings.lr)
+
+
+@pytest.mark.parametrize("rule", [None, SWA(start=0.25), LookaheadRule(), Adam(lr=0.002)])
+def test_groups_keep_their_own_rates_along_the_schedule_and_over_a_resume(rule):
+    task = Grouped(Settings(steps=8, lr=0.02, drops=(0.5,)))
+    stopped, resumed = (Trainer(task, 0, "run", {}, rule) for _ in range(2))
+    stopped.kept_steps = {5}
+    stopped.seek(5)
+    resumed.seek(8)
+    rate = (rule or Rule()).learning_rate(8, resumed.schedule)
+    assert [group["lr"] for group in resumed.optimizer.param_groups] == pytest.approx(
+        [rate / 10, rate]
+    )

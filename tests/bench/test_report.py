@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -45,6 +46,9 @@ def test_tables_are_a_function_of_the_records(sewa, inline, records):
         "http" not in Path("out/report.html").read_text().replace("base64,", " ").split("<img")[0]
     )
 
+    written = {path: path.stat().st_mtime_ns for path in made}
+    sewa("report out")
+    assert {path: path.stat().st_mtime_ns for path in made} == written
     sewa("report out --check")
     page = FOLDER / "smoke-builtin-v1.md"
     without_records = shutil.copy(page, FOLDER / "smoke-builtin-v0.md")
@@ -52,6 +56,9 @@ def test_tables_are_a_function_of_the_records(sewa, inline, records):
     without_records.unlink()
     page.write_text(page.read_text().replace("not run", "supported"))
     assert page.name in sewa("report out --check", fails=True).err
+    edited = FOLDER / "records.jsonl"
+    edited.write_text(edited.read_text().replace('"return":', '"return":1', 1))
+    assert "differences-return.png" in sewa("report out --check", fails=True).err
 
 
 @pytest.mark.parametrize(
@@ -88,21 +95,52 @@ def test_users_text_stays_text():
     assert sheet.csv().splitlines()[1] == f"'{text},-1.0"
 
 
-def test_wandb_is_offline_unless_logged_in(monkeypatch):
-    for name in ("WANDB_MODE", "WANDB_API_KEY", "WANDB_BASE_URL"):
+@pytest.fixture
+def wandb_home(monkeypatch):
+    """W&B's settings, login and server all lie in this test's folder or on loopback."""
+    for name in ("WANDB_MODE", "WANDB_API_KEY"):
         monkeypatch.delenv(name, raising=False)
+    for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
+        monkeypatch.setenv(name, str(Path("wandb-home").resolve()))
     monkeypatch.setenv("NETRC", "netrc")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        host = f"127.0.0.1:{silent.getsockname()[1]}"
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://{host}")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        yield lambda: Path("netrc").write_text(f"machine {host} login user password {'0' * 40}")
+
+
+def set_mode(folder, mode):
+    """As `wandb offline` and `wandb disabled` do."""
+    Path(folder).mkdir(exist_ok=True)
+    Path(folder, "settings").write_text(f"[default]\nmode = {mode}\n")
+
+
+def test_wandb_is_online_only_if_logged_in_and_not_opted_out(wandb_home, monkeypatch):
     assert choose_mode() == "offline"
-    Path("netrc").write_text("machine api.wandb.ai login user password none")
+    wandb_home()
+    assert choose_mode() == "online"
+    for folder, mode in {"wandb-home": "disabled", "wandb": "offline"}.items():
+        set_mode(folder, mode)
+        assert choose_mode() == mode
+    monkeypatch.setenv("WANDB_MODE", "online")
     assert choose_mode() == "online"
 
 
-def test_the_offline_wandb_run_holds_the_tables_and_curves(sewa, inline, records, monkeypatch):
-    sewa(TABLE)
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    for name in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR", "WANDB_CONFIG_DIR"):
-        monkeypatch.setenv(name, str(Path("wandb-home").resolve()))
-    subprocess.run([sys.executable, "-m", "sewa.bench", "publish", "out"], check=True)
+def test_a_wandb_that_never_finishes_is_given_up_on(
+    sewa, inline, no_figures, wandb_home, monkeypatch
+):
+    Path("stuck").mkdir()
+    Path("stuck/sitecustomize.py").write_text("import time; time.sleep(600)")
+    monkeypatch.setenv("PYTHONPATH", "stuck")
+    monkeypatch.setenv("SEWA_WANDB_SECONDS", "0.2")
+    assert "W&B failed (not done in 0.2 s" in sewa(TABLE, "--methods sgd").err
+
+
+def test_the_offline_wandb_run_holds_the_tables_and_curves(sewa, inline, no_figures, wandb_home):
+    wandb_home()
+    set_mode("wandb", "offline")
+    assert "W&B: offline" in sewa(TABLE).out
     (run,) = FOLDER.glob("wandb/offline-run-*")
     (stored,) = run.glob("files/media/table/tables/return_*.json")
     stored = json.loads(stored.read_text())

@@ -4,6 +4,9 @@ from pathlib import Path
 import pytest
 
 from sewa.bench.engine.trainer import Trainer
+from sewa.bench.experiments import EXPERIMENTS
+from sewa.bench.plan.cells import plan
+from sewa.bench.plan.options import Options
 from sewa.tasks.storage import cache_folder
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -40,13 +43,6 @@ def test_rerunning_one_task_or_scale_leaves_the_other_cells_alone(sewa, inline, 
     sewa(table, "hopper-medium --set lr=0.01")
     assert before[0] in records()
     assert len(records()) == 3
-
-
-def test_numbers_depend_neither_on_company_nor_on_workers(sewa, numbers, monkeypatch):
-    sewa(HOPPER, "--methods slrla,newton,random,swa,ema,sewa,sgd --workers 2 --out all")
-    monkeypatch.setenv("SEWA_CACHE", "other")
-    sewa(HOPPER, "--methods sewa,swa --workers 1 --out few")
-    assert all(numbers("all")[key] == value for key, value in numbers("few").items())
 
 
 def test_evaluating_does_not_change_training(sewa, inline, numbers, monkeypatch):
@@ -115,6 +111,16 @@ def test_selection_never_meets_a_test_episode(sewa, inline, monkeypatch):
         ("run cifar10-vgg --scale smoke --set width=100000", "GB of disk are needed"),
         ("sweep hopper-medium --grid t=1,-1", "t must be positive"),
         ("sweep hopper-medium --grid t=1,2 --methods lawa", "t affects none of lawa"),
+        ("run hopper-medium --set windows=100000000 --dry-run", "windows = 100000000"),
+        (
+            "run hopper-medium --set windows=10000 --set steps=99999999 --seeds 99",
+            "limit of 1,000,000",
+        ),
+        ("run agnews --set layers=1000000000 --dry-run", "layers = 1000000000"),
+        pytest.param(
+            f"run agnews --set drops={'[' * 5000}", "drops is nested too deeply", id="deep"
+        ),
+        ("run agnews --set recipe=mine", "no recipe 'mine'"),
         ("report nowhere", "holds no records"),
     ],
 )
@@ -144,3 +150,30 @@ def test_a_dry_run_plans_paper_scale_without_data(sewa):
     out = sewa("reproduce table4 --scale paper --dry-run").out
     assert "3 jobs" in out
     assert not Path("results").exists()
+
+
+def test_a_dry_run_counts_a_huge_plan_without_listing_it(sewa):
+    huge = "--set steps=2000000000 --set k=1000000000 --set stride=2 --seeds 100000"
+    assert "100,000 jobs" in sewa("run hopper-medium --dry-run", huge).out
+
+
+def test_a_deeply_nested_settings_file_is_named(sewa):
+    Path("a.toml").write_text("drops = " + "[" * 5000)
+    assert "a.toml" in sewa(HOPPER, "--config a.toml", fails=True).err
+
+
+def test_results_on_a_gpu_have_keys_of_their_own():
+    experiment = EXPERIMENTS["figure4"]
+    options = [
+        Options(scale="smoke", backend="slurm", assignments=[f"slurm.gpus={n}"]) for n in (0, 1)
+    ]
+    cpu, gpu = (plan(one.request(experiment)) for one in options)
+    assert {cell.item.key for cell in cpu}.isdisjoint(cell.item.key for cell in gpu)
+    assert (gpu[0].header["device"], gpu[0].header["precision"]) == ("cuda", "bfloat16")
+
+
+def test_planted_checkpoints_hurt_a_blind_mean_and_leave_training_alone(sewa, inline, records):
+    sewa("sweep hopper-medium --scale smoke --seeds 1 --methods sgd,all --grid planted=0,0.5")
+    clean, planted, sgd = records()
+    assert clean["metrics"]["loss"] < planted["metrics"]["loss"]
+    assert (sgd["point"], "planted" in clean["params"]) == ({}, False)

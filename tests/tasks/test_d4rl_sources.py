@@ -4,10 +4,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import torch
 
 from sewa.bench.engine.conformance import check_task
+from sewa.bench.plan.variants import resolve
 from sewa.tasks.d4rl import make_env, sources
 from sewa.tasks.d4rl.sources import BUILTIN_POLICIES, open_source
+from sewa.tasks.d4rl.task import BehaviourCloning
 from sewa.tasks.storage import cache_folder, file_digest
 
 
@@ -83,6 +86,7 @@ def test_minari_sets_run_in_their_own_environment(tmp_path, monkeypatch):
     source = open_source("minari", "hopper", "medium-expert", 0)
     assert "not comparable with D4RL" in source.describe().note
     assert source.read().shape == (300, 14)
+    assert source.episode_lengths().tolist() == [150, 150]
     assert source.simulator(1).envs[0].spec.id == "Hopper-v5" != make_env("hopper").spec.id
     check_task("hopper-medium-expert", "minari")
 
@@ -90,3 +94,47 @@ def test_minari_sets_run_in_their_own_environment(tmp_path, monkeypatch):
 @pytest.mark.parametrize("folder", ["samples", "policies"])
 def test_the_task_runs_on_real_data(real_data, folder):
     check_task("hopper-medium-expert", str(real_data / "d4rl" / folder))
+
+
+def cloning(data=None, **settings):
+    own = resolve("hopper-medium", "sgd", "smoke", [{"recipe": "author"}, settings], {}).task
+    (task := BehaviourCloning(own, data)).load()
+    return task
+
+
+def test_context_never_crosses_an_episodes_start(tmp_path):
+    write_hdf5(path := tmp_path / "hopper_medium-v2.hdf5")
+    with pytest.raises(ValueError, match="has no terminals"):
+        cloning(str(tmp_path))
+    with h5py.File(path, "a") as file:
+        file["terminals"], file["timeouts"] = np.arange(300) == 6, np.arange(300) == 99
+    task = cloning(str(tmp_path))
+    inputs = task._batch(np.arange(300))[0].view(300, 20, 11).numpy()
+    for row in range(300):
+        start = max(row - 19, max(first for first in (0, 7, 100) if first <= row))
+        states = task.observations[start : row + 1]
+        np.testing.assert_array_equal(inputs[row], np.pad(states, ((20 - len(states), 0), (0, 0))))
+
+
+def test_rollouts_know_their_episodes_even_from_a_cache_that_lacks_them():
+    source = open_source(None, "hopper", "medium", 1500)
+    rows = source.read()
+    next(cache_folder().glob("data/lengths-*")).unlink()
+    lengths = source.episode_lengths()
+    at_rest = np.flatnonzero(np.abs(rows[:, 1:11]).max(axis=1) <= 0.005)  # the noise of a reset
+    assert (lengths.sum(), at_rest.tolist()) == (1500, [0, *lengths.cumsum()[:-1]])
+
+
+def test_a_policy_in_the_simulator_sees_its_context_as_in_training():
+    task, seen = cloning(context=3), []
+    task._returns(lambda inputs: seen.append(inputs[0].view(3, 11)) or torch.zeros(1, 3), [0])
+    states = [torch.zeros(11)] * 2 + [inputs[-1] for inputs in seen]
+    assert all(torch.equal(one, torch.stack(states[i : i + 3])) for i, one in enumerate(seen))
+    assert seen[0][-1].any()
+
+
+def test_the_authors_rate_is_still_rising_at_the_end():
+    task = cloning(steps=10_000)
+    assert [task.learning_rate(step) for step in (1, 5000, 10_000)] == pytest.approx(
+        [1e-8, 5e-5, 1e-4]
+    )

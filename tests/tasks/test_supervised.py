@@ -1,10 +1,13 @@
+import csv
 import math
 from pathlib import Path
 
 import numpy as np
+import pyarrow
 import pytest
 import torch
 from PIL import Image
+from pyarrow import parquet
 
 from sewa.bench.engine.conformance import check_task
 from sewa.bench.plan.variants import resolve
@@ -23,7 +26,12 @@ def task(name, scale="smoke", data="generated", **settings):
     "name", ["cifar100-resnet", "cifar10-vgg", "imagenet-vit", "agnews", "nyuv2", "ptb"]
 )
 def test_each_task_runs_on_its_real_data(real_data, name):
-    check_task(name, str(real_data))
+    folder = "ptb" if name == "ptb" else task(name).corpus_names()[0]
+    Path(folder).mkdir()
+    for path in (real_data / folder).glob("*-00000-*.parquet"):  # its first rows, as they are
+        rows = next(parquet.ParquetFile(path).iter_batches(300))
+        parquet.write_table(pyarrow.Table.from_batches([rows]), Path(folder, path.name))
+    check_task(name, folder)
 
 
 @pytest.mark.parametrize(
@@ -107,3 +115,43 @@ def test_imagenet_reads_class_folders_and_decodes_again_if_the_cache_is_damaged(
 def test_without_a_network_a_missing_data_set_says_how_to_supply_it():
     with pytest.raises(ValueError, match=r"uoft-cs/cifar10 .*--data.*SEWA_DATA_DIR/cifar10"):
         task("cifar10-vgg", data=None).describe_data()
+
+
+NEWS = [(3, "Shares, up", 'They "rose".'), (1, "Talks", "No deal."), (4, "Chips", "Small ones.")]
+
+
+def news(folder, header=None, hub=False, end="", **splits):
+    Path(folder).mkdir()
+    for split, rows in ({"train": NEWS, "test": NEWS[:2]} | splits).items():
+        lines = [(f"{title} {text}", label - 1) for label, title, text in rows] if hub else rows
+        with Path(folder, f"{split}.csv").open("w", encoding="utf-8-sig", newline="") as file:
+            csv.writer(file).writerows([header] * bool(header) + lines)
+            file.write(end)
+    return task("agnews", data=folder)
+
+
+def test_ag_news_reads_alike_from_the_hub_as_first_published_and_from_kaggle():
+    Path("parquet").mkdir()
+    for split, rows in {"train": NEWS, "test": NEWS[:2]}.items():
+        columns = {"text": [f"{a} {b}" for _, a, b in rows], "label": [row[0] - 1 for row in rows]}
+        parquet.write_table(pyarrow.table(columns), f"parquet/{split}.parquet")
+    expected = task("agnews", data="parquet").arrays
+    assert expected["train_targets"].tolist() == [2, 0, 3]
+    for other in (
+        news("first"),
+        news("kaggle", ("Class Index", "Title", "Description"), end=",,\r\n"),
+        news("exported", ("text", "label"), hub=True, end=",\n\n"),
+    ):
+        np.testing.assert_equal(dict(other.arrays), dict(expected))
+    with pytest.raises(ValueError, match=r"train\.csv, line 4: .* a class from 1 to 4"):
+        news("bad", end="5,a,b").describe_data()
+
+
+def test_the_test_split_is_the_one_so_named_unless_it_has_no_labels():
+    assert news("three", val=NEWS[2:]).arrays["test_targets"].tolist() == [2, 0]
+    Path("unlabelled").mkdir()
+    for split, label in {"train": 0, "validation": 1, "test": -1}.items():
+        parquet.write_table(
+            pyarrow.table({"text": ["a"], "label": [label]}), f"unlabelled/{split}.parquet"
+        )
+    assert task("agnews", data="unlabelled").arrays["test_targets"].tolist() == [1]

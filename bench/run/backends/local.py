@@ -18,6 +18,7 @@ from ...spec.job import Job
 from . import Ended
 
 POLL_SECONDS = 0.5
+START_METHOD = "spawn" if os.name == "nt" else "forkserver"
 WORKER_ENVIRONMENT = {
     # Only torch computes on several threads, and only as many as the job's setting says.
     "OMP_NUM_THREADS": "1",
@@ -42,9 +43,9 @@ def run_jobs(workers: int, jobs: Sequence[Job], logs: Sequence[Path]) -> Iterato
 def run_calls(calls: Sequence[Call], workers: int) -> Iterator[Ended]:
     for name, value in WORKER_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
-    context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
+    context: Any = multiprocessing.get_context(START_METHOD)
     tasks = [name for name in sys.modules if name.startswith("sewa.tasks.")]
-    context.set_forkserver_preload(["sewa.bench.engine.worker", "torch._dynamo", *tasks])
+    multiprocessing.set_forkserver_preload(["sewa.bench.engine.worker", "torch._dynamo", *tasks])
     waiting, running = deque(enumerate(calls)), {}
     try:
         while waiting or running:

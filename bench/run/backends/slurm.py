@@ -8,7 +8,6 @@ import json
 import os
 import re
 import shutil
-import subprocess
 import sys
 import time
 import uuid
@@ -23,15 +22,16 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 from ....tasks.storage import cache_folder, fetch, store
 from ...engine.worker import run_job
 from ...spec.job import Job, error_file, outcome_file
-from . import Ended
+from . import Ended, squeue
 from .local import WORKER_ENVIRONMENT, redirect_output
+from .squeue import Place
 
 LARGEST_ARRAY = 1000  # Slurm's default MaxArraySize allows no more
 MOST_TIMEOUTS = 100
 LONGEST_POLL_SECONDS = 30
 
 Word = Annotated[str, Field(pattern=r"^[\w,.:+-]*$")]  # it goes into the job script
-Place = tuple[str, int]  # an array's name, and an index in it
+Constraint = Annotated[str, Field(pattern=r"^[\w,.:+|&*()\[\]-]*$")]  # as in a100|v100
 
 
 class SlurmSettings(BaseModel):
@@ -40,7 +40,7 @@ class SlurmSettings(BaseModel):
     partition: Word = ""
     account: Word = ""
     qos: Word = ""
-    constraint: Word = ""
+    constraint: Constraint = ""
     gpus: NonNegativeInt = 0
     memory_gb: NonNegativeInt = 0  # 0 is the partition's default
     minutes: int = Field(240, ge=5)  # a job that runs out of them is requeued, and resumes
@@ -67,7 +67,7 @@ def run_jobs(settings: SlurmSettings, jobs: Sequence[Job], logs: Sequence[Path])
     while waiting:
         time.sleep(min(1 + (time.monotonic() - started) / 30, LONGEST_POLL_SECONDS))
         try:
-            queued = _queued()
+            queued = squeue.queued()
         except OSError as error:  # the jobs outlive a controller's restart
             print(f"{error}; still waiting", file=sys.stderr)
             continue
@@ -81,7 +81,7 @@ def _attach_or_submit(
     """For each job, the places in the queue that hold its evaluations."""
     _folder("").mkdir(parents=True, exist_ok=True)
     with FileLock(_folder("submit.lock")):
-        queued = _queued()
+        queued = squeue.queued()
         lists = {name: json.loads(fetch(_folder(name) / "keys") or "{}") for name, _ in queued}
         holder = {key: (name, i) for name, i in queued for key in lists[name].get(str(i), [])}
         wanted = [[item.key for item in job.items if not _settled(item.key)] for job in jobs]
@@ -90,6 +90,8 @@ def _attach_or_submit(
             name, part = f"sewa-{uuid.uuid4().hex[:12]}", new[start : start + LARGEST_ARRAY]
             keys = {index: wanted[position] for index, position in enumerate(part)}
             store(_folder(name) / "keys", json.dumps(keys).encode())
+            runs = {run for i in part for run in jobs[i].runs}
+            store(_folder(name) / "runs", json.dumps(sorted(runs)).encode())
             _submit(settings, name, [jobs[i] for i in part], [logs[i].resolve() for i in part])
             holder |= {key: (name, index) for index, own in keys.items() for key in own}
     print(
@@ -125,15 +127,6 @@ def _submit(settings: SlurmSettings, name: str, jobs: list[Job], logs: list[Path
         executor.map_array(Requeueable(), jobs, logs)
     except submitit.core.utils.FailedJobError as error:  # pyright: ignore[reportAttributeAccessIssue]
         raise ValueError(f"Slurm refused the jobs: {error}") from error
-
-
-def _queued() -> set[Place]:
-    command = ["squeue", "--all", "--noheader", "--array", "--format=%K %j"]
-    answer = subprocess.run(command, capture_output=True, text=True)
-    if answer.returncode:
-        raise OSError(f"squeue failed: {answer.stderr.strip()}")
-    found = re.findall(r"^(\S+) (sewa-[0-9a-f]{12})$", answer.stdout, re.MULTILINE)
-    return {(name, int(index) if index.isdigit() else 0) for index, name in found}
 
 
 def _last_words(places: set[Place]) -> str:

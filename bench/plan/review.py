@@ -1,0 +1,116 @@
+"""Holds a folder's records against today's code, so that its stale ones are known."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from ...methods.core.registry import METHODS, method_names
+from ...tasks.base import DataInfo
+from ...tasks.catalog import TASKS
+from ..records.folder import RecordFolder, Study
+from ..records.record import Header, identity
+from ..records.staleness import current_values, stale_reasons
+from ..spec.declarations import to_json
+from ..spec.experiment import Experiment
+from ..spec.lookup import build_task
+from ..spec.values import split_method
+from .cells import Cell, Line, Request, cells_of, checkpoints_in, code_reader
+from .variants import resolve
+
+
+def review(
+    folder: RecordFolder, request: Request, declared: Experiment | None, planned: Sequence[Cell]
+) -> None:
+    """Note in the folder what is current. A record whose key still holds gets today's header."""
+    lines = _lines(folder, request)
+    cells = [*replanned(lines, request, planned), *planned]
+    names = {cell.item.method: type(cell.method) for cell in cells}
+    order = {name: position for position, name in enumerate(method_names())}
+    study = Study(
+        declarations={request.scale: to_json(declared)} if declared else {},
+        # Not inherited: a variation on LAWA isn't LAWA.
+        labels={
+            name: vars(names[name]).get("label", "")
+            for name in sorted(names, key=lambda name: (order.get(name, len(order)), name))
+        },
+        better={metric: way for cell in cells for metric, way in cell.task.better.items()},
+        sources={cell.header["data"]: request.data for cell in planned if request.data},
+        current=current_values(
+            [*_retrained(folder, lines, request, planned), *(c.header for c in cells)]
+        ),
+    )
+    todays = {(identity(cell.header), cell.item.key, cell.header["device"]): cell for cell in cells}
+
+    def confirmed(line: Any) -> Any:
+        if not (cell := todays.get((identity(line), line["key"], line["device"]))):
+            return line
+        counted = {"checkpoints": checkpoints_in(cell, line)} if "metrics" in line else {}
+        return (
+            cell.header | {name: line[name] for name in line if name not in cell.header} | counted
+        )
+
+    folder.note(study)
+    folder.tidy(confirmed)
+
+
+def replanned(
+    lines: list[list[Header]], request: Request, planned: Sequence[Cell]
+) -> Iterator[Cell]:
+    """What today's code would make of these records.
+
+    It needs no data: what the plan doesn't know about that is taken from the records. A plug-in
+    that the request doesn't name is never loaded.
+    """
+    experiment, code = request.experiment, code_reader()
+    tasks = {*TASKS, *experiment.tasks}
+    methods = {*METHODS, *(split_method(name)[0] for name in experiment.methods)}
+    data = {(c.header["task"], c.header["data"], c.task.settings): c.header for c in planned}
+    devices = {cell.header["dataset"]: cell.header["device"] for cell in planned}
+    for records in lines:
+        first = records[0]
+        task_name, method = first["task"], first["method"]
+        if task_name not in tasks or split_method(method)[0] not in methods:
+            continue
+        with suppress(ValueError):  # its settings are no longer valid, so nothing can renew it
+            layers = [experiment.settings, request.overrides]
+            variant = resolve(task_name, method, request.scale, layers, first["point"])
+            task = build_task(task_name, variant.task.model_dump(), None)
+            source = data.get((task_name, first["data"], variant.task), first)
+            info = DataInfo(
+                first["dataset"], first["data"], source["fingerprint"], source["data_note"]
+            )
+            device = devices.get(first["dataset"], first["device"])
+            line = Line(task_name, method, variant, task, info, device)
+            yield from cells_of(line, request, {record["seed"] for record in records}, code)
+
+
+def _retrained(
+    folder: RecordFolder, lines: list[list[Header]], request: Request, planned: Sequence[Cell]
+) -> list[Header]:
+    """Headers that no record matches, for format 1's lines on tasks whose training has changed.
+
+    That tells of a plug-in's records without its code: they name the run that SGD would have.
+    """
+    old = [[one for one in records if not one["setup"]] for records in lines]
+    if not (old := list(filter(None, old))):
+        return []
+    plain = {curve["run"] for curve in folder.curves() if curve["trajectory"] == "sgd"}
+    changed = set()
+    for records in (records for records in old if records[0]["run"] in plain):
+        as_sgd: Any = [{**record, "method": "sgd"} for record in records]
+        runs = {cell.plain_run for cell in replanned([as_sgd], request, planned)}
+        if runs and runs.isdisjoint(record["run"] for record in records):
+            changed.add((records[0]["data"], records[0]["task"]))
+    firsts = [first for first, *_ in old if (first["data"], first["task"]) in changed]
+    return [{**first, "setup": "retrained"} for first in firsts]
+
+
+def _lines(folder: RecordFolder, request: Request) -> list[list[Header]]:
+    """The records that differ only in seed and step, the current ones first."""
+    headers = [*folder.all_records(), *folder.failures()]
+    reasons, lines = stale_reasons(headers, folder.study().current), defaultdict(list)
+    for header, _ in sorted(zip(headers, reasons, strict=True), key=lambda pair: bool(pair[1])):
+        if (header["scale"], header["overrides"]) == (request.scale, request.overrides):
+            lines[identity(header)[:-2]].append(header)
+    return list(lines.values())

@@ -1,0 +1,58 @@
+"""Earlier formats, brought up to today's as they are read."""
+
+from typing import Any
+
+from .record import FORMAT
+
+# Format 1 stored no headings. These are the ones that it was shown with, in their order.
+FORMAT_1_LABELS = {
+    "sgd": "SGD",
+    "sgd-own-bn": "SGD (own BN)",
+    "sgd-extended": "SGD (extended)",
+    "swa": "SWA",
+    "swa-all": "SWA (all steps)",
+    "ema": "EMA",
+    "lawa": "LAWA",
+    "random": "Random",
+    "all": "All k",
+    "topk": "Top K",
+    "best": "Best by loss",
+    "greedy": "Greedy soup",
+    "twa": "TWA",
+    "twa-layer": "TWA (per layer)",
+    "lookahead": "Lookahead",
+    "lookahead-matched": "Lookahead (matched lr)",
+    "slrla": "SLRLA",
+    "slrla-code": "SLRLA (code)",
+    "sewa": "SeWA",
+    "ema-tuned": "EMA (tuned)",
+    "newton": "Newton (ours)",
+    "search": "Search (ours)",
+    "search-random": "Best of N",
+    "search-single": "Best single",
+    "sgd-own-lr": "SGD (own lr)",
+    "polyak": "Polyak",
+    "adam": "Adam",
+    "adabound": "AdaBound",
+    "radam": "RAdam",
+    "adamw": "AdamW",
+    "adabelief": "AdaBelief",
+    "lookahead-adam": "Lookahead (Adam)",
+}
+
+
+def migrated(line: dict[str, Any]) -> dict[str, Any]:
+    """Format 1 holds its code and recipe only inside the key, so they start out unknown.
+
+    A run recomputes the keys, and fills them in where the key is still the same.
+    """
+    if line["format"] > FORMAT:
+        raise ValueError(f"format {line['format']} needs a newer sewa-bench")
+    if line["format"] == FORMAT:
+        return line
+    line = line | {"format": FORMAT}
+    if "curve" in line:
+        return line
+    on_gpu = dict(line.get("versions") or {}).get("device", "cpu") != "cpu"
+    device, precision = ("cuda", "bfloat16") if on_gpu else ("cpu", "float32")
+    return line | {"code": {}, "recipe": "", "device": device, "precision": precision, "setup": ""}

@@ -1,0 +1,76 @@
+"""The lines of an experiment's files."""
+
+import json
+from typing import Any, NotRequired
+
+from pydantic import FiniteFloat
+from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
+
+FORMAT = 2
+LARGEST_RESULT = 1e30  # beyond it, a metric comes from a run that blew up
+
+
+class Header(TypedDict):
+    """What was evaluated, and all that its numbers depend on."""
+
+    format: int
+    experiment: str
+    task: str
+    method: str
+    scale: str
+    data: str
+    dataset: str
+    data_note: str
+    fingerprint: str
+    overrides: dict[str, Any]
+    point: dict[str, Any]
+    params: dict[str, Any]
+    code: dict[str, str]  # the version of each part
+    recipe: str  # a digest of the task's settings
+    device: str
+    precision: str
+    setup: str  # a digest of all but the seed; empty while format 1 leaves it unknown
+    seed: int
+    step: int
+    window: int
+    windows: int
+    key: str
+    run: str
+
+
+class Record(Header):
+    metrics: dict[str, FiniteFloat]
+    episodes: list[float]
+    cost: dict[str, FiniteFloat]
+    checkpoints: NotRequired[int]  # in the average; 0 if an averager hasn't started
+    selected: NotRequired[list[int]]
+    details: NotRequired[dict[str, Any]]
+    landscape: NotRequired[dict[str, Any]]
+    versions: NotRequired[dict[str, str]]
+
+
+class Failure(Header):
+    error: str
+    log: str
+
+
+class Curve(TypedDict):
+    """The training loss along one run."""
+
+    format: int
+    run: str
+    task: str
+    trajectory: str
+    seed: int
+    settings: NotRequired[dict[str, Any]]
+    curve: list[list[float]]
+
+
+HEADER = tuple(Header.__annotations__)
+IDENTITY = ("scale", "data", "overrides", "task", "method", "point", "seed", "step")
+
+
+def identity(record: Header) -> tuple[Any, ...]:
+    """A new record takes an old one's place only if they agree in this."""
+    values = (record[name] for name in IDENTITY)
+    return tuple(json.dumps(v, sort_keys=True) if isinstance(v, dict) else v for v in values)

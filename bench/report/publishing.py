@@ -1,0 +1,14 @@
+"""Sends every page of a folder to Weights & Biases."""
+
+from pathlib import Path
+
+from . import tracking
+from .build import load_pages
+
+
+def publish(root: Path) -> None:
+    for page in load_pages(root):
+        try:
+            print(f"{page.anchor}: {tracking.publish(page)}")
+        except Exception as error:
+            raise ValueError(f"W&B failed on {page.anchor}: {error}") from error

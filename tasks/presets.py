@@ -1,0 +1,27 @@
+"""Presets: what a scale or a named recipe changes, checked when the task is imported."""
+
+from typing import Any, TypedDict, Unpack
+
+from pydantic import BaseModel
+
+Preset = dict[str, Any]  # any key that --set takes
+
+
+class RunPreset(TypedDict, total=False):
+    """The settings of the run and of its methods that depend on a task's size."""
+
+    k: int
+    K: int
+    stride: int
+    max_iteration: int
+    select_batch: int
+    validation_size: int
+    bn_batches: int
+
+
+def preset(*parts: BaseModel | Preset, **run: Unpack[RunPreset]) -> Preset:
+    """Later parts win. Of a task's settings, only those that were given count."""
+    merged: Preset = {}
+    for part in (*parts, dict(run)):
+        merged |= part if isinstance(part, dict) else part.model_dump(exclude_unset=True)
+    return merged

@@ -1,0 +1,115 @@
+"""All that needs real processes, in one file, so that they share one server's imports."""
+
+import os
+import socket
+from pathlib import Path
+
+import kill_test
+import pytest
+import warm
+
+pytestmark = pytest.mark.usefixtures("no_figures", "server")
+RUN = "run hopper-medium --scale smoke --seeds 2"
+FRAGILE = """
+import os, signal
+from sewa.bench.engine.conformance import Regression
+
+class Fragile(Regression):
+    presets = {"small": {"steps": 20}}
+
+    def training_batch(self, step, seed):
+        if seed == 1 and os.path.exists("broken"):
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().training_batch(step, seed)
+"""
+PLUGIN = """
+from dataclasses import dataclass
+from sewa.methods import Selection, Selector
+
+@dataclass(frozen=True)
+class Oldest(Selector):
+    count: int = 2
+
+    def select(self, pool, objective, rng):
+        return Selection.mean_of(range(0, self.count), len(pool))
+"""
+
+
+@pytest.fixture(scope="module")
+def server():
+    warm.start_server()
+
+
+def test_a_killed_job_is_a_failed_cell_and_the_others_finish(sewa, records):
+    Path("fragile.py").write_text(FRAGILE)
+    Path("broken").touch()
+    command = "run fragile.py:Fragile --methods sgd --seeds 4 --workers 2"
+    outcome = sewa(command, fails=True)
+    assert "seed 1: killed by SIGKILL" in outcome.err
+    assert "(n = 3, 1 failed)" in outcome.out
+    assert [record["seed"] for record in records()] == [0, 2, 3]
+    (failure,) = records(name="failures.jsonl")
+    assert Path("results/local/run-Fragile", failure["log"]).exists()
+    Path("broken").unlink()
+    sewa(command)
+    assert (len(records()), records(name="failures.jsonl")) == (4, [])
+
+
+def test_numbers_depend_neither_on_company_nor_on_workers(sewa, numbers, monkeypatch):
+    sewa(RUN, "--methods slrla,newton,random,swa,ema,sewa,sgd --workers 2 --out all")
+    monkeypatch.setenv("SEWA_CACHE", "other")
+    sewa(RUN, "--methods sewa,swa --workers 1 --out few")
+    assert all(numbers("all")[key] == value for key, value in numbers("few").items())
+
+
+def test_a_plugin_sweeps_in_workers_and_its_report_needs_no_code(sewa, records):
+    Path("mine.py").write_text(PLUGIN)
+    sewa(
+        "sweep twins-convex --scale smoke --seeds 1 --methods mine.py:Oldest",
+        "--grid Oldest.count=1,3",
+    )
+    assert [len(record["selected"]) for record in records()] == [1, 3]
+    Path("mine.py").unlink()
+    sewa("report")
+    assert "Oldest" in next(Path("results/local").glob("*/*.md")).read_text()
+
+
+def test_two_commands_share_a_cache_and_a_folder(records):
+    both = [warm.Command([*RUN.split(), "--methods", own]) for own in ("sgd,sewa", "sewa,swa")]
+    assert all(command.succeeds() for command in both)
+    assert len(records()) == 6
+
+
+def test_kills_at_random_moments_change_no_number(monkeypatch, capsys):
+    monkeypatch.setattr(kill_test, "launch", warm.Command)
+    kill_test.main(f"{RUN} --methods sgd,swa,ema,sewa,slrla --set steps=1200".split(), 2, seed=0)
+    assert "equal the unbroken run's" in capsys.readouterr().out
+
+
+def test_two_ranks_give_the_single_process_result(sewa, inline, records):
+    run = (
+        "run imagenet-vit --scale smoke --seeds 1 --methods sgd,swa,lawa,sewa,twa,lookahead "
+        "--set max_iteration=20 --set twa.lr=0.01"
+    )
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    Path("main.py").write_text("import runpy; runpy.run_module('sewa.bench', run_name='__main__')")
+    words = (
+        f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} main.py {run} --out two"
+    )
+    loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    assert warm.Command(words.split(), os.environ | loopback, warm.torchrun).succeeds()
+    sewa(run, "--out one")
+
+    for one, two in zip(records("one"), records("two"), strict=True):
+        assert two["params"] == one["params"] | {"ranks": 2}
+        assert two["metrics"] == pytest.approx(one["metrics"], rel=1e-3)
+        assert two.get("selected") == one.get("selected")
+        if one["method"] == "sewa":
+            s = one["details"]["probabilities"]
+            assert two["details"]["probabilities"] == pytest.approx(s, abs=0.011)
+    for one, two in zip(
+        *(sorted(r["curve"] for r in records(o, "curves.jsonl")) for o in ("one", "two")),
+        strict=True,
+    ):
+        assert dict(two) == pytest.approx(dict(one), rel=2e-3)
