@@ -6,7 +6,8 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constr
 EXPERIMENTS := table1 table2 table3 table4 table5 table6 table7 table8 table9 table10 table11 \
 	table12 figure1 figure2 figure3 figure4 figure5 figure6 figure7 \
 	lookahead slrla ptb newton leaderboard leaderboard-d4rl leaderboard-supervised \
-	tuning tuning-d4rl tuning-supervised tuning-sewa
+	tuning tuning-d4rl tuning-supervised tuning-sewa tuning-iterations \
+	trial trial-policies trial-author trial-builtin trial-planted trial-rates trial-rank
 
 # Only from make's command line: DATA or OUT in the environment usually means something else.
 given = $(if $(findstring command line,$(origin $(1))),$(value $(1)))

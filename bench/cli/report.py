@@ -1,5 +1,6 @@
 """`sewa report`."""
 
+import gc
 import warnings
 from typing import Annotated
 
@@ -13,6 +14,7 @@ def report(
     check: Annotated[bool, Option("--check", help="Only test that the files match.")] = False,
 ) -> None:
     """Rebuild every table, figure and verdict from records."""
+    gc.set_threshold(100_000)  # matplotlib makes many small objects, and few are garbage
     from ..report.build import stale_files, write_report
 
     if not check:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from ..spec.experiment import Experiment
-from . import ablations, curves, d4rl, leaderboard, poster, theory, vision
-from .leaderboard import GROUPS
+from . import ablations, curves, d4rl, leaderboard, poster, theory, trial, vision
 
 EXPERIMENTS: dict[str, Experiment] = {
     experiment.name: experiment
-    for module in (d4rl, ablations, curves, vision, theory, poster, leaderboard)
+    for module in (trial, d4rl, ablations, curves, vision, theory, poster, leaderboard)
     for experiment in module.EXPERIMENTS
 }
+GROUPS = trial.GROUPS | leaderboard.GROUPS
 
 
 def find_experiments(name: str, tasks: Sequence[str] = ()) -> list[Experiment]:

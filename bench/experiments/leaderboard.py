@@ -6,6 +6,7 @@ from ...tasks.catalog import TASKS as CATALOG
 from ..spec.claims import Beats, Claim, Ratio, Wins, beats
 from ..spec.experiment import Experiment, Figure, Table
 from .d4rl import SEWA, TASKS
+from .tuned import TUNED_SEWA
 
 METHODS = (
     *("sgd", "swa", "ema", "lawa", "random", "twa", "lookahead", "slrla", "sewa"),
@@ -135,14 +136,34 @@ tuning_sewa = Experiment(
     seeds=2,
     first_seed=DEVELOPMENT_SEED,
     default_scale="paper",
+    data="d4rl-policies",
+    scales={"smoke": {"data": None}},
     tables=(Table("validation_loss", ("normalise", "t"), ("sewa.lr",)),),
     notes=(
         "One setting serves all six tasks: the one with the lowest mean loss here. Its iterations "
         "are then chosen in the same way from 300, 1,000 and 3,000.",
     ),
 )
+tuning_iterations = replace(
+    tuning_sewa,
+    name="tuning-iterations",
+    title="Tuning SeWA on validation data: its iterations, at the best t and rate",
+    grid={"max_iteration": (300, 1000, 3000)},
+    settings={"episodes": 1, "t": TUNED_SEWA["t"], "sewa.lr": TUNED_SEWA["lr"]},
+    scales={"smoke": {"data": None, "grid": {"max_iteration": (3, 10)}}},
+    tables=(Table("validation_loss", ("method",), ("max_iteration",)),),
+    notes=(),
+)
 
-EXPERIMENTS = (d4rl, supervised, newton, tuning_d4rl, tuning_supervised, tuning_sewa)
+EXPERIMENTS = (
+    d4rl,
+    supervised,
+    newton,
+    tuning_d4rl,
+    tuning_supervised,
+    tuning_sewa,
+    tuning_iterations,
+)
 GROUPS = {
     "leaderboard": (d4rl.name, supervised.name),
     "tuning": (tuning_d4rl.name, tuning_supervised.name),

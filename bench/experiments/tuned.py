@@ -16,3 +16,6 @@ TUNED: dict[str, dict[str, float]] = {
     "nyuv2": {"slrla.beta": 0.001, "twa.lr": 0.02},
     "ptb": {"slrla.beta": 0.0001, "twa.lr": 0.2},
 }
+
+# From `make tuning-sewa tuning-iterations`. Only the trial uses it, beside the default.
+TUNED_SEWA = {"t": 0.3, "lr": 0.01, "max_iteration": 1000}

@@ -119,14 +119,15 @@ class View:
         return [record for group in groups for record in group if matches(record, where)]
 
     @cached_property
-    def _samples(self) -> dict[Any, dict[int, float]]:
+    def memo(self) -> dict[Any, Any]:
+        """What has been worked out from the view, which never changes."""
         return {}
 
     def by_seed(self, where: Where, metric: str) -> dict[int, float]:
         """Each seed's mean over what `where` leaves open. Seeds with gaps are left out."""
-        if (place := (repr(sorted(where.items())), metric)) not in self._samples:
-            self._samples[place] = self._by_seed(where, metric)
-        return self._samples[place]
+        if (place := (repr(sorted(where.items())), metric)) not in self.memo:
+            self.memo[place] = self._by_seed(where, metric)
+        return self.memo[place]
 
     def _by_seed(self, where: Where, metric: str) -> dict[int, float]:
         values, tasks, places = defaultdict(list), set(), set()

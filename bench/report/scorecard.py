@@ -29,7 +29,9 @@ PAPERS_DATA = ("d4rl-v2", "-hub", "synthetic-sphere")  # the endings of those na
 
 
 def verdicts(view: View) -> list[Verdict]:
-    return [judge(claim, view) for claim in view.experiment.claims]
+    if "verdicts" not in view.memo:
+        view.memo["verdicts"] = [judge(claim, view) for claim in view.experiment.claims]
+    return view.memo["verdicts"]
 
 
 def claims_sheet(view: View) -> Sheet:

@@ -1,0 +1,171 @@
+"""The trial of SeWA. Its comparisons, seeds and rule were fixed before it ran: see docs/trial.md."""
+
+from dataclasses import replace
+
+from ..spec.claims import Beats, Claim, GainsMore, all_beat, beats, within
+from ..spec.experiment import Experiment, Figure, Lookalike, Table
+from .d4rl import AVERAGING, BASELINES, SEWA, TASKS, table2
+from .tuned import TUNED_SEWA
+
+FIRST_SEED = 1000  # results use 0 to 29, and development 100 and up
+TUNED = "sewa:" + ":".join(f"{key}={value}" for key, value in TUNED_SEWA.items())
+CODE, GENERAL, FULL = "sewa-code", "sewa-code:variant=general", "sewa:rank=full"
+LAWA = {"method": "lawa"}
+ENTRANTS = {"sewa": "SeWA", TUNED: "SeWA (tuned)", CODE: "SeWA (code)", GENERAL: "SeWA (general)"}
+QUICK = {"newton.rank": 4, "newton.gradient_batches": 2, "max_iteration": 5}
+
+policies = Experiment(
+    "trial-policies",
+    "The trial, deciding arm: our recipe on D4RL's medium policies",
+    TASKS,
+    (*BASELINES, *ENTRANTS, "latest", "newton", "twa"),
+    settings={"K": 20, "twa.max_iteration": 300},
+    seeds=30,
+    first_seed=FIRST_SEED,
+    registered=True,
+    default_scale="paper",
+    data="d4rl-policies",
+    scales={"smoke": {"seeds": 4, "data": None, "settings": QUICK}},
+    labels=ENTRANTS,
+    tables=(
+        Table("return", ("method",), ("task",), versus=SEWA, average=True),
+        Table("loss", ("method",), ("task",), versus=SEWA, average=True),
+    ),
+    figures=(Figure("differences", "return", where=SEWA), Figure("lookalike")),
+    lookalike=Lookalike("return", "sewa", BASELINES),
+    published=(
+        *table2.published,
+        *(
+            replace(cell, where={**cell.where, "method": entrant})
+            for entrant in (TUNED, CODE, GENERAL)
+            for cell in table2.published
+            if cell.where["method"] == "sewa"
+        ),
+    ),
+    claims=(
+        *(
+            Claim(f"{name} beats every baseline", "5.1", beats(entrant, BASELINES, "return"))
+            for entrant, name in ENTRANTS.items()
+        ),
+        Claim("SeWA beats SGD", "5.1", beats("sewa", ["sgd"], "return")),
+        Claim("Every averaging baseline beats SGD", "5.1", all_beat(AVERAGING, "sgd", "return")),
+        Claim("SeWA beats LAWA", "ours", beats("sewa", ["lawa"], "return")),
+        Claim("SeWA (tuned) beats SeWA", "ours", beats(TUNED, ["sewa"], "return")),
+        Claim("SeWA (code) beats LAWA", "ours", beats(CODE, ["lawa"], "return")),
+        Claim(
+            "SeWA and SeWA (code) beat the latest K",
+            "ours",
+            all_beat(("sewa", CODE), "latest", "return"),
+        ),
+        Claim("Newton's return beats SeWA's", "ours", beats("newton", ["sewa"], "return")),
+        Claim(
+            "On one task or more, SGD beats LAWA",
+            "ours",
+            tuple(one for task in TASKS for one in beats("sgd", ["lawa"], "return", task=task)),
+            needs_all=False,
+        ),
+        Claim(
+            "On one task or more, SeWA beats LAWA",
+            "ours",
+            tuple(one for task in TASKS for one in beats("sewa", ["lawa"], "return", task=task)),
+            needs_all=False,
+        ),
+    ),
+    recipe_assumed=True,
+)
+
+author = replace(
+    policies,
+    name="trial-author",
+    title="The trial: an author's recipe on D4RL's medium policies",
+    settings={**policies.settings, "recipe": "author"},
+    notes=("The recipe and the code's masks follow charleshsc/SeWAEXT, by one of SeWA's authors.",),
+)
+
+builtin = replace(
+    policies, name="trial-builtin", title="The trial: our recipe on the built-in data", data=None
+)
+
+CONTROL = Experiment(
+    "",
+    "",
+    tuple(task for task in TASKS if task.endswith("medium")),
+    (),
+    settings={"K": 20},
+    seeds=10,
+    first_seed=FIRST_SEED,
+    registered=True,
+    default_scale="paper",
+    data="d4rl-policies",
+    scales={"smoke": {"seeds": 2, "data": None, "settings": QUICK}},
+    labels=ENTRANTS,
+)
+
+
+def control(
+    name: str, title: str, axis: str, values: tuple[float, ...], *claims: Claim
+) -> Experiment:
+    return replace(
+        CONTROL,
+        name=name,
+        title=title,
+        methods=("sgd", "lawa", "sewa", TUNED),
+        grid={axis: values},
+        tables=tuple(Table(metric, (axis,), versus=SEWA) for metric in ("return", "loss")),
+        figures=tuple(Figure("gains", metric, axis, where=LAWA) for metric in ("return", "loss")),
+        claims=claims,
+    )
+
+
+planted = control(
+    "trial-planted",
+    "The trial's positive control: untrained checkpoints planted in the pool",
+    "planted",
+    (0.0, 0.1, 0.3),
+    *(
+        Claim(
+            f"With 30% planted, SeWA beats LAWA in {m}",
+            "ours",
+            beats("sewa", ["lawa"], m, planted=0.3),
+        )
+        for m in ("return", "loss")
+    ),
+)
+
+RATES = (1e-3, 3e-3, 1e-2, 3e-2)
+rates = control(
+    "trial-rates",
+    "The trial's control of instability: a higher and higher learning rate",
+    "lr",
+    RATES,
+    Claim(
+        "SeWA's gain over LAWA grows with instability",
+        "Remark 3.1, B.5",
+        (GainsMore(SEWA | {"lr": RATES[-1]}, SEWA | {"lr": RATES[0]}, "return", "lawa"),),
+        indication="the paper varies the task, and not the learning rate",
+    ),
+    Claim(
+        "At one of the higher rates, SeWA beats LAWA",
+        "ours",
+        tuple(Beats(SEWA | {"lr": lr}, LAWA | {"lr": lr}, "return") for lr in RATES[1:]),
+        needs_all=False,
+    ),
+)
+
+rank = replace(
+    CONTROL,
+    name="trial-rank",
+    title="The trial's control of the tuned path: SeWA on the whole pool",
+    methods=("sewa", FULL),
+    tables=tuple(Table(metric, versus=SEWA, average=True) for metric in ("return", "loss")),
+    claims=(
+        Claim(
+            "The tuned path's return is within 5% of rank=full's",
+            "ours",
+            (within(0.05, SEWA, {"method": FULL}, "return"),),
+        ),
+    ),
+)
+
+EXPERIMENTS = (policies, author, builtin, planted, rates, rank)
+GROUPS = {"trial": tuple(experiment.name for experiment in EXPERIMENTS)}
