@@ -1,4 +1,4 @@
-"""The trial of SeWA. Its comparisons, seeds and rule were fixed before it ran: see docs/trial.md."""
+"""The trial of SeWA. Its comparisons, seeds and rule were fixed before it ran (docs/trial.md)."""
 
 from dataclasses import replace
 

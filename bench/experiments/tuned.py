@@ -17,5 +17,5 @@ TUNED: dict[str, dict[str, float]] = {
     "ptb": {"slrla.beta": 0.0001, "twa.lr": 0.2},
 }
 
-# From `make tuning-sewa tuning-iterations`. Only the trial uses it, beside the default.
-TUNED_SEWA = {"t": 0.3, "lr": 0.01, "max_iteration": 1000}
+# From `make tuning-sewa tuning-iterations`; its other defaults won. Only the trial uses this.
+TUNED_SEWA = {"t": 0.3, "lr": 0.01}
