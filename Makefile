@@ -20,12 +20,12 @@ OPTIONS = $(strip $(call option,SCALE,--scale) $(call option,SEEDS,--seeds) \
 	$(call option,BACKEND,--backend) $(call each,SET,--set) $(if $(call given,DRY_RUN),--dry-run))
 THE_TASK = $(call quoted,$(or $(call given,TASK),$(error name a task, as in TASK=hopper-medium)))
 
-.PHONY: help install test lint report speed run sweep $(EXPERIMENTS)
+.PHONY: help install test lint report speed gpu-check run sweep $(EXPERIMENTS)
 
 help:
 	@echo 'make table2 [SCALE= SEEDS= DATA= TASKS= METHODS= OUT= SET="key=value .."]'
 	@echo 'make run TASK= METHODS=     make sweep TASK= GRID="t=0.1,0.5 M=1,5"'
-	@echo 'also: install test lint report speed $(EXPERIMENTS)'
+	@echo 'also: install test lint report speed gpu-check $(EXPERIMENTS)'
 
 install: $(INSTALLED)
 
@@ -54,6 +54,9 @@ report: $(INSTALLED)
 
 speed: $(INSTALLED)
 	@$(BIN)/python scripts/speed $(call option,OUT,--out)
+
+gpu-check: $(INSTALLED)
+	@$(BIN)/python scripts/gpu_check.py
 
 test: $(INSTALLED)-dev
 	$(BIN)/pytest -q --numprocesses 2 --dist loadfile --no-loadscope-reorder

@@ -176,6 +176,10 @@ CASES: dict[str, Callable[[], Values]] = {
     "method sewa-code general": partial(method_result, "sewa-code", variant="general", lr=0.1),
     **{f"task {name}": partial(task_result, name) for name in TASKS},
     "task hopper-medium author": partial(task_result, "hopper-medium", recipe="author"),
+    **{
+        f"task {n} author": partial(task_result, n, recipe="author")
+        for n in ("agnews", "cifar100-resnet", "imagenet-vit")
+    },
     "task agnews cosine": partial(task_result, "agnews", schedule="cosine", warmup=0.1, clip=0.5),
     "task cifar10-vgg swa": partial(task_result, "cifar10-vgg", schedule="swa", dropout=0.2),
     **{f"data {robot}-medium": partial(rollouts, robot) for robot in SIZES},

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -13,8 +13,10 @@ from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, Pos
 from torch import Tensor, nn
 
 from .presets import Preset
+from .shares import Share
 
-Scale = Literal["paper", "small", "smoke"]
+Scale = Literal["paper", "medium", "small", "smoke"]
+PRECISIONS = {"cpu": "float32", "cuda": "bfloat16"}  # the defaults. Any CPU can resume in float32
 Split = Literal["train", "validation"]
 BATCH_STREAM = 1
 MOST_LAYERS = 500  # planning builds the network
@@ -37,6 +39,7 @@ class Settings(BaseModel):
     schedule: Literal["constant", "cosine", "swa"] = "constant"
     drops: tuple[PositiveFloat, ...] = ()  # shares of the steps after which the rate falls
     drop_factor: PositiveFloat = 0.1
+    accumulate: Annotated[PositiveInt, ADDED] = 1  # passes that a batch is split over
 
     def keyed(self) -> dict[str, Any]:
         """The values that go into keys."""
@@ -67,13 +70,15 @@ class Task(ABC, Generic[SettingsType]):
 
     settings_class: ClassVar[type[Settings]] = Settings
     presets: ClassVar[dict[str, Preset]] = {}  # by scale
-    recipes: ClassVar[dict[str, Preset]] = {}  # by the name that `recipe=` takes
+    recipes: ClassVar[dict[str, Preset]] = {}  # by the name that `recipe=` takes, or name/scale
     better: ClassVar[dict[str, Literal["higher", "lower"]]] = {}  # for metrics of its own
     evaluation_settings: ClassVar[frozenset[str]] = frozenset()  # fields that training ignores
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions go in the records
     uses_gpu: ClassVar[bool] = True
     spreads: ClassVar[bool] = False  # whether ranks can split a batch: a tuple, examples first
+    prefetches: ClassVar[bool] = False  # whether batches are slow to make, and use no torch.rand
     blow_up: float = 100  # a loss above this, and this many times the untrained one, is a failure
+    precision: str | None = None  # of training's forward pass; None is the device's default
     smoke_data: ClassVar[str | None] = None  # what --data means by default at smoke scale
 
     def __init__(self, settings: SettingsType, data: str | None = None) -> None:
@@ -83,6 +88,10 @@ class Task(ABC, Generic[SettingsType]):
     @abstractmethod
     def describe_data(self) -> DataInfo:
         """Raises ValueError, naming the cause, if the data is missing or unreadable."""
+
+    def downloads(self) -> dict[str, int]:
+        """The bytes that are still to be fetched, roughly, by source. It needs no network."""
+        return {}
 
     def preparations(self) -> dict[str, Callable[[], Any]]:
         """Slow steps that are still to do, by description. Each runs once, in its own process."""
@@ -112,19 +121,35 @@ class Task(ABC, Generic[SettingsType]):
     def backpropagate(self, model: nn.Module, batch: Any) -> Tensor:
         """Set the gradients for one step of training, and return the loss."""
         model.zero_grad()
-        with (
-            torch.autocast("cuda", torch.bfloat16) if self.device.type == "cuda" else nullcontext()
+        narrow = (self.precision or PRECISIONS[self.device.type]) == "bfloat16"
+        passes, loss = self.settings.accumulate, torch.zeros((), device=self.device)
+        for part in (
+            zip(*(one.chunk(passes) for one in batch), strict=True) if passes > 1 else [batch]
         ):
-            loss = self.training_loss(model, batch)
-        loss.backward()
+            with torch.autocast(self.device.type, torch.bfloat16) if narrow else nullcontext():
+                own = self.training_loss(model, part)
+            if passes > 1:
+                own = own * (len(part[0]) / len(batch[0]))
+            own.backward()
+            loss = loss + own.detach()
         if self.settings.clip:
             nn.utils.clip_grad_norm_(model.parameters(), self.settings.clip)
-        return loss.detach()
+        return loss
 
     def training_batch(self, step: int, seed: int) -> Any:
         """A function of its arguments alone, so that any run can resume or fork at any step."""
         rng = np.random.default_rng([BATCH_STREAM, seed, step])
         return self.sample("train", self.settings.batch_size, rng)
+
+    def training_share(self, step: int, seed: int, share: Share) -> Any:
+        """One rank's examples of that batch."""
+        batch = self.training_batch(step, seed)
+        return batch if share.ranks == 1 else tuple(map(share.of, batch))
+
+    def sample_share(self, size: int, rng: np.random.Generator, share: Share) -> Any:
+        """One rank's examples of a random training batch."""
+        batch = self.sample("train", size, rng)
+        return batch if share.ranks == 1 else tuple(map(share.of, batch))
 
     def validation_batches(self, examples: int, size: int) -> Iterator[Any]:
         """The same batches on every call."""

@@ -5,6 +5,7 @@ import logging
 import os
 import shutil
 import sys
+import tarfile
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from .download import download
 from .storage import cache_folder, digest, fetch, file_digest, lock, store
 
 Arrays = dict[str, np.ndarray]
@@ -41,12 +43,26 @@ def data_folder(name: str, data: str | None) -> Path | None:
     return given / name if (given / name).is_dir() else given
 
 
+# Rough sizes of the hub's copies. Only plans use them.
+HUB_GIGABYTES = {"cifar10": 0.15, "cifar100": 0.15, "ag_news": 0.02, "nyuv2": 4, "imagenet": 170}
+
+
+@dataclass(frozen=True)
+class Archive:
+    """A tar file of class folders that stands in for the hub's copy."""
+
+    url: str
+    checksum: str
+    size: int
+
+
 @dataclass(frozen=True)
 class Corpus:
     name: str  # of its folder under SEWA_DATA_DIR
     hub_id: str
     data: str | None  # "hub", a folder, or None for SEWA_DATA_DIR and then the hub
     read_csv: Callable[[Path], dict[str, list[Any]]] | None = None  # gives the hub's columns
+    archive: Archive | None = None
 
     @cached_property
     def folder(self) -> Path | None:
@@ -54,7 +70,24 @@ class Corpus:
 
     @cached_property
     def revision(self) -> str:
-        return self._hub_revision() if self.folder is None else folder_digest(self.folder)
+        if self.folder:
+            return folder_digest(self.folder)
+        return self.archive.checksum if self.archive else self._hub_revision()
+
+    @property
+    def origin(self) -> str:
+        return self.archive.url.rpartition("/")[2] if self.archive else self.hub_id
+
+    def downloads(self) -> dict[str, int]:
+        """Once a download has been decoded, nothing is counted for it."""
+        if self.folder or self._fetched.exists():
+            return {}
+        size = self.archive.size if self.archive else HUB_GIGABYTES.get(self.name, 0) * 1e9
+        return {self.origin: int(size)}
+
+    @property
+    def _fetched(self) -> Path:
+        return cache_folder() / "downloads" / f"fetched-{digest(self.origin)}"
 
     def _hub_revision(self) -> str:
         """Asked once, so that later runs need no network and see the same data."""
@@ -74,7 +107,7 @@ class Corpus:
         kind = "" if type(error) is ValueError else f"{type(error).__name__}: "
         cause = kind + str(error.__cause__ if kind and error.__cause__ else error).strip()[:200]
         return ValueError(
-            f"can't read {self.folder or self.hub_id} ({cause}). Pass a folder with the data set's "
+            f"can't read {self.folder or self.origin} ({cause}). Pass a folder with the data set's "
             f"files as --data, or put it at SEWA_DATA_DIR/{self.name}."
         )
 
@@ -92,6 +125,8 @@ class Corpus:
                 folder.mkdir()
                 self._decode_into(folder, decode)
                 store(seal, folder_digest(folder).encode())
+                if not self.folder:
+                    store(self._fetched, b"")
             folder.touch()  # the size limit removes what was used longest ago
             return {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
 
@@ -122,6 +157,14 @@ class Corpus:
     def _splits(self, scratch: str) -> Any:
         import datasets
 
+        if self.folder is None and self.archive:
+            mirror, _, name = self.archive.url.rpartition("/")
+            packed = download(name, [f"{mirror}/"], self.archive.checksum, "")
+            with tarfile.open(packed) as archive:
+                archive.extractall(scratch, filter="data")
+            root = next(Path(scratch).glob("*/train")).parent
+            files = {"train": f"{root}/train/**", "validation": f"{root}/val/**"}
+            return datasets.load_dataset("imagefolder", data_files=files, cache_dir=scratch)
         if self.folder is None:
             return datasets.load_dataset(self.hub_id, revision=self.revision)
         if self.read_csv and (self.folder / "train.csv").exists():

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 def crop_and_flip(images: Tensor, size: int, rng: np.random.Generator) -> Tensor:
@@ -32,3 +33,22 @@ def tinted_noise(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.
     colours = np.random.default_rng(1).integers(0, 192, (labels.max() + 1, 3))
     noise = rng.integers(0, 64, (len(labels), size, size, 3))
     return (colours[labels][:, None, None] + noise).astype(np.uint8)
+
+
+def resized_crop_and_flip(images: Tensor, size: int, rng: np.random.Generator) -> Tensor:
+    """A random 8% to 100% of each square image, 3:4 to 4:3 in shape, scaled to `size` pixels."""
+    area, shape, left, top, flip = rng.random((len(images), 5)).T
+    area, shape = 0.08 + 0.92 * area, (4 / 3) ** (2 * shape - 1)
+    width, height = np.sqrt(area * shape).clip(max=1), np.sqrt(area / shape).clip(max=1)
+    affine = np.zeros((len(images), 2, 3), np.float32)
+    affine[:, 0, 0], affine[:, 0, 2] = (
+        np.where(flip < 0.5, -width, width),
+        (2 * left - 1) * (1 - width),
+    )
+    affine[:, 1, 1], affine[:, 1, 2] = height, (2 * top - 1) * (1 - height)
+    wanted = [len(images), 3, size, size]
+    grid = functional.affine_grid(torch.from_numpy(affine).to(images.device), wanted, False)
+    crops = functional.grid_sample(
+        images.permute(0, 3, 1, 2).float(), grid, "bilinear", "border", False
+    )
+    return crops.permute(0, 2, 3, 1).round().byte().contiguous()

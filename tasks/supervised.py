@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from .base import BATCH_STREAM, DataInfo, Evaluation, Settings, Split, Task
 from .corpus import PASSED_OVER, Allocate, Arrays, Corpus
+from .shares import Share
 from .storage import digest
 
 GENERATED = {"train": 96, "test": 32}
@@ -73,12 +74,15 @@ class Supervised(Task[SettingsType]):
             arrays[f"{split}_inputs"], arrays[f"{split}_targets"] = self.generate(count, rng)
         return arrays
 
+    def downloads(self) -> dict[str, int]:
+        return {} if self.data == "generated" else self.corpus.downloads()
+
     def describe_data(self) -> DataInfo:
         corpus = self.corpus
         if self.data == "generated":
             return DataInfo(corpus.name, "generated", "generated", "made-up examples, for tests")
         train, test = (len(self.arrays[f"{split}_targets"]) for split in ("train", "test"))
-        origin = "a local copy" if corpus.folder else corpus.hub_id
+        origin = "a local copy" if corpus.folder else corpus.origin
         note = f"{origin} with {train:,} training and {test:,} test examples"
         if 0 < self.settings.test_examples < test:
             note += f", tested on {self.settings.test_examples:,} of those"
@@ -107,11 +111,33 @@ class Supervised(Task[SettingsType]):
             yield self.batch("train", part, None)
 
     def training_batch(self, step: int, seed: int) -> Batch:
+        rng = np.random.default_rng([BATCH_STREAM, seed, step])
+        return self.batch("train", self._training_rows(step, seed), rng)
+
+    def training_share(self, step: int, seed: int, share: Share) -> Batch:
+        if share.ranks == 1 or not self._built_in("training_batch"):
+            return super().training_share(step, seed, share)
+        rows, rng = (
+            self._training_rows(step, seed),
+            np.random.default_rng([BATCH_STREAM, seed, step]),
+        )
+        return self.batch("train", share.of(rows), share.draws(rng, len(rows)))
+
+    def sample_share(self, size: int, rng: np.random.Generator, share: Share) -> Batch:
+        if share.ranks == 1 or not self._built_in("sample"):
+            return super().sample_share(size, rng, share)
+        rows = rng.choice(self.splits["train"], size, replace=size > len(self.splits["train"]))
+        return self.batch("train", share.of(rows), share.draws(rng, size))
+
+    def _built_in(self, method: str) -> bool:
+        """A plug-in's own way of making batches may draw anything, so it makes whole ones."""
+        return all(getattr(self, name).__module__.startswith("sewa.") for name in (method, "batch"))
+
+    def _training_rows(self, step: int, seed: int) -> np.ndarray:
         rows = self.splits["train"]
         size = min(self.settings.batch_size, len(rows))
         epoch, position = divmod(step - 1, len(rows) // size)
-        chosen = rows[_shuffled(len(rows), seed, epoch)[position * size : (position + 1) * size]]
-        return self.batch("train", chosen, np.random.default_rng([BATCH_STREAM, seed, step]))
+        return rows[_shuffled(len(rows), seed, epoch)[position * size : (position + 1) * size]]
 
     def predictions(self, model: nn.Module, split: str, rows: np.ndarray) -> Iterator[Batch]:
         """The model's outputs and their targets, batch by batch."""

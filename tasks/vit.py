@@ -7,6 +7,7 @@ import timm
 from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
+from .backbones import is_from_transformers
 from .base import MOST_LAYERS
 from .presets import preset
 from .supervised import SupervisedSettings
@@ -23,6 +24,8 @@ class ViTSettings(SupervisedSettings):
 
     @model_validator(mode="after")
     def _pretrained_weights_fit(self) -> Self:
+        if is_from_transformers(self.model) and (self.layers or self.width or self.patch):
+            raise ValueError("a Hugging Face model keeps its shape: set layers=0 width=0 patch=0")
         if self.pretrained and (self.width or self.patch):
             raise ValueError("pretrained weights need the model's own shape: set width=0 patch=0")
         return self

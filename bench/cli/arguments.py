@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 LOCAL = Path("results/local")
 Methods = Annotated[str | None, Option(help="Names, or file.py:Class, with commas between.")]
-Scale = Annotated[str | None, Option(help="paper, small or smoke.")]
+Scale = Annotated[str | None, Option(help="paper, medium, small or smoke.")]
 Seeds = Annotated[int | None, Option(help="How many training seeds.")]
 Data = Annotated[str | None, Option(help="builtin, d4rl, minari, hub, generated or a folder.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")]

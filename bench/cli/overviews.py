@@ -12,7 +12,7 @@ from ...tasks.storage import cache_folder
 from ..experiments import EXPERIMENTS, GROUPS
 from ..experiments.tuned import TUNED
 from ..plan.cells import Cell, Request, checked_variants, plan
-from ..plan.footprint import disk_needed, footprints
+from ..plan.footprint import disk_needed, downloads, footprints
 from ..plan.variants import resolve
 from ..report.sheet import Entry, Sheet
 from ..run import cache
@@ -47,6 +47,10 @@ def dry_run_sheet(
         f"In all {len(jobs):,} jobs, {sum(job.steps for job in jobs):,} training steps and "
         f"{disk_needed(jobs, workers) / 1e9:.1f} GB of cache. Memory is per job. Both count "
         "weights and pools, and not data or activations."
+        + "".join(
+            f" It downloads {n}, about {round(size / 1e9, 2):g} GB."
+            for n, size in downloads(cells).items()
+        )
     )
     return Sheet(
         "", f"{experiment.name} at {cells[0].header['scale']} scale", caption, header, rows
@@ -74,14 +78,15 @@ def show_catalog() -> None:
 
 def show_task(name: str) -> None:
     columns = []
-    for scale in SCALES:
+    scales = [one for one in SCALES if one != "medium" or one in find_task(name).presets]
+    for scale in scales:
         variant = resolve(name, "sgd", scale, [], {})
         own = variant.task.model_dump() | variant.protocol.model_dump()
         columns.append(own | find_task(name).presets.get(scale, {}) | TUNED.get(name, {}))
     keys = dict.fromkeys(key for column in columns for key in column)
     rows = [[Entry(key), *(Entry(str(one.get(key, ""))) for one in columns)] for key in keys]
     caption = "Experiments change some of these. A blank is the method's own default."
-    Sheet("", name, caption, ["setting", *SCALES], rows).show()
+    Sheet("", name, caption, ["setting", *scales], rows).show()
 
 
 def show_cache() -> None:

@@ -1,6 +1,7 @@
 """Runs experiments from request to tables, and publishes them."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from functools import partial
 
@@ -13,7 +14,7 @@ from ..report import tracking
 from ..report.build import load_pages, write_page
 from ..report.pages import Page
 from ..run import cache
-from ..run.backends import Backend, local, slurm, torchrun
+from ..run.backends import Backend, gpus, local, slurm, torchrun
 from ..run.runner import fill, missing_cells
 from ..spec.experiment import Experiment
 from ..spec.values import validated
@@ -46,6 +47,8 @@ def _lead(experiments: Sequence[Experiment], options: Options) -> bool:
         keep({run for cells in plans for cell in cells for run in (cell.plain_run, cell.item.run)})
         for experiment, request, cells in zip(experiments, requests, plans, strict=True):
             workers = options.worker_count(max(cell.item.protocol.threads for cell in cells))
+            if not options.workers and any(cell.header["device"] == "cuda" for cell in cells):
+                workers = len(gpus.visible()) or workers
             folder = RecordFolder(options.out / experiment.name)
             review(
                 folder, request, experiment.at(request.scale) if experiment.title else None, cells
@@ -70,6 +73,8 @@ def _run(cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend
     first, missing = cells[0].header, missing_cells(cells, folder)
     recorded = len(cells) - len(missing)
     _say(f"{first['experiment']}: {recorded} of {len(cells)} evaluations are recorded")
+    if missing:
+        _say_where(missing)
     failures = fill(missing, folder, workers, backend)
 
     keys = {cell.item.key for cell in cells}
@@ -87,6 +92,15 @@ def _run(cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend
     ):
         _say(line)
     return not failures
+
+
+def _say_where(cells: list[Cell]) -> None:
+    places = {f"{cell.header['device']} in {cell.header['precision']}" for cell in cells}
+    _say(f"training on {' and '.join(sorted(places))}")
+    on_cpu = [cell for cell in cells if cell.task.uses_gpu and cell.header["device"] == "cpu"]
+    if on_cpu and on_cpu[0].header["scale"] == "paper":
+        task = on_cpu[0].header["task"]
+        warnings.warn(f"{task} at paper scale is meant for a GPU, and may take weeks", stacklevel=1)
 
 
 def _present(page: Page, publish: bool) -> None:

@@ -18,7 +18,7 @@ from ...tasks.storage import digest
 PINS = Path(__file__).with_name("pins.json")
 METHODS, TASKS = Path(methods.__file__).parent, Path(tasks.__file__).parent
 ENGINE = "engine"
-SUPERVISED_HELPERS = ("corpus", "images", "vit")
+SUPERVISED_HELPERS = ("backbones", "corpus", "images", "shares", "vit")
 METHOD_HELPERS = {"newton": ("core/quadratic",), "optimizers": ("lookahead",)}
 NO_NUMBERS = ("code_versions", "conformance")  # the engine's files that compute no result
 

@@ -19,6 +19,7 @@ from ...methods.core.objective import Objective
 from ...methods.core.pool import Pool
 from ...methods.sgd import SGD
 from ...tasks.base import Task
+from ...tasks.shares import WHOLE, Share
 from ...tasks.storage import digest
 from ..records.record import LARGEST_RESULT
 from ..spec.job import Item
@@ -145,18 +146,20 @@ def build_objective(
     task: Task, model: nn.Module, protocol: Protocol, seed: int, step: int, spread: bool = False
 ) -> Objective:
     """Every selector gets the same batches, and none from the test data."""
-    batches = training_batches(task, protocol.select_batch, [OBJECTIVE_STREAM, seed, step])
+    share = ranks.own_share() if spread else WHOLE
+    batches = training_batches(task, protocol.select_batch, [OBJECTIVE_STREAM, seed, step], share)
     validation = task.validation_batches(protocol.validation_size, protocol.select_batch)
     if not spread:
         return Objective(model, task.loss, batches, validation, task.trial_scores)
-    shares = map(ranks.share, batches)
-    return Objective(model, task.loss, shares, validation, task.trial_scores, ranks.mean_array)
+    return Objective(model, task.loss, batches, validation, task.trial_scores, ranks.mean_array)
 
 
-def training_batches(task: Task, size: int, stream: list[int]) -> Iterator[Any]:
+def training_batches(
+    task: Task, size: int, stream: list[int], share: Share = WHOLE
+) -> Iterator[Any]:
     rng = np.random.default_rng(stream)
     while True:
-        yield task.sample("train", size, rng)
+        yield task.sample_share(size, rng, share)
 
 
 def selected_weights(selection: Selection, pool: Pool) -> Tensor:

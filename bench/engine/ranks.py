@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from ...tasks.shares import Share
+
 Value = TypeVar("Value")
 
 
@@ -50,7 +52,11 @@ def mean_array(array: np.ndarray) -> np.ndarray:
 
 def share(batch: Any) -> Any:
     """This rank's examples, from a tuple of tensors."""
-    return batch if count() == 1 else tuple(part.chunk(count())[own()] for part in batch)
+    return batch if count() == 1 else tuple(map(own_share().of, batch))
+
+
+def own_share() -> Share:
+    return Share(own(), count())
 
 
 def synchronised(model: nn.Module) -> nn.Module:

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ from ...methods.core.layout import Layout
 from ...tasks.base import Task
 from ..spec.job import schedule_of
 from . import ranks
+from .batches import Batches
 from .clock import seconds
 from .snapshots import Snapshots
 
@@ -37,7 +38,10 @@ class Trainer:
         averagers: dict[str, Averager],
         rule: Rule | None = None,
         plain: "Trainer | None" = None,
+        compiled: bool = False,
     ) -> None:
+        self.compiled = compiled
+        self.batches = Batches(task, seed, ahead=task.prefetches and task.device.type == "cuda")
         self.task, self.seed, self.averagers = task, seed, averagers
         self.rule, self.plain = rule or Rule(), plain
         self.schedule = schedule_of(task)
@@ -51,6 +55,8 @@ class Trainer:
     def _restart(self) -> None:
         self.model = initial_model(self.task, self.seed)
         self.shared_model = ranks.synchronised(self.model)
+        if self.compiled:
+            self.shared_model = cast(nn.Module, torch.compile(self.shared_model))
         self.layout = Layout.of(self.model)
         self.optimizer = self.task.build_optimizer(self.model.parameters())
         note_rate_shares(self.optimizer, self.schedule.peak_learning_rate)
@@ -93,7 +99,7 @@ class Trainer:
             group["lr"] = rate * group.get(RATE_SHARE, 1.0)
 
         seed_torch(self.seed, self.step * ranks.count() + ranks.own(), device)
-        batch = ranks.share(task.training_batch(self.step, self.seed))
+        batch = self.batches.at(self.step)
         loss = task.backpropagate(self.shared_model, batch)
         self.optimizer.step()
         self._log(ranks.mean(loss))

@@ -1,6 +1,7 @@
 """Runs one job. Each outcome goes to the cache as soon as it exists."""
 
 import json
+import os
 import traceback
 from collections import defaultdict
 from collections.abc import Iterator
@@ -35,11 +36,15 @@ def run_job(job: Job) -> None:
 
 
 def _run_items(job: Job, items: list[Item]) -> None:
-    torch.set_num_threads(items[0].protocol.threads)
+    protocol = items[0].protocol
+    torch.set_num_threads(protocol.threads)
     task = build_task(job.task, job.settings, job.data)
     if job.device == "cuda" and not torch.cuda.is_available():
         raise ValueError("it was planned for a GPU, and this machine has none")
-    task.device = torch.device(job.device)
+    task.device, task.precision = torch.device(job.device), job.precision
+    if job.device == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats only with it
+        torch.use_deterministic_algorithms(protocol.deterministic, warn_only=True)
     for part, version in ({ENGINE: engine_version()} | code_of(type(task), job.task)).items():
         _require_as_planned(f"the code of {part}", version, job.code.get(part, version))
     if job.fingerprint:
@@ -57,7 +62,7 @@ def _run_items(job: Job, items: list[Item]) -> None:
     for run, work in runs.items():
         watching = {averager_key(item): method.running_averager() for item, method in work}
         averagers = {key: averager for key, averager in watching.items() if averager}
-        trainer = Trainer(task, job.seed, run, averagers, rules.get(run), plain)
+        trainer = Trainer(task, job.seed, run, averagers, rules.get(run), plain, protocol.compile)
         if plain is None:
             plain = trainer
             plain.kept_steps |= {one.fork_step(plain.schedule) for one in rules.values() if one}

@@ -10,8 +10,9 @@ from functools import cache
 from typing import Any
 
 from ...methods.core.kinds import Method
-from ...tasks.base import DataInfo, Task
-from ...tasks.storage import digest
+from ...methods.core.pool import require_disk
+from ...tasks.base import PRECISIONS, DataInfo, Task
+from ...tasks.storage import cache_folder, digest
 from ..engine.code_versions import ENGINE, code_of, engine_version
 from ..engine.worker import choose_device
 from ..records.record import FORMAT, Header, identity
@@ -19,12 +20,12 @@ from ..spec.experiment import Experiment
 from ..spec.job import Item, Job, schedule_of
 from ..spec.lookup import build_task
 from ..spec.settings import SCALES as SCALES
+from ..spec.settings import TRAINING_SWITCHES
 from ..spec.values import split_method
 from .variants import Variant, check_keys, check_presets, resolve
 
 MOST_JOBS = 100_000
 MOST_EVALUATIONS = 1_000_000
-PRECISION = {"cpu": "float32", "cuda": "bfloat16"}  # that of training's forward pass
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,11 @@ class Line:
     data: DataInfo
     device: str
 
+    @property
+    def precision(self) -> str:
+        asked = self.variant.protocol.precision
+        return PRECISIONS[self.device] if asked == "auto" else asked
+
 
 def plan(request: Request, check_data: bool = True) -> list[Cell]:
     tasks: dict[tuple[str, Any], tuple[Task, DataInfo]] = {}
@@ -69,6 +75,9 @@ def plan(request: Request, check_data: bool = True) -> list[Cell]:
             task = build_task(task_name, variant.task.model_dump(), request.data)
             if request.data is None and request.scale == "smoke":
                 task.data = task.smoke_data
+            if check_data and (size := sum(task.downloads().values())):
+                cache_folder().mkdir(parents=True, exist_ok=True)
+                require_disk(cache_folder(), size)
             info = task.describe_data() if check_data else DataInfo("", "", "", "")
             tasks[task_name, variant.task] = task, info
         task, info = tasks[task_name, variant.task]
@@ -135,8 +144,10 @@ def cells_of(
     )
     if protocol.ranks > 1:
         training = digest(training, protocol.ranks)
-    if line.device != "cpu":
-        training = digest(training, line.device, PRECISION[line.device])
+    if (line.device, line.precision) != ("cpu", "float32"):
+        training = digest(training, line.device, line.precision)
+    if switches := [name for name in TRAINING_SWITCHES if getattr(protocol, name)]:
+        training = digest(training, switches)
     evaluation = digest(settings, type(method).__name__, version, params)
     steps = protocol.report_steps(task.settings.steps)
     setup = digest(training, evaluation, steps.start, len(steps))
@@ -165,7 +176,7 @@ def cells_of(
                 code=task_code | method_code,
                 recipe=digest(settings, protocol.threads, protocol.ranks),
                 device=line.device,
-                precision=PRECISION[line.device],
+                precision=line.precision,
                 setup=setup,
                 seed=seed,
                 step=step,
@@ -195,6 +206,6 @@ def jobs_for(cells: list[Cell]) -> list[Job]:
         first, header = group[0], group[0].header
         items = tuple({cell.item.key: cell.item for cell in group}.values())
         task = header["task"], first.task.settings.model_dump(), first.task.data
-        planned = header["device"], first.task_code, header["fingerprint"]
+        planned = header["device"], first.task_code, header["fingerprint"], header["precision"]
         jobs.append(Job(name, *task, header["seed"], first.plain_run, items, *planned))
     return jobs

@@ -71,6 +71,11 @@ def disk_needed(jobs: list[Footprint], workers: int) -> int:
     return sum(job.kept_bytes for job in jobs) + sum(scratch)
 
 
+def downloads(cells: list[Cell]) -> dict[str, int]:
+    tasks = {id(cell.task): cell.task for cell in cells}.values()
+    return {source: size for task in tasks for source, size in task.downloads().items()}
+
+
 def require_space(cells: list[Cell], workers: int) -> None:
     cache_folder().mkdir(parents=True, exist_ok=True)
     runs = {cell.item.run for cell in cells}

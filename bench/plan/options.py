@@ -77,7 +77,8 @@ class Options:
             )
         if registered and experiment.seeds > registered:
             raise ValueError(f"{experiment.name} fixed its {registered} seeds before it ran")
-        gpu = bool(self.slurm_settings.get("gpus")) if self.backend == "slurm" else None
+        asked = self.slurm_settings.get("gpus") or "gpu" in str(self.slurm_settings.get("gres"))
+        gpu = bool(asked) if self.backend == "slurm" else None
         return Request(experiment, scale, self.data or experiment.data, overrides, gpu)
 
     def worker_count(self, threads: int) -> int:

@@ -110,8 +110,10 @@ def resolve(
             return "task", key
         return ("method" if prefix in ("", short_name(method)) and name in fields else ""), name
 
+    if scale == "medium" and scale not in task_class.presets:
+        raise ValueError(f"{task} has no medium scale")
     asked = [*layers, point]
-    presets = [task_class.presets.get(scale, {}), TUNED.get(task, {}), _recipe(task, asked)]
+    presets = [task_class.presets.get(scale, {}), TUNED.get(task, {}), _recipe(task, scale, asked)]
     identity = TASKS[task].settings if task in TASKS else {}
     given = [pair for layer in [*presets, *asked, identity, _own(method)] for pair in layer.items()]
     values: dict[str, dict[str, Any]] = {"protocol": {}, "task": {}, "method": {}, "": {}}
@@ -137,12 +139,12 @@ def resolve(
     return variant
 
 
-def _recipe(task: str, layers: Iterable[Mapping[str, Any]]) -> Mapping[str, Any]:
+def _recipe(task: str, scale: str, layers: Iterable[Mapping[str, Any]]) -> Mapping[str, Any]:
     recipes = {"ours": {}} | find_task(task).recipes
     name = ["ours", *(layer["recipe"] for layer in layers if "recipe" in layer)][-1]
-    if not isinstance(name, str) or name not in recipes:
-        raise ValueError(f"{task} has no recipe {name!r}; it has {' and '.join(recipes)}")
-    return recipes[name]
+    if name not in (names := [one for one in recipes if "/" not in one]):
+        raise ValueError(f"{task} has no recipe {name!r}; it has {' and '.join(names)}")
+    return recipes[name] | recipes.get(f"{name}/{scale}", {})
 
 
 def _own(method: str) -> dict[str, Any]:
@@ -159,6 +161,8 @@ def _own(method: str) -> dict[str, Any]:
 def _check_fit(variant: Variant, task: str) -> None:
     protocol, method, steps = variant.protocol, variant.method, variant.task.steps
     method.check_pool_size(protocol.k)
+    if variant.task.accumulate > 1 and not find_task(task).spreads:
+        raise ValueError(f"{task} can't split its batches, so accumulate must be 1")
     if protocol.ranks > 1:
         if not find_task(task).spreads:
             raise ValueError(f"{task} can't be spread over several ranks; run it without torchrun")

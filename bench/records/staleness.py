@@ -19,14 +19,19 @@ def facets(record: Header) -> dict[Scope, str]:
     scale, data, overrides, task, method, point, *_ = identity(record)
     values = {(f"code of {part}",): version for part, version in record["code"].items()}
     values |= {
-        ("device", record["dataset"]): record["device"],
-        ("precision", record["dataset"]): record["precision"],
+        ("device", record["dataset"], _own_axes(record, "device")): record["device"],
+        ("precision", record["dataset"], _own_axes(record, "precision")): record["precision"],
         ("data", data, task, point): record["fingerprint"],
         ("recipe", data, task, point): record["recipe"],
     }
     known = {_scope(scale, overrides, *place): value for place, value in values.items() if value}
     line = _scope(scale, overrides, "code or settings", data, task, method, point)
     return known | {line: record["setup"]}
+
+
+def _own_axes(record: Header, setting: str) -> str:
+    """A sweep over the device or the precision shows them side by side, and never in one mean."""
+    return str([record["point"].get(axis) for axis in ("device", setting)])
 
 
 @lru_cache(maxsize=2**16)

@@ -27,7 +27,7 @@ KINDS = {
 # SEWA_CACHE may name a folder that holds other things too, and those are never touched.
 OWN_NAMES = re.compile(
     r"(.+-)?[0-9a-f]{16}(-cpu|-cuda|\.seal|\.error)?|sewa-[0-9a-f]{12}|\.[0-9a-f]{32}\.partial"
-    r"|\w+-v2\.hdf5|ptb\.\w+\.txt|\w+\.revision"
+    r"|\w+-v2\.hdf5|ptb\.\w+\.txt|\w+\.revision|imagenette2-\d+\.tgz"
 )
 TRIMMED = ("runs", "data", "downloads")  # the rest is small, and may not be in any records yet
 

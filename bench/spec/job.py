@@ -38,6 +38,7 @@ class Job:
     device: str = "cpu"
     code: dict[str, str] = field(default_factory=dict)  # of the engine and the task
     fingerprint: str = ""
+    precision: str | None = None
 
     @property
     def runs(self) -> set[str]:

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat
 from ...methods.core.batchnorm import Policy
 from ...methods.core.kinds import Method
 
-SCALES = ("paper", "small", "smoke")
+SCALES = ("paper", "medium", "small", "smoke")
 MOST_WINDOWS = 10_000
 
 
@@ -27,6 +27,9 @@ class Protocol(BaseModel):
     bn_batches: PositiveInt = 100
     threads: PositiveInt = 1  # it changes the last bits, so it never follows --workers
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # of training's forward pass
+    deterministic: bool = False  # on a GPU, slower kernels that repeat bit for bit
+    compile: bool = False  # train through torch.compile
     ranks: PositiveInt = 1  # processes that share each batch; torchrun sets it
     landscape: bool = False  # also measure sharpness, and the loss on the trajectory's plane
     recipe: str = "ours"  # or one of the task's `recipes`
@@ -43,7 +46,8 @@ class Protocol(BaseModel):
         return range(last - (self.k - 1) * self.stride, last + 1, self.stride)
 
 
+TRAINING_SWITCHES = ("deterministic", "compile")  # each changes the last bits of training
 POOL_SETTINGS = ("k", "stride", "select_batch", "validation_size", "pool_gb", "planted")
 COMMON_SETTINGS = ("batchnorm", "bn_batches", "threads")
 # At its default, none of these is recorded or goes into a key. A new setting belongs here.
-RARE_SETTINGS = ("ranks", "landscape", "recipe", "planted")
+RARE_SETTINGS = ("ranks", "landscape", "recipe", "planted", *TRAINING_SWITCHES)

@@ -1,6 +1,7 @@
 """A model's tensors as one vector."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +11,7 @@ class Layout:
     """Live tensors, read and written as one vector of float32 or better."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self.tensors = [tensor.detach() for tensor in tensors]
+        self._current: Callable[[], Sequence[Tensor]] = partial(list, tuple(tensors))
         self.sizes = [tensor.numel() for tensor in tensors]
         self.size = sum(self.sizes)
         double = any(tensor.dtype == torch.float64 for tensor in tensors)
@@ -19,8 +20,14 @@ class Layout:
     @classmethod
     def of(cls, model: nn.Module) -> "Layout":
         """The parameters, then the floating-point buffers. Tied tensors appear once."""
-        buffers = [buffer for buffer in model.buffers() if buffer.is_floating_point()]
-        return cls([*model.parameters(), *buffers])
+        layout = cls(_tensors_of(model))
+        layout._current = partial(_tensors_of, model)  # a module may assign a new buffer
+        return layout
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """Looked up afresh: `flatten_parameters` and `to` move a parameter to other memory."""
+        return [tensor.detach() for tensor in self._current()]
 
     def read(self) -> Tensor:
         return torch.cat([tensor.reshape(-1) for tensor in self.tensors]).to(self.dtype)
@@ -33,3 +40,8 @@ class Layout:
         """Views in the shape of each tensor; leading dimensions are kept."""
         parts = zip(vectors.split(self.sizes, dim=-1), self.tensors, strict=True)
         return [part.view(vectors.shape[:-1] + tensor.shape) for part, tensor in parts]
+
+
+def _tensors_of(model: nn.Module) -> list[Tensor]:
+    buffers = [buffer for buffer in model.buffers() if buffer.is_floating_point()]
+    return [*model.parameters(), *buffers]

@@ -1,13 +1,13 @@
 """Text classification with a transformer encoder (SeWA, appendix B.4)."""
 
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from ..base import MOST_LAYERS
+from ..base import ADDED, MOST_LAYERS
 from ..corpus import Allocate, Corpus
 from ..presets import preset
 from ..supervised import Batch, Classification, SupervisedSettings
@@ -22,6 +22,9 @@ class NewsSettings(SupervisedSettings):
     dropout: float = Field(default=0.1, ge=0, lt=1)
     vocabulary: int = Field(default=50_000, ge=16)
     length: PositiveInt = 128  # tokens; longer texts are cut
+    min_count: Annotated[PositiveInt, ADDED] = 1  # rarer words are unknown
+    trim: Annotated[bool, ADDED] = False  # pad a batch to its longest text, and not to `length`
+    readout: Annotated[Literal["mean", "first"], ADDED] = "mean"  # "first" also masks no padding
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -44,11 +47,15 @@ class TextClassifier(nn.Module):
             )
             for _ in range(settings.layers)
         )
-        self.head = nn.Linear(width, CLASSES)
+        self.head, self.readout = nn.Linear(width, CLASSES), settings.readout
 
     def forward(self, tokens: Tensor) -> Tensor:
         padding = tokens == PAD
-        hidden = self.tokens(tokens) + self.positions.weight
+        hidden = self.tokens(tokens) + self.positions.weight[: tokens.shape[1]]
+        if self.readout == "first":
+            for layer in self.layers:
+                hidden = layer(hidden)
+            return self.head(hidden[:, 0])
         for layer in self.layers:
             hidden = layer(hidden, src_key_padding_mask=padding)
         words = (~padding)[..., None]
@@ -59,6 +66,10 @@ class News(Classification[NewsSettings]):
     settings_class = NewsSettings
     presets: ClassVar = {
         "paper": preset(NewsSettings(steps=5000, lr=5e-4, weight_decay=0.01), k=100),
+        "medium": preset(
+            NewsSettings(steps=5000, lr=5e-4, weight_decay=0.01, vocabulary=20_000, trim=True),
+            preset(k=100, max_iteration=200, select_batch=64),
+        ),
         "small": preset(
             NewsSettings(width=32, heads=2, dropout=0.0, vocabulary=8000, length=32),
             NewsSettings(steps=600, lr=1e-3, weight_decay=0.01, test_examples=2000),
@@ -71,6 +82,15 @@ class News(Classification[NewsSettings]):
         ),
     }
 
+    recipes: ClassVar = {
+        "author": preset(
+            NewsSettings(min_count=5, trim=True, readout="first"),
+            NewsSettings(lr=1e-3, weight_decay=0.0, batch_size=32),
+        ),
+        # Five epochs, and room for every text and for every word that is frequent enough.
+        "author/paper": preset(NewsSettings(steps=17_800, length=256, vocabulary=32_000)),
+    }
+
     def corpus_names(self) -> tuple[str, str]:
         return "ag_news", "fancyzhx/ag_news"
 
@@ -80,10 +100,13 @@ class News(Classification[NewsSettings]):
 
     @property
     def decoded_form(self) -> Any:
-        return self.settings.vocabulary, self.settings.length
+        own = self.settings
+        return own.vocabulary, own.length, *[own.min_count] * (own.min_count > 1)
 
     def decode_both(self, train: Any, test: Any, allocate: Allocate) -> None:
-        self.words = build_vocabulary(train["text"][:], self.settings.vocabulary)
+        self.words = build_vocabulary(
+            train["text"][:], self.settings.vocabulary, self.settings.min_count
+        )
         super().decode_both(train, test, allocate)
 
     def decode(self, rows: Any, split: str, allocate: Allocate) -> None:
@@ -97,7 +120,10 @@ class News(Classification[NewsSettings]):
         return 2 + 3 * labels[:, None] + rng.integers(5, size=(count, self.settings.length)), labels
 
     def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch:
-        return self.take(f"{split}_inputs", rows).long(), self.take(f"{split}_targets", rows)
+        tokens = self.take(f"{split}_inputs", rows).long()
+        if self.settings.trim:
+            tokens = tokens[:, : int((tokens != PAD).sum(dim=1).max())]
+        return tokens, self.take(f"{split}_targets", rows)
 
     def build_model(self) -> nn.Module:
         return TextClassifier(self.settings)

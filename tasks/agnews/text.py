@@ -12,10 +12,11 @@ def basic_english(text: str) -> list[str]:
     return re.sub(r"(['.,()!?])", r" \1 ", text).split()
 
 
-def build_vocabulary(texts: Iterable[str], size: int) -> dict[str, int]:
+def build_vocabulary(texts: Iterable[str], size: int, min_count: int = 1) -> dict[str, int]:
     """The commonest words, numbered after PAD and UNK."""
     counts = Counter(word for text in texts for word in basic_english(text))
-    commonest = sorted(counts, key=lambda word: (-counts[word], word))[: size - 2]
+    frequent = (word for word in counts if counts[word] >= min_count)
+    commonest = sorted(frequent, key=lambda word: (-counts[word], word))[: size - 2]
     return {word: number for number, word in enumerate(commonest, 2)}
 
 

@@ -26,10 +26,15 @@ class Block(nn.Module):
         return (self.residual(images) + self.shortcut(images)).relu_()
 
 
-def resnet(blocks: int, width: int, classes: int, stem_stride: int = 1) -> nn.Module:
-    """SeWA, appendix B.2. The second to fourth blocks each halve the image and double the width."""
+def resnet(
+    blocks: int, width: int, classes: int, stem_stride: int = 1, halving: bool = False
+) -> nn.Module:
+    """SeWA, appendix B.2. The second to fourth blocks each halve the image and double the width.
+
+    With `halving`, the later ones halve it too.
+    """
     widths = [width * 2 ** min(block, 3) for block in range(blocks)]
-    return _residual_network(widths, classes, stem_stride)
+    return _residual_network(widths, classes, stem_stride, halving)
 
 
 def vgg16(width: int, classes: int, dropout: float, stem_stride: int = 1) -> nn.Module:
@@ -90,10 +95,12 @@ def wide_resnet16(width: int, classes: int, stem_stride: int = 1) -> nn.Module:
     return nn.Sequential(*layers, *_pooled_head(channels, classes))
 
 
-def _residual_network(widths: list[int], classes: int, stem_stride: int) -> nn.Module:
+def _residual_network(
+    widths: list[int], classes: int, stem_stride: int, halving: bool = False
+) -> nn.Module:
     layers = [*normalised_convolution(3, widths[0], 3, stem_stride), nn.ReLU(True)]
-    for inputs, outputs in zip([widths[0], *widths], widths, strict=False):
-        layers.append(Block(inputs, outputs, 1 if inputs == outputs else 2))
+    for i, (inputs, outputs) in enumerate(zip([widths[0], *widths], widths, strict=False)):
+        layers.append(Block(inputs, outputs, 2 if inputs != outputs or (halving and i) else 1))
     return nn.Sequential(*layers, *_pooled_head(widths[-1], classes))
 
 

@@ -1,14 +1,15 @@
 """Image classification on CIFAR. The images, and their augmentation, stay on the device."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import nn
 
-from ..base import MOST_LAYERS
+from ..backbones import named_model
+from ..base import ADDED, MOST_LAYERS
 from ..corpus import Allocate
 from ..images import crop_and_flip, normalised, tinted_noise
 from ..presets import Preset, preset
@@ -29,6 +30,9 @@ class CifarSettings(SupervisedSettings):
     stem_stride: Literal[1, 2] = 1  # 2 quarters the work
     optimizer: Literal["sgd", "adamw"] = "sgd"
     batch_size: PositiveInt = 128
+    model: Annotated[str, ADDED] = ""  # a timm or Hugging Face model, in place of the task's own
+    pretrained: Annotated[bool, ADDED] = False
+    resize: Annotated[NonNegativeInt, ADDED] = 0  # pixels that such a model sees; 0 is 32
 
 
 SMALL = preset(
@@ -47,6 +51,16 @@ class Cifar(Classification[SettingsType]):
     def network(self) -> nn.Module: ...
 
     def build_model(self) -> nn.Module:
+        own = self.settings
+        if own.model:
+            sizes = own.resize or SIZE, bool(own.resize)
+            return named_model(
+                own.model, own.pretrained, own.classes, STATISTICS[own.classes], *sizes
+            )
+        if own.pretrained or own.resize:
+            raise ValueError(
+                "pretrained and resize need a named model, as in model=resnet18.a1_in1k"
+            )
         return self.network().to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
 
     def corpus_names(self) -> tuple[str, str]:
@@ -81,6 +95,7 @@ class Cifar(Classification[SettingsType]):
 
 class ResNetSettings(CifarSettings):
     blocks: int = Field(default=3, gt=0, le=MOST_LAYERS)
+    halving: Annotated[bool, ADDED] = False  # whether the fifth and later blocks have stride 2
 
 
 class CifarResNet(Cifar[ResNetSettings]):
@@ -88,13 +103,22 @@ class CifarResNet(Cifar[ResNetSettings]):
     recipe: ClassVar = preset(CifarSettings(lr=0.05, weight_decay=5e-4))
     presets: ClassVar = {
         "paper": preset(recipe, CifarSettings(steps=13_000), k=100, bn_batches=EPOCH),
+        "medium": preset(
+            recipe,
+            CifarSettings(width=32, steps=5000, lr=0.1),
+            preset(k=100, max_iteration=200, bn_batches=50),
+        ),
         "small": preset(recipe, SMALL, CifarSettings(width=16, steps=1200), k=100),
         "smoke": preset(recipe, SMOKE),
     }
+    recipes: ClassVar = {
+        "author": preset(ResNetSettings(lr=0.1, drops=(0.3, 0.6, 0.9), halving=True)),
+        "author/paper": preset(CifarSettings(steps=100 * EPOCH)),
+    }
 
     def network(self) -> nn.Module:
-        settings = self.settings
-        return resnet(settings.blocks, settings.width, settings.classes, settings.stem_stride)
+        own = self.settings
+        return resnet(own.blocks, own.width, own.classes, own.stem_stride, own.halving)
 
 
 class VGGSettings(CifarSettings):

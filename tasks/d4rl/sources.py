@@ -42,6 +42,9 @@ class Source(ABC):
         """How the rows of `read` divide into episodes."""
         raise ValueError(f"{type(self).__name__} doesn't know where its episodes start")
 
+    def downloads(self) -> dict[str, int]:
+        return {}
+
     def check_episodes(self) -> None:
         """Raises ValueError if `episode_lengths` would."""
         self.episode_lengths()
@@ -144,9 +147,17 @@ class Hdf5Files(Source):
         super().__init__(robot, level)
         self.folder = folder
 
+    @property
+    def name(self) -> str:
+        return f"{self.robot}_{'_'.join(self.parts)}-v2.hdf5"
+
+    def downloads(self) -> dict[str, int]:
+        present = self.folder or (cache_folder() / "downloads" / self.name).exists()
+        return {} if present else {self.name: ORIGINALS[self.name][0]}
+
     @cached_property
     def paths(self) -> list[Path]:
-        name = f"{self.robot}_{'_'.join(self.parts)}-v2.hdf5"
+        name = self.name
         if self.folder is None:
             advice = "Pass a folder that holds the file with --data."
             return [download(name, MIRRORS, ORIGINALS[name][1], advice)]
@@ -235,9 +246,18 @@ class MinariSets(Source):
 
 def _minari_dataset(name: str) -> Any:
     import minari
+    from minari.storage import get_dataset_path
 
     try:
-        return minari.load_dataset(name, download=True)
+        with lock(f"minari-{digest(name)}"):
+            # Minari takes any folder for a whole data set, so a download that was cut is marked.
+            unfinished = cache_folder() / "downloads" / f"minari-{digest(name)}.unfinished"
+            folder = get_dataset_path(name)
+            if unfinished.exists() or not (folder / "data").exists():
+                store(unfinished, b"")
+                minari.download_dataset(name, force_download=folder.exists())
+                unfinished.unlink()
+            return minari.load_dataset(name)
     except Exception as error:
         advice = "Put it under MINARI_DATASETS_PATH."
         raise ValueError(f"can't load the Minari data set {name}: {error}. {advice}") from error

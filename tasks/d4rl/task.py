@@ -67,6 +67,9 @@ class BehaviourCloning(Task[CloningSettings]):
             self.source.check_episodes()
         return info
 
+    def downloads(self) -> dict[str, int]:
+        return self.source.downloads()
+
     def preparations(self) -> dict[str, Callable[[], Any]]:
         return self.source.preparations()
 
@@ -112,7 +115,7 @@ class BehaviourCloning(Task[CloningSettings]):
         return nn.functional.mse_loss(model(observations), actions)
 
     def backpropagate(self, model: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
-        if self.settings.clip or not isinstance(model, Policy):
+        if self.settings.clip or self.precision == "bfloat16" or not isinstance(model, Policy):
             return super().backpropagate(model, batch)
         return model.backpropagate(*batch, model.dropout_masks(len(batch[0])))
 

@@ -1,7 +1,8 @@
 """Image classification on ImageNet."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, ClassVar, TypeVar
+from functools import cached_property
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
@@ -10,9 +11,10 @@ from pydantic import Field, PositiveInt
 from timm.models.resnet import BasicBlock, ResNet
 from torch import nn
 
-from ..base import DataInfo
-from ..corpus import Allocate
-from ..images import crop_and_flip, normalised, tinted_noise
+from ..backbones import is_from_transformers, named_model
+from ..base import ADDED, DataInfo
+from ..corpus import Allocate, Archive, Corpus
+from ..images import crop_and_flip, normalised, resized_crop_and_flip, tinted_noise
 from ..presets import preset
 from ..supervised import Batch, Classification, SupervisedSettings
 from ..vit import MEAN, NARROW, STD, ViTSettings, build_vit
@@ -21,11 +23,18 @@ IMAGENETTE = (0, 217, 482, 491, 497, 566, 569, 571, 574, 701)
 EPOCH = 4954  # steps: 99% of 1,281,167 images in batches of 256
 SMALL_EPOCH = 35
 DECODE_CHUNK = 256
+# By the pixels of the shorter side. The checksums are those that torchvision lists.
+IMAGENETTE_FILES = {
+    160: ("md5:e793b78cc4c9e9a4ccc0c1155377a412", 100_000_000),
+    320: ("md5:3df6f0d01a2c9592104656642f5e78a3", 350_000_000),
+}
+IMAGENETTE_URL = "https://s3.amazonaws.com/fast-ai-imageclas/imagenette2-{}.tgz"
 
 
 class ImageNetSettings(SupervisedSettings):
-    classes: PositiveInt = 1000  # with 10, the full data set is cut down to Imagenette
+    classes: PositiveInt = 1000  # 10 is Imagenette
     size: int = Field(default=224, ge=16)
+    resized_crops: Annotated[bool, ADDED] = False  # crops of random size, in place of fixed ones
 
 
 PAPER = preset(
@@ -45,9 +54,18 @@ SettingsType = TypeVar("SettingsType", bound=ImageNetSettings)
 
 class ImageNet(Classification[SettingsType]):
     libraries = ("timm",)
+    prefetches = True
 
     def corpus_names(self) -> tuple[str, str]:
         return "imagenet", "ILSVRC/imagenet-1k"
+
+    @cached_property
+    def corpus(self) -> Corpus:
+        """The hub's shards mix all the classes, so ten of them are fetched as Imagenette."""
+        side = 160 if self.stored_size <= 160 else 320
+        archive = Archive(IMAGENETTE_URL.format(side), *IMAGENETTE_FILES[side])
+        small = self.settings.classes == len(IMAGENETTE)
+        return Corpus(*self.corpus_names(), self.data, archive=archive if small else None)
 
     @property
     def stored_size(self) -> int:
@@ -86,7 +104,8 @@ class ImageNet(Classification[SettingsType]):
     def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch:
         images, size = self.take(f"{split}_inputs", rows), self.settings.size
         centre = slice(margin := (self.stored_size - size) // 2, margin + size)
-        images = crop_and_flip(images, size, augment) if augment else images[:, centre, centre]
+        crop = resized_crop_and_flip if self.settings.resized_crops else crop_and_flip
+        images = crop(images, size, augment) if augment else images[:, centre, centre]
         return normalised(images, MEAN, STD), self.take(f"{split}_targets", rows)
 
 
@@ -106,6 +125,16 @@ class ImageNetViT(ImageNet[ImageNetViTSettings]):
         "smoke": preset(NARROW, SMOKE, ViTSettings(layers=1, width=12, steps=20)),
     }
 
+    recipes: ClassVar = {
+        "author": preset(
+            ImageNetSettings(lr=3e-4, weight_decay=0.01, warmup=0, schedule="constant", clip=0),
+            ImageNetSettings(resized_crops=True),
+        ),
+        "author/paper": preset(
+            ImageNetSettings(steps=200 * EPOCH, batch_size=128), stride=2 * EPOCH
+        ),
+    }
+
     def describe_data(self) -> DataInfo:
         info = super().describe_data()
         if self.settings.pretrained:
@@ -114,11 +143,17 @@ class ImageNetViT(ImageNet[ImageNetViTSettings]):
 
     def build_model(self) -> nn.Module:
         settings = self.settings
+        if is_from_transformers(settings.model):
+            return named_model(
+                settings.model, settings.pretrained, settings.classes, (MEAN, STD), settings.size
+            )
         return build_vit(settings, (settings.size, settings.size), settings.classes)
 
 
 class ImageNetResNetSettings(ImageNetSettings):
     width: PositiveInt = 64
+    model: Annotated[str, ADDED] = ""  # a timm or Hugging Face model, in place of ResNet18
+    pretrained: Annotated[bool, ADDED] = False
 
 
 class ImageNetResNet(ImageNet[ImageNetResNetSettings]):
@@ -135,7 +170,11 @@ class ImageNetResNet(ImageNet[ImageNetResNetSettings]):
     }
 
     def build_model(self) -> nn.Module:
-        width = self.settings.width
+        own, width = self.settings, self.settings.width
+        if own.model or own.pretrained:
+            return named_model(
+                own.model or "resnet18", own.pretrained, own.classes, (MEAN, STD), own.size
+            )
         model: Any = ResNet(
             BasicBlock,  # pyright: ignore[reportArgumentType]
             (2, 2, 2, 2),

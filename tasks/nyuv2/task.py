@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image
 from pydantic import Field
 from torch import Tensor, nn
 
+from ..backbones import Renormalised, is_from_transformers, named_model
 from ..base import DataInfo, Evaluation
 from ..corpus import Allocate
 from ..images import normalised
@@ -38,10 +40,26 @@ class DepthModel(nn.Module):
         nn.init.constant_(self.head.bias, math.log(TYPICAL_METRES))
 
     def forward(self, images: Tensor) -> Tensor:
-        patches = self.backbone.forward_features(images)[:, self.backbone.num_prefix_tokens :]
-        grid = self.head(patches).transpose(1, 2).unflatten(2, self.backbone.patch_embed.grid_size)
+        patch = self.backbone.patch_embed.patch_size[0]
+        rows, columns = (side // patch for side in images.shape[2:])
+        patches = self.backbone.forward_features(images)[:, -rows * columns :]
+        grid = self.head(patches).transpose(1, 2).unflatten(2, (rows, columns))
         coarse = nn.functional.pixel_shuffle(grid, CELLS)
         return nn.functional.interpolate(coarse, images.shape[2:], mode="bilinear")[:, 0]
+
+
+class TransformersBackbone(nn.Module):
+    """A Hugging Face vision transformer, with as much of timm's interface as the head needs."""
+
+    def __init__(self, model: Renormalised) -> None:
+        super().__init__()
+        self.model, self.num_features = model, model.network.num_features
+        if not (patch := getattr(model.network.body.config, "patch_size", None)):
+            raise ValueError("depth needs a vision transformer")
+        self.patch_embed = SimpleNamespace(patch_size=(patch, patch))
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        return self.model.network.features(self.model.inputs(images))
 
 
 class Depth(Supervised[DepthSettings]):
@@ -103,6 +121,10 @@ class Depth(Supervised[DepthSettings]):
         return normalised(images, MEAN, STD), depths
 
     def build_model(self) -> nn.Module:
+        own = self.settings
+        if is_from_transformers(own.model):
+            named = named_model(own.model, own.pretrained, 0, (MEAN, STD), own.image_width)
+            return DepthModel(TransformersBackbone(named))
         return DepthModel(build_vit(self.settings, self.decoded_form, 0))
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:

@@ -138,3 +138,24 @@ def test_the_authors_rate_is_still_rising_at_the_end():
     assert [task.learning_rate(step) for step in (1, 5000, 10_000)] == pytest.approx(
         [1e-8, 5e-5, 1e-4]
     )
+
+
+def test_a_minari_download_that_was_cut_is_made_again(tmp_path, monkeypatch):
+    import minari
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
+    attempts = []
+
+    def download(name, force_download):
+        (tmp_path / "minari" / name / "data").mkdir(parents=True, exist_ok=True)
+        attempts.append(force_download)
+        if len(attempts) == 1:
+            raise ConnectionError("cut")
+
+    monkeypatch.setattr(minari, "download_dataset", download)
+    monkeypatch.setattr(minari, "load_dataset", lambda name: name)
+    with pytest.raises(ValueError, match="cut"):
+        _ = open_source("minari", "hopper", "medium", 0).datasets
+    for _ in range(2):
+        assert open_source("minari", "hopper", "medium", 0).datasets == ["mujoco/hopper/medium-v0"]
+    assert attempts == [False, True]

@@ -1,5 +1,8 @@
 import csv
+import functools
+import itertools
 import math
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +13,15 @@ from PIL import Image
 from pyarrow import parquet
 
 from sewa.bench.engine.conformance import check_task
+from sewa.bench.engine.trainer import initial_model
 from sewa.bench.plan.variants import resolve
-from sewa.bench.spec.lookup import build_task
+from sewa.bench.spec.lookup import build_task, find_task
 from sewa.tasks.agnews.text import PAD, UNK, basic_english, build_vocabulary, encode
-from sewa.tasks.images import crop_and_flip, normalised
+from sewa.tasks.imagenet import task as imagenet
+from sewa.tasks.images import crop_and_flip, normalised, resized_crop_and_flip
 from sewa.tasks.nyuv2.task import as_metres, as_picture, depth_metrics
-from sewa.tasks.storage import cache_folder
+from sewa.tasks.shares import Share
+from sewa.tasks.storage import cache_folder, file_digest
 
 
 def task(name, scale="smoke", data="generated", **settings):
@@ -155,3 +161,89 @@ def test_the_test_split_is_the_one_so_named_unless_it_has_no_labels():
             pyarrow.table({"text": ["a"], "label": [label]}), f"unlabelled/{split}.parquet"
         )
     assert task("agnews", data="unlabelled").arrays["test_targets"].tolist() == [1]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [("cifar10-vgg", {}), ("nyuv2", {}), ("imagenet-vit", {"recipe": "author"})],
+)
+def test_ranks_read_only_their_shares_and_together_have_the_whole_batch(
+    name, settings, monkeypatch
+):
+    (own := task(name, **settings)).load()
+    wholes = own.training_batch(3, 0), own.sample("train", 8, np.random.default_rng(0))
+    sizes, batch = [], type(own).batch
+    spy = functools.wraps(batch)(
+        lambda *arguments: sizes.append(len(arguments[2])) or batch(*arguments)
+    )
+    monkeypatch.setattr(type(own), "batch", spy)
+    for make, whole in zip(
+        (
+            lambda s: own.training_share(3, 0, s),
+            lambda s: own.sample_share(8, np.random.default_rng(0), s),
+        ),
+        wholes,
+        strict=True,
+    ):
+        parts = zip(make(Share(0, 2)), make(Share(1, 2)), strict=True)
+        torch.testing.assert_close(tuple(map(torch.cat, parts)), whole)
+    assert sizes == [4] * 4
+
+
+def test_accumulated_gradients_are_the_whole_batchs():
+    found = []
+    for passes in (1, 3):
+        (news := task("agnews", accumulate=passes, dropout=0.0)).load()
+        model = initial_model(news, 0)
+        loss = news.backpropagate(model, news.training_batch(1, 0))
+        found.append([loss, *(parameter.grad for parameter in model.parameters())])
+    torch.testing.assert_close(*found)
+
+
+def test_padding_to_the_longest_text_changes_no_prediction():
+    padded, trimmed = news("news"), task("agnews", data="news", trim=True)
+    model, rows = padded.build_model().eval(), np.array([1, 2])
+    long, short = (one.batch("train", rows, None)[0] for one in (padded, trimmed))
+    assert (long.shape[1], short.shape[1]) == (8, 4)
+    torch.testing.assert_close(model(long), model(short))
+
+
+@pytest.mark.parametrize("name", ["cifar100-resnet", "agnews", "imagenet-vit"])
+def test_the_authors_recipes_conform(name):
+    kind = find_task(name)
+    smoke = kind.presets["smoke"] | kind.recipes["author"]
+    check_task(type("Author", (kind,), {"presets": {"smoke": smoke}}))
+
+
+def test_the_authors_resnet_halves_the_image_in_every_block_but_the_first():
+    model = task("cifar100-resnet", "paper", recipe="author", blocks=5, width=2).build_model()
+    assert model[:-3](torch.zeros(2, 3, 32, 32)).shape == (2, 16, 2, 2)
+
+
+def test_resized_crops_cover_8_to_100_percent_and_stay_inside():
+    ramp = torch.arange(250)
+    image = torch.stack([ramp.expand(250, 250), ramp.expand(250, 250).T, ramp.expand(250, 250)], 2)
+    crops = resized_crop_and_flip(
+        image.byte().expand(200, -1, -1, -1), 50, np.random.default_rng(0)
+    )
+    width, height = ((crops[:, -1, -1].float() - crops[:, 0, 0]) / 245).T[:2]
+    area = width.abs() * height
+    assert 0.07 < area.min() < 0.12 < 0.85 < area.max() < 1.01
+    assert 0.72 < (width.abs() / height).min() < (width.abs() / height).max() < 1.39
+    assert (width < 0).float().mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_ten_classes_of_imagenet_are_fetched_as_imagenette(server, monkeypatch):
+    folder, url = server
+    for split, (label, colour) in itertools.product(("train", "val"), enumerate(("red", "blue"))):
+        (place := Path("imagenette2-160", split, f"n0{label}")).mkdir(parents=True)
+        Image.new("RGB", (30, 20), colour).save(place / "a.JPEG")
+    Path("imagenette2-160/noisy_imagenette.csv").write_text("path,is_valid\n")
+    with tarfile.open(packed := folder / "imagenette2-160.tgz", "w:gz") as archive:
+        archive.add("imagenette2-160")
+    monkeypatch.setattr(imagenet, "IMAGENETTE_URL", url + "imagenette2-{}.tgz")
+    monkeypatch.setitem(imagenet.IMAGENETTE_FILES, 160, (file_digest(packed), 123))
+    own = task("imagenet-vit", data=None)
+    assert own.downloads() == {packed.name: 123}
+    assert "imagenette2-160.tgz with 2 training" in own.describe_data().note
+    assert (own.arrays["test_targets"].tolist(), own.downloads()) == ([0, 1], {})

@@ -15,7 +15,7 @@ from typing import Any
 
 from ...engine.worker import run_job
 from ...spec.job import Job
-from . import Ended
+from . import Ended, gpus
 
 POLL_SECONDS = 0.5
 START_METHOD = "spawn" if os.name == "nt" else "forkserver"
@@ -46,22 +46,24 @@ def run_calls(calls: Sequence[Call], workers: int) -> Iterator[Ended]:
     context: Any = multiprocessing.get_context(START_METHOD)
     tasks = [name for name in sys.modules if name.startswith("sewa.tasks.")]
     multiprocessing.set_forkserver_preload(["sewa.bench.engine.worker", "torch._dynamo", *tasks])
-    waiting, running = deque(enumerate(calls)), {}
+    waiting, running, devices = deque(enumerate(calls)), {}, gpus.visible()
     try:
         while waiting or running:
             while waiting and len(running) < workers:
                 position, call = waiting.popleft()
-                process = context.Process(target=_logged, args=(call, dict(os.environ), Path.cwd()))
+                slot = min(set(range(len(running) + 1)) - {slot for *_, slot in running.values()})
+                environment = dict(os.environ) | gpus.environment(slot, devices)
+                process = context.Process(target=_logged, args=(call, environment, Path.cwd()))
                 process.start()
-                running[process.sentinel] = position, process
+                running[process.sentinel] = position, process, slot
             ended = []
             for sentinel in wait(list(running), POLL_SECONDS):
-                position, process = running.pop(sentinel)
+                position, process, _ = running.pop(sentinel)
                 process.join()
                 ended.append((position, _failure(process.exitcode, calls[position].log)))
             yield ended
     finally:
-        for _, process in running.values():
+        for _, process, _ in running.values():
             process.kill()
             process.join()
 

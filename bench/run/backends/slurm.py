@@ -8,6 +8,7 @@ import json
 import os
 import re
 import shutil
+import subprocess
 import sys
 import time
 import uuid
@@ -42,6 +43,8 @@ class SlurmSettings(BaseModel):
     qos: Word = ""
     constraint: Constraint = ""
     gpus: NonNegativeInt = 0
+    gres: Word = ""  # for clusters that take gpu:a100:1, and not --gpus-per-node
+    wckey: Word = ""
     memory_gb: NonNegativeInt = 0  # 0 is the partition's default
     minutes: int = Field(240, ge=5)  # a job that runs out of them is requeued, and resumes
     parallel: PositiveInt = 16  # jobs of an array at a time
@@ -86,8 +89,9 @@ def _attach_or_submit(
         holder = {key: (name, i) for name, i in queued for key in lists[name].get(str(i), [])}
         wanted = [[item.key for item in job.items if not _settled(item.key)] for job in jobs]
         new = [i for i, keys in enumerate(wanted) if not holder.keys() >= set(keys)]
-        for start in range(0, len(new), LARGEST_ARRAY):
-            name, part = f"sewa-{uuid.uuid4().hex[:12]}", new[start : start + LARGEST_ARRAY]
+        size = min(LARGEST_ARRAY, _array_limit())
+        for start in range(0, len(new), size):
+            name, part = f"sewa-{uuid.uuid4().hex[:12]}", new[start : start + size]
             keys = {index: wanted[position] for index, position in enumerate(part)}
             store(_folder(name) / "keys", json.dumps(keys).encode())
             runs = {run for i in part for run in jobs[i].runs}
@@ -102,6 +106,15 @@ def _attach_or_submit(
     return [{holder[key] for key in keys} for keys in wanted]
 
 
+def _array_limit() -> int:
+    """The cluster's MaxArraySize and max_array_tasks, where it tells them."""
+    if not shutil.which("scontrol"):
+        return LARGEST_ARRAY
+    config = subprocess.run(["scontrol", "show", "config"], capture_output=True, text=True).stdout
+    limits = re.findall(r"(?:MaxArraySize|max_array_tasks)\s*=\s*(\d+)", config)
+    return max(1, min(map(int, limits), default=LARGEST_ARRAY))
+
+
 def _settled(key: str) -> bool:
     return fetch(outcome_file(key)) is not None or error_file(key).exists()
 
@@ -109,7 +122,7 @@ def _settled(key: str) -> bool:
 def _submit(settings: SlurmSettings, name: str, jobs: list[Job], logs: list[Path]) -> None:
     for variable, value in WORKER_ENVIRONMENT.items():
         os.environ.setdefault(variable, value)  # sbatch passes the environment on
-    given = settings.model_dump(include={"partition", "account", "qos", "constraint"})
+    given = settings.model_dump(include={"partition", "account", "qos", "constraint", "gres"})
     given |= {
         "gpus_per_node": settings.gpus,
         "mem": settings.memory_gb and f"{settings.memory_gb}G",
@@ -117,6 +130,7 @@ def _submit(settings: SlurmSettings, name: str, jobs: list[Job], logs: list[Path
     executor = submitit.SlurmExecutor(_folder(name), max_num_timeout=MOST_TIMEOUTS)
     executor.update_parameters(
         job_name=name,
+        wckey=settings.wckey or None,  # submitit would ask for one of its own
         time=settings.minutes,
         array_parallelism=settings.parallel,
         cpus_per_task=max(item.protocol.threads for job in jobs for item in job.items),

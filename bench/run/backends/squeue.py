@@ -8,7 +8,7 @@ PATIENCE_SECONDS = 120
 
 
 def queued() -> set[Place]:
-    command = ["squeue", "--all", "--noheader", "--array", "--format=%K %j"]
+    command = ["squeue", "--all", "--me", "--noheader", "--array", "--format=%K %j"]
     try:
         answer = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)
     except subprocess.TimeoutExpired as error:

@@ -1,0 +1,118 @@
+"""Every task and kind of method on a GPU against the CPU, with a resume, and examples per second.
+
+python scripts/gpu_check.py [TASK..]
+"""
+
+import os
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+
+from sewa.bench.engine.evaluation import averager_key, evaluate
+from sewa.bench.engine.trainer import Trainer
+from sewa.bench.engine.windows import collect_pool
+from sewa.bench.plan.variants import resolve
+from sewa.bench.spec.job import Item
+from sewa.bench.spec.lookup import build_task, find_task
+from sewa.tasks.catalog import TASKS
+
+METHODS = ("sgd", "ema", "swa", "lookahead", "polyak", "lawa", "sewa", "sewa:M=2", "newton", "twa")
+SHORT = {
+    "steps": 6,
+    "k": 4,
+    "K": 2,
+    "stride": 1,
+    "max_iteration": 2,
+    "lr": 0.003,
+    "polyak.lr": 0.003,
+}
+CALM = {
+    "twa.lr": 0.001,
+    "newton.rank": 2,
+    "gradient_batches": 1,
+    "dropout": 0.0,
+    "regularisation": 0.0,
+}
+TOLERANCE = 0.02  # of the loss. Dropout is off, since a GPU draws other masks
+TIMED_STEPS = 10
+
+
+def loaded(name: str, settings: Any, device: str, precision: str | None) -> Any:
+    task = build_task(name, settings.model_dump(), find_task(name).smoke_data)
+    task.device, task.precision = torch.device(device), precision
+    task.load()
+    return task
+
+
+def loss_of(name: str, method: str, device: str, stop: int | None = None) -> float:
+    """With `stop`, a second trainer carries on from the state that the first saved there."""
+    variant = resolve(name, method, "smoke", [SHORT, CALM], {})
+    task, chosen, steps = (
+        loaded(name, variant.task, device, "float32"),
+        variant.method,
+        SHORT["steps"],
+    )
+    item = Item("", method, {}, "", variant.protocol, steps, "")
+    averagers = {averager_key(item): averager} if (averager := chosen.running_averager()) else {}
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, SEWA_CACHE=cache):
+        if stop:
+            stopped = Trainer(task, 0, "check", averagers, chosen.training_rule())
+            stopped.kept_steps = {stop}
+            stopped.seek(stop)
+        trainer = Trainer(task, 0, "check", averagers, chosen.training_rule())
+        pool = (
+            collect_pool(trainer, item.protocol.window(steps), 2**30) if chosen.needs_pool else None
+        )
+        trainer.seek(steps)
+        return evaluate(item, chosen, trainer, pool)["metrics"]["loss"]
+
+
+def examples_per_second(name: str, device: str, scale: str) -> float:
+    """Of the scale's network and batch, on generated data, at the device's default precision."""
+    settings = resolve(name, "sgd", scale, [{"pretrained": False}], {}).task
+    task = loaded(name, settings, device, None)
+    with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, SEWA_CACHE=cache):
+        trainer = Trainer(task, 0, "speed", {})
+        trainer.seek(3)
+        started = time.perf_counter()
+        trainer.seek(3 + TIMED_STEPS)  # it waits for the GPU
+        seconds = time.perf_counter() - started
+    examples = task.training_batch(1, 0)[1].shape[name == "ptb"]
+    return TIMED_STEPS * examples / seconds
+
+
+def problems(name: str, device: str) -> Iterator[str]:
+    for method in METHODS:
+        try:
+            expected = loss_of(name, method, "cpu")
+            for what, stop in {"unbroken": None, "resumed": 3}.items():
+                if (
+                    not abs((found := loss_of(name, method, device, stop)) / expected - 1)
+                    < TOLERANCE
+                ):
+                    yield f"{name}, {method}, {what}: a loss of {found}, but {expected} on the CPU"
+        except Exception as error:
+            yield f"{name}, {method}: {type(error).__name__}: {error}"
+
+
+def main(names: list[str], device: str = "cuda", scale: str = "paper") -> None:
+    if device == "cuda" and not torch.cuda.is_available():
+        sys.exit("torch finds no GPU, so nothing was checked")
+    found = []
+    for name in names or [
+        name for name in TASKS if find_task(name).uses_gpu and "cifar10-" not in name
+    ]:
+        found += (own := list(problems(name, device)))
+        speed = examples_per_second(name, device, scale)
+        print(f"{name}: {len(own)} problems; {speed:,.0f} examples per second", flush=True)
+    if found:
+        sys.exit("\n".join(found))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

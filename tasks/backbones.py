@@ -1,0 +1,109 @@
+"""Named vision models from timm or Hugging Face, to train from scratch or to fine-tune."""
+
+import copy
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+Statistics = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean and deviation
+IMAGENET: Statistics = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def is_from_transformers(name: str) -> bool:
+    """`owner/model`, or a folder that `save_pretrained` wrote. timm's names have no slash."""
+    return "/" in name
+
+
+class Renormalised(nn.Module):
+    """Takes images as the task normalises them, and hands them on as the network was trained."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, network: Any, given: Statistics, wanted: Statistics, size: int = 0) -> None:
+        super().__init__()
+        self.network, self.size = network, size
+        mean, std, own_mean, own_std = (torch.tensor(v).view(3, 1, 1) for v in (*given, *wanted))
+        self.register_buffer("scale", std / own_std, persistent=False)
+        self.register_buffer("shift", (mean - own_mean) / own_std, persistent=False)
+
+    def inputs(self, images: Tensor) -> Tensor:
+        if self.size:
+            images = nn.functional.interpolate(images, self.size, mode="bilinear")
+        return images * self.scale + self.shift
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.network(self.inputs(images))
+
+
+class TransformersClassifier(nn.Module):
+    """A new linear head on the class token, or on the mean of a convolutional network's map."""
+
+    def __init__(self, body: Any, classes: int) -> None:
+        super().__init__()
+        self.body, config = body, body.config
+        self.num_features = getattr(config, "hidden_size", None) or config.hidden_sizes[-1]
+        self.head = nn.Linear(self.num_features, classes) if classes else nn.Identity()
+
+    def features(self, images: Tensor) -> Tensor:
+        resizes = self.body.config.model_type in ("vit", "deit")  # the others do so unasked
+        return self.body(images, **{"interpolate_pos_encoding": True} if resizes else {})[0]
+
+    def forward(self, images: Tensor) -> Tensor:
+        features = self.features(images)
+        return self.head(features[:, 0] if features.ndim == 3 else features.mean(dim=(2, 3)))
+
+
+def named_model(
+    name: str, pretrained: bool, classes: int, given: Statistics, size: int, resize: bool = False
+) -> Renormalised:
+    """With a new head, for images of `size` pixels or, with `resize`, for any."""
+    on_meta = torch.empty(0).is_meta  # planning wants only the shapes
+    with torch.device("cpu"), torch.random.fork_rng(devices=()):
+        source, wanted = _source(name, pretrained and not on_meta, size)
+    if is_from_transformers(name):
+        from transformers import AutoModel
+
+        fresh = on_meta or not pretrained
+        body = AutoModel.from_config(source.config) if fresh else copy.deepcopy(source)
+        network = TransformersClassifier(body.float().train(), classes)
+    else:
+        network = _timm_model(name, size, num_classes=classes)
+        if pretrained and not on_meta:
+            network.load_state_dict(source.state_dict(), strict=False)
+    return Renormalised(network, given, wanted, size * resize)
+
+
+@cache
+def _source(name: str, pretrained: bool, size: int) -> tuple[Any, Statistics]:
+    """The model without its head, and the statistics of its inputs. No remote code runs."""
+    try:
+        if not is_from_transformers(name):
+            model = _timm_model(name, size, num_classes=0, pretrained=pretrained)
+            return model, (model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
+        from transformers import AutoConfig, AutoModel, ImageProcessingMixin
+
+        own = ImageProcessingMixin.get_image_processor_dict(name)[0]
+        statistics = own.get("image_mean", IMAGENET[0]), own.get("image_std", IMAGENET[1])
+        if pretrained:
+            return AutoModel.from_pretrained(name, trust_remote_code=False), statistics
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+        with torch.device("meta"):
+            return AutoModel.from_config(config), statistics
+    except ImportError as error:
+        raise ValueError(f"{name} needs transformers: pip install transformers") from error
+    except Exception as error:
+        raise ValueError(f"can't get the model {name}: {error}") from error
+
+
+def _timm_model(name: str, size: int, **options: Any) -> Any:
+    import timm
+
+    if not timm.is_model(name):
+        raise ValueError("timm has none of that name")
+    config: Any = timm.get_pretrained_cfg(name)
+    return timm.create_model(
+        name, **options, **{"img_size": size} if config.fixed_input_size else {}
+    )
