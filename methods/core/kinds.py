@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, ClassVar, Protocol
 
 import numpy as np
@@ -34,6 +34,19 @@ class Run(Protocol):
 
     def selected_by(self, selector: "Selector") -> Tensor | None:
         """What the selector makes of the run's pool and objective."""
+        ...
+
+
+class Saved(Protocol):
+    """Checkpoints that exist already, oldest first."""
+
+    @property
+    def steps(self) -> np.ndarray:
+        """When each was saved; 1, 2, 3 .. where that isn't known."""
+        ...
+
+    def selection_by(self, selector: "Selector") -> "Selection":
+        """What the selector makes of them, with the user's objective."""
         ...
 
 
@@ -69,6 +82,20 @@ class Method:
 
     def check_pool_size(self, k: int) -> None:
         """Raises ValueError if it can't work on k checkpoints."""
+
+    def works_on_saved(self) -> bool:
+        """False if all that it does is to change or prolong training."""
+        watches = self.running_averager() is not None
+        return watches or (self.training_rule() is None and self.last_step(1) == 1)
+
+    @classmethod
+    def saved_defaults(cls, k: int) -> dict[str, Any]:
+        """The settings that have another default on k saved checkpoints than in a run."""
+        return {}
+
+    def select_saved(self, saved: Saved) -> "Selection":
+        """Its result on checkpoints that exist already."""
+        return Selection.mean_of([-1], len(saved.steps))
 
 
 @dataclass(frozen=True)
@@ -125,6 +152,17 @@ class Averager(Method, ABC):
             coefficients[i] = self.share(i)
         return coefficients
 
+    @classmethod
+    def saved_defaults(cls, k: int) -> dict[str, Any]:
+        """K is a period, and saved checkpoints are spaced out already."""
+        return {"K": 1} if _default_K(cls) else {}
+
+    def select_saved(self, saved: Saved) -> "Selection":
+        coefficients = np.zeros(len(saved.steps))
+        collected = np.array(every(getattr(self, "K", 1), 0, len(coefficients))) - 1
+        coefficients[collected] = self.coefficients(len(collected))
+        return Selection(coefficients)
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -155,11 +193,37 @@ class Selector(Method, ABC):
     @abstractmethod
     def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection: ...
 
+    def select_at(
+        self, steps: np.ndarray, pool: Pool, objective: Objective, rng: np.random.Generator
+    ) -> Selection:
+        """`select`, for a caller who knows the step of each checkpoint."""
+        return self.select(pool, objective, rng)
+
     def final_weights(self, run: Run) -> Tensor | None:
         return run.selected_by(self)
 
     def checkpoints_seen(self, schedule: Schedule, step: int, k: int) -> int:
         return k
+
+    @classmethod
+    def saved_defaults(cls, k: int) -> dict[str, Any]:
+        return {"K": min(K, k)} if (K := _default_K(cls)) else {}
+
+    def select_saved(self, saved: Saved) -> Selection:
+        return saved.selection_by(self)
+
+
+@dataclass(frozen=True)
+class StepSelector(Selector, ABC):
+    """A selector that weighs checkpoints by their steps. Without those, it counts them from 1."""
+
+    @abstractmethod
+    def select_at(
+        self, steps: np.ndarray, pool: Pool, objective: Objective, rng: np.random.Generator
+    ) -> Selection: ...
+
+    def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection:
+        return self.select_at(np.arange(1.0, len(pool) + 1), pool, objective, rng)
 
 
 @dataclass(frozen=True)
@@ -174,6 +238,24 @@ class SubsetSelector(Selector, ABC):
     def check_pool_size(self, k: int) -> None:
         if k < self.K:
             raise ValueError(f"K = {self.K} is more than the k = {k} checkpoints in the pool")
+
+
+def _default_K(kind: type[Method]) -> int | None:
+    defaults = [one.default for one in fields(kind) if one.name == "K"]
+    return next((default for default in defaults if isinstance(default, int)), None)
+
+
+def progress_through(steps: np.ndarray, start: float, end: float) -> np.ndarray:
+    """The k + 1 borders of the stretches of training that k checkpoints stand for.
+
+    Each stands for the steps since the one before. 0 is `start`, or as far back as the checkpoints
+    reach, and 1 is `end`.
+    """
+    borders = np.append(2 * steps[0] - steps[1] if len(steps) > 1 else steps[0] - 1, steps)
+    start = max(start, borders[0])
+    if end <= start:
+        return (borders >= end).astype(float)
+    return ((borders - start) / (end - start)).round(12).clip(0, 1)
 
 
 def require_positive(method: Method, *names: str) -> None:

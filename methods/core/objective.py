@@ -1,6 +1,5 @@
 """The loss as a function of a vector of parameters."""
 
-import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +13,7 @@ from torch.func import functional_call, vmap
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .batchnorm import use_batch_statistics
+from .copies import private_copy
 from .layout import Layout
 
 Loss = Callable[[Any, Any], Tensor]
@@ -37,9 +37,8 @@ class Objective:
         across_ranks: Callable[[np.ndarray], np.ndarray] = lambda array: array,
     ) -> None:
         self.across_ranks = across_ranks  # the mean over the processes that share each batch
-        self.model = use_batch_statistics(copy.deepcopy(model).eval().requires_grad_())
-        self.names = [name for name, _ in self.model.named_parameters()]
-        self.parameters = list(self.model.parameters())
+        self.model, named = self._adopt(model)
+        self.names, self.parameters = list(named), list(named.values())
         self.layout = Layout(self.parameters)
         self.evaluations = self.trials = 0
         self._loss, self._trial = loss, trial
@@ -48,6 +47,15 @@ class Objective:
         self._recurrent = [part for part in self.model.modules() if isinstance(part, nn.RNNBase)]
         for part in self._recurrent:  # cuDNN differentiates recurrent layers in train mode only
             part.train().dropout = 0.0
+
+    def _adopt(self, model: nn.Module) -> tuple[nn.Module, dict[str, Tensor]]:
+        """The model to evaluate, and the tensors that a vector of weights stands for."""
+        own = use_batch_statistics(private_copy(model).eval().requires_grad_())
+        return own, dict(own.named_parameters())
+
+    def _shares(self, batches: Sequence[Any]) -> list[float]:
+        """How much each batch counts in a mean, on average 1. A run's batches are all one size."""
+        return [1.0] * len(batches)
 
     def batch(self) -> Any:
         """The next training batch."""
@@ -63,7 +71,8 @@ class Objective:
     def loss(self, weights: Tensor, batches: Sequence[Any]) -> float:
         self.layout.write(weights)
         self.evaluations += len(batches)
-        return float(np.mean([float(self._loss(self.model, batch)) for batch in batches]))
+        losses = [float(self._loss(self.model, batch)) for batch in batches]
+        return float(np.mean(np.multiply(losses, self._shares(batches))))
 
     def validation_loss(self, weights: Tensor) -> float:
         return self.loss(weights, self.validation)
@@ -81,9 +90,10 @@ class Objective:
         """Their means over `batches`."""
         self.layout.write(weights)
         loss, gradient = 0.0, torch.zeros_like(weights)
-        for own_loss, own_gradient in map(self._differentiate, batches):
-            loss += float(own_loss)
-            gradient += own_gradient.to(gradient)
+        for batch, share in zip(batches, self._shares(batches), strict=True):
+            own_loss, own_gradient = self._differentiate(batch)
+            loss += share * float(own_loss)
+            gradient.add_(own_gradient.to(gradient), alpha=share)
         return loss / len(batches), gradient / len(batches)
 
     @torch.enable_grad()
@@ -112,7 +122,7 @@ class Objective:
         parts = zip(self.layout.split(weights), self.parameters, strict=True)
         stacks = [part.to(like.device, like.dtype).requires_grad_() for part, like in parts]
         named = {f"model.{name}": stack for name, stack in zip(self.names, stacks, strict=True)}
-        module = _LossModule(self.model, self._loss)
+        module = LossModule(self.model, self._loss)
         with _plain_attention(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "There is a performance drop")  # it loops on one op
             losses = vmap(lambda parameters: functional_call(module, parameters, (batch,)))(named)
@@ -134,7 +144,9 @@ class Objective:
         return np.array(self._trial(self.model, states, trials))
 
 
-class _LossModule(nn.Module):
+class LossModule(nn.Module):
+    """A model and its loss as one module, which is what `functional_call` takes."""
+
     def __init__(self, model: nn.Module, loss: Loss) -> None:
         super().__init__()
         self.model, self.loss = model, loss

@@ -1,12 +1,15 @@
 """The built-in methods, by the names that the command line and `average` take."""
 
 from .. import optimizers
+from ..bema import BEMA
 from ..ema import EMA
 from ..ema_tuned import TunedEMA
+from ..extra_merge import ExtraMerge
 from ..latest import Latest
 from ..lawa import LAWA
 from ..lookahead import LookaheadRule
 from ..newton import Newton
+from ..power_ema import PowerEMA
 from ..random_subset import RandomSubset
 from ..running_mean import RunningMean
 from ..search import BestRandomSubset, BestSingle, Search
@@ -18,6 +21,7 @@ from ..swa import SWA
 from ..topk import Best, GreedySoup, TopK
 from ..twa import TWA, LayerwiseTWA
 from ..uniform import Uniform
+from ..wsm import WSM
 from .kinds import Method
 from .plugins import installed, load_object
 
@@ -28,6 +32,10 @@ METHODS: dict[str, type[Method]] = {
     "swa": SWA,
     "swa-all": RunningMean,
     "ema": EMA,
+    "power-ema": PowerEMA,
+    "bema": BEMA,
+    "wsm": WSM,
+    "extra-merge": ExtraMerge,
     "lawa": LAWA,
     "latest": Latest,
     "random": RandomSubset,

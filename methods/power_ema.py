@@ -1,0 +1,40 @@
+"""The power-function moving average (Karras et al., 2024)."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from .core.kinds import Averager, Saved, Schedule, Selection, every, require_positive
+
+WIDEST = 12**-0.5  # the plain mean of the whole run
+
+
+@dataclass(frozen=True)
+class PowerEMA(Averager):
+    """Step t counts as t^gamma, so the average looks back over a fixed share of the run."""
+
+    label = "Power EMA"
+    width: float = 0.05  # the standard deviation of its weights in time, as a share of the run
+    period: int = 1  # steps between updates, during a run
+
+    def __post_init__(self) -> None:
+        require_positive(self, "period")
+        if not 0 < self.width <= WIDEST:
+            raise ValueError(f"width must be above 0 and at most 0.288, but is {self.width}")
+
+    @cached_property
+    def gamma(self) -> float:
+        """The largest root of width^2 = (gamma + 1) / ((gamma + 2)^2 (gamma + 3))."""
+        return float(np.roots([1, 7, 16 - self.width**-2, 12 - self.width**-2]).real.max())
+
+    def collected_steps(self, schedule: Schedule) -> range:
+        return every(self.period, 0, schedule.steps)
+
+    def share(self, count: int) -> float:
+        return 1 - (1 - 1 / (count + 1)) ** (self.gamma + 1)
+
+    def select_saved(self, saved: Saved) -> Selection:
+        """Each checkpoint takes the weight of the steps since the one before."""
+        weight_so_far = (saved.steps[:-1] / saved.steps[-1]) ** (self.gamma + 1)
+        return Selection(np.diff(weight_so_far, prepend=0, append=1))
