@@ -9,6 +9,8 @@ from .core import moved as moved  # it keeps the earlier module paths importing
 if TYPE_CHECKING:
     from .checkpoints.averaging import Result as Result
     from .checkpoints.averaging import average as average
+    from .checkpoints.comparing import compare as compare
+    from .checkpoints.comparison import Comparison as Comparison
     from .checkpoints.recorder import Recorder as Recorder
     from .core.kinds import Averager as Averager
     from .core.kinds import Method as Method
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from .core.kinds import Schedule as Schedule
     from .core.kinds import Selection as Selection
     from .core.kinds import Selector as Selector
+    from .core.kinds import StepSelector as StepSelector
     from .core.kinds import SubsetSelector as SubsetSelector
     from .core.objective import Objective as Objective
     from .core.pool import Pool as Pool
@@ -25,8 +28,10 @@ if TYPE_CHECKING:
 # Each is imported when it is first used, so that a report can do without torch.
 _EXPORTS = {
     "checkpoints.averaging": "Result average",
+    "checkpoints.comparing": "compare",
+    "checkpoints.comparison": "Comparison",
     "checkpoints.recorder": "Recorder",
-    "core.kinds": "Averager Method Rule Schedule Selection Selector SubsetSelector",
+    "core.kinds": "Averager Method Rule Schedule Selection Selector StepSelector SubsetSelector",
     "core.objective": "Objective",
     "core.pool": "Pool",
     "lookahead": "Lookahead",

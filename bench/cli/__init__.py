@@ -8,6 +8,7 @@ import typer
 
 from .average import average
 from .cache import cache
+from .compare import compare
 from .listing import list_everything
 from .publish import publish
 from .report import report
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("list")(list_everything)
-for command in (reproduce, run, sweep, report, publish, cache, average):
+for command in (reproduce, run, sweep, report, publish, cache, average, compare):
     app.command()(command)
 
 

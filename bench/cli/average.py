@@ -1,34 +1,47 @@
 """`sewa average`."""
 
-from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-from .arguments import (
-    Set,
-)
+from . import checkpoint_options as shared
+from .arguments import Set
 
 
 def average(
-    inputs: Annotated[list[str], Argument(help="Checkpoints, a folder of them, or a glob.")],
-    output: Annotated[Path | None, Option("--output", "-o")] = None,
-    method: Annotated[str, Option(help="A selector, swa, ema, or file.py:Class.")] = "sewa",
-    K: Annotated[int | None, Option("-K", help="How many checkpoints to average.")] = None,
-    k: Annotated[int | None, Option("-k", help="Choose among the last k only.")] = None,
-    objective: Annotated[
-        str | None, Option(metavar="MODULE:NAME", help="Gives model, batches and loss.")
+    inputs: shared.Inputs,
+    output: shared.Output = None,
+    method: Annotated[
+        str | None,
+        Option(help="A name or file.py:Class. [default: a fixed rule; with --objective, sewa]"),
     ] = None,
+    K: Annotated[int | None, Option("-K", help="How many checkpoints to average.")] = None,
+    k: shared.LastK = None,
+    objective: shared.Objective = None,
     assignments: Set = None,
-    ema: Annotated[bool, Option("--ema", help="Read the stored EMA weights.")] = False,
-    keep_order: Annotated[bool, Option("--keep-order", help="They are oldest first.")] = False,
-    force: Annotated[bool, Option("--force", help="Replace an existing output.")] = False,
+    ema: shared.Ema = False,
+    keep_order: shared.KeepOrder = False,
+    force: shared.Force = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the order and problems.")] = False,
+    text: shared.Text = None,
+    images: shared.Images = None,
+    model: shared.Model = None,
+    columns: shared.Columns = None,
+    label_column: shared.LabelColumn = None,
+    examples: shared.Examples = None,
+    length: shared.Length = None,
+    metric: shared.Metric = None,
+    device: shared.Device = None,
+    trust_remote_code: shared.TrustCode = False,
+    lora_rank: shared.LoraRank = None,
+    no_hash: shared.NoHash = False,
 ) -> None:
     """Average your own checkpoints."""
+    measuring = shared.Measuring.among(locals())
     from ..spec.values import read_assignments
     from .averaging import average_files
 
     settings = read_assignments(assignments or []) | ({} if K is None else {"K": K})
     switches = {"ema": ema, "keep_order": keep_order, "force": force, "dry_run": dry_run}
-    average_files(inputs, output, method, settings, k=k, objective=objective, **switches)
+    more = {"measuring": measuring, "lora_rank": lora_rank, "hashes": not no_hash}
+    average_files(inputs, output, method, settings, k=k, objective=objective, **switches, **more)

@@ -13,4 +13,4 @@ class RecorderCallback(TrainerCallback):
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         if state.is_world_process_zero:
-            self.recorder.record(kwargs["model"], state.global_step)
+            self.recorder.record(kwargs["model"], state.global_step, kwargs.get("processing_class"))

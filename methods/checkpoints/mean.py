@@ -1,75 +1,237 @@
-"""The weighted mean of checkpoints, with one of them in memory at a time."""
+"""The weighted mean of checkpoints, computed a piece of a tensor at a time."""
 
-import copy
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .formats import State, bare_name
-from .series import Series, all_finite, is_averaged
+from .adapters import Layer, can_change_rank, config_at_ranks, mean_update
+from .digests import CORES
+from .parts import State
+from .progress import progress
+from .series import Series, all_finite, is_averaged, same_values
+from .stored import InFile, Stored
+from .torch_state import STATISTICS, is_of_the_newest, singular_vectors, spectral_norms
 
-CHUNK = 2**18  # low-precision tensors are widened this many elements at a time
+CHUNK = 2**20  # elements at a time
+WORTH_A_THREAD = 2**15
+
+Span = slice | None  # None is the whole tensor, in its shape
+
+
+@dataclass(eq=False)
+class Mean:
+    """sum_i c_i w_i, computed when it is asked for. It has the newest's dtypes and ties."""
+
+    series: Series
+    coefficients: np.ndarray
+    given: dict[str, Tensor] = field(default_factory=dict)  # those that are no plain mean
+    adapter_config: dict[str, Any] | None = None  # if it differs from the newest's
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def used(self) -> list[int]:
+        return np.flatnonzero(self.coefficients).tolist()
+
+    @cached_property
+    def incomplete(self) -> set[str]:
+        """The further parts that some checkpoint lacks, or has in other shapes."""
+        newest = self.series.checkpoint(-1).tensors
+        return {
+            name.rpartition("/")[0]
+            for index in self.used
+            for name in newest.keys() - self.series.shapes.keys()
+            if getattr(self.series.checkpoint(index).tensors.get(name), "shape", None)
+            != newest[name].shape
+        }
+
+    def give(self, tensors: Mapping[str, Tensor]) -> None:
+        newest = self.series.checkpoint(-1).tensors
+        for name, tensor in tensors.items():
+            self.given[self.series.owners[name]] = tensor.detach().to("cpu", newest[name].dtype)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        own = self.given.get(self.series.owners[name], self.series.checkpoint(-1).tensors[name])
+        return tuple(own.shape)
+
+    def tensors(self, names: Iterable[str]) -> dict[str, Tensor]:
+        owners, made = {name: self.series.owners[name] for name in names}, {}
+        for name, span, piece in self.pieces(dict.fromkeys(owners.values())):
+            if span is None:
+                made[name] = piece
+                continue
+            if not span.start:
+                made[name] = piece.new_empty(self.shape(name))
+            made[name].view(-1)[span] = piece
+        return {name: made[owner] for name, owner in owners.items()}
+
+    def state(self) -> State:
+        return self.series.checkpoint(-1).state(self.tensors(self.series.shapes))
+
+    def pieces(
+        self, names: Collection[str], whole: Collection[str] = ()
+    ) -> Iterator[tuple[str, Span, Tensor]]:
+        """In the order of the newest checkpoint's files, so that each is read from start to end."""
+        newest = self.series.checkpoint(-1).tensors
+        yield from ((name, None, self.given[name]) for name in names if name in self.given)
+        names = sorted(set(names) - set(self.given), key=lambda name: (newest[name].position, name))
+
+        def plan() -> Iterator[tuple[str, Span, np.ndarray, list[Stored]]]:
+            for name in names:
+                c = self._coefficients_of(name)
+                sources = [self.series.source(i, name) for i in np.flatnonzero(c).tolist()]
+                size = newest[name].size
+                spans: list[Span] = [None]
+                if size > CHUNK and name not in whole and all(one.divisible for one in sources):
+                    spans = [slice(i, min(i + CHUNK, size)) for i in range(0, size, CHUNK)]
+                yield from ((name, span, c[c != 0], sources) for span in spans)
+
+        wanted = ((source, span) for _, span, _, sources in plan() for source in sources)
+        with (
+            ThreadPoolExecutor(CORES) as threads,
+            progress("averaging", sum(newest[name].size for name in names)) as advance,
+        ):
+            parts = self._read_ahead(wanted, threads)
+            for name, span, c, _ in plan():
+                total = _weighted_sum(parts, c)
+                if is_averaged(total) and not all_finite(total):
+                    total = self._despite_infinities(name, span)
+                advance(total.numel())
+                yield name, span, total.to(newest[name].dtype)
+
+    def _coefficients_of(self, name: str) -> np.ndarray:
+        newest = self.series.checkpoint(-1).tensors
+        copied = "/" in name and name.rpartition("/")[0] in self.incomplete
+        if copied or not is_averaged(newest[name]) or is_of_the_newest(name, newest):
+            return np.append(np.zeros(len(self.series) - 1), 1)
+        if name.endswith(STATISTICS) and self.coefficients.min() < 0:  # no negative variances
+            return self.coefficients.clip(0) / self.coefficients.clip(0).sum()
+        return self.coefficients
+
+    def _read_ahead(
+        self, wanted: Iterable[tuple[Stored, Span]], threads: ThreadPoolExecutor
+    ) -> Iterator[Tensor]:
+        """Files are read and hashed side by side, but no file by two threads at once."""
+        digests, ahead = self.series.digests, min(4 * CORES, len(self.used))
+        waiting: deque[Future[Tensor] | Tensor] = deque()
+
+        def oldest() -> Tensor:
+            one = waiting.popleft()
+            return one if isinstance(one, Tensor) else one.result()
+
+        for source, span in wanted:
+            large = isinstance(source, InFile) and source.size >= WORTH_A_THREAD
+            waiting.append(
+                threads.submit(source.read, span, digests) if large else source.read(span, digests)
+            )
+            while len(waiting) >= (ahead if span or source.size <= CHUNK else min(ahead, 2)):
+                yield oldest()
+        while waiting:
+            yield oldest()
+
+    def _despite_infinities(self, name: str, span: Span) -> Tensor:
+        """Only now is it worth looking for the cause. A constant mask may have them."""
+        if not is_of_the_newest(name, self.series.checkpoint(-1).tensors):
+            for index in np.flatnonzero(self._coefficients_of(name)).tolist():
+                self.series.require_finite(index, {name: self.series.source(index, name).read()})
+        return self.series.source(-1, name).read(span).clone()
+
+
+def _weighted_sum(parts: Iterator[Tensor], c: np.ndarray) -> Tensor:
+    """Of the next len(c) parts. If c sums to 1, values that never change stay exactly the same."""
+    first = next(parts)
+    if not is_averaged(first):
+        return first.clone()
+    if first.layout != torch.strided:
+        return _sparse_sum([first, *(next(parts) for _ in c[1:])], c)
+    wide = torch.promote_types(first.dtype, torch.float32)
+    total = first.to(wide, copy=True, memory_format=torch.contiguous_format)
+    sums_to_one = abs(c.sum() - 1) < 1e-5
+    if sums_to_one and c.min() > 0:
+        for share in (c / c.cumsum())[1:].tolist():
+            total.lerp_(next(parts).to(total), share)
+        return total
+    moved = torch.zeros_like(total)
+    for weight in c[1:].tolist():
+        moved.add_(next(parts).to(total) - total, alpha=weight)
+    return moved.add_(total, alpha=1 if sums_to_one else float(c.sum()))
+
+
+def _sparse_sum(parts: list[Tensor], c: np.ndarray) -> Tensor:
+    like = parts[-1]
+    if all(same_values(part, like) for part in parts):
+        return like.clone()
+    wide = torch.promote_types(like.dtype, torch.float32)
+    first, *others = (
+        p.to_sparse_coo().to(wide) * w for p, w in zip(parts, c.tolist(), strict=True)
+    )
+    blocked = like.layout in (torch.sparse_bsr, torch.sparse_bsc)
+    block = like.values().shape[1:3] if blocked else None
+    return sum(others, first).coalesce().to_sparse(layout=like.layout, blocksize=block)
+
+
+def mean_of(
+    series: Series,
+    coefficients: np.ndarray,
+    lora_rank: int | None = None,
+    fitted: Mapping[str, Tensor] | None = None,
+    by_layer: Mapping[Layer, np.ndarray] | None = None,
+) -> Mean:
+    """With all that doesn't average linearly worked out.
+
+    `fitted` are tensors that a method has set itself, and `by_layer` its coefficients for LoRA.
+    """
+    mean, newest = Mean(series, coefficients), series.checkpoint(-1).tensors
+    mean.give(fitted or {})
+    names = {name for name in newest if name.rpartition("/")[0] not in mean.incomplete}
+    layers = [layer for layer in series.checkpoint(-1).lora_layers if layer.down in names]
+    _merge_adapters(mean, layers, lora_rank, by_layer or {})
+    for u, v, weight in spectral_norms(names):
+        before = {name: newest[name].read() for name in (weight, u, v)}
+        after = mean.tensors([weight])[weight]
+        vectors = before[u], before[v]
+        if not same_values(after, before[weight]):
+            vectors = singular_vectors(after.to(before[weight].device), *vectors)
+        mean.give({u: vectors[0].clone(), v: vectors[1].clone()})
+    return mean
+
+
+def _merge_adapters(
+    mean: Mean, layers: list[Layer], rank: int | None, by_layer: Mapping[Layer, np.ndarray]
+) -> None:
+    series, config = mean.series, mean.series.checkpoint(-1).adapter_config
+    if rank is not None and not (layers and can_change_rank(config) and rank > 0):
+        raise ValueError(
+            "a LoRA rank must be positive, and needs adapters with an adapter_config.json "
+            "whose initialisation left the base model alone"
+        )
+    free = [one for one in layers if can_change_rank(config) and one.down in series.shapes]
+    before, squares = {layer: mean.shape(layer.down)[0] for layer in layers}, np.zeros(2)
+    with progress("merging adapters", len(layers)) as advance:
+        for layer in layers:
+            c = by_layer.get(layer, mean.coefficients)
+            factors, lost = mean_update(series, layer, c, rank if layer in free else before[layer])
+            mean.give(factors)
+            squares += lost
+            advance(1)
+    ranks = {layer: mean.shape(layer.down)[0] for layer in layers}
+    if ranks != before:
+        mean.adapter_config = config_at_ranks(config, {layer: ranks[layer] for layer in free})
+    if squares[0]:
+        mean.notes.append(
+            f"LoRA: the nearest adapter of rank {max(ranks.values())}, which is "
+            f"{np.sqrt(squares[0] / squares[1]):.1%} away from the mean update"
+        )
+    elif layers:
+        mean.notes.append(f"LoRA: the exact mean of the updates, at rank {max(ranks.values())}")
 
 
 def weighted_mean(series: Series, coefficients: np.ndarray) -> State:
     """It has the newest checkpoint's keys, dtypes and ties."""
-    state, owners = _template(series)
-    sums: dict[str, Tensor] = {}
-    convex = coefficients.min() >= 0 and np.isclose(coefficients.sum(), 1)
-    used, seen = np.flatnonzero(coefficients).tolist(), 0.0
-    for index in used:
-        seen += (weight := float(coefficients[index]))
-        _accumulate(
-            sums, series.tensors(index), set(owners.values()), weight, seen if convex else None
-        )
-
-    for key in [key for key, total in sums.items() if not all_finite(total)]:
-        for index in used:  # only now is it worth looking for the cause
-            series.require_finite(index, {key: series.tensors(index)[key]})
-        sums[key] = series.tensors(-1)[key].clone()
-    for key, owner in owners.items():
-        sums[owner] = state[key] = sums[owner].to(state[key].dtype)
-    return state
-
-
-def _template(series: Series) -> tuple[State, dict[str, str]]:
-    """The newest state without the averaged data, and the first name of each tied tensor."""
-    state, owners, first_names = copy.copy(series.stored(-1)), {}, {}
-    for key, value in state.items():
-        if isinstance(value, Tensor) and is_averaged(value):
-            place = value.data_ptr(), value.shape, value.stride(), value.dtype
-            owners[key] = first_names.setdefault(place, bare_name(key))
-    for key, value in state.items():
-        if isinstance(value, Tensor):
-            state[key] = value.new_empty(0) if key in owners else value.detach().clone()
-    return state, owners
-
-
-def _accumulate(
-    sums: dict[str, Tensor],
-    tensors: dict[str, Tensor],
-    keys: set[str],
-    weight: float,
-    seen: float | None,
-) -> None:
-    for key in keys:
-        tensor = tensors[key]
-        if key not in sums:
-            wide = torch.promote_types(tensor.dtype, torch.float32)
-            sums[key] = tensor.to(wide, copy=True, memory_format=torch.contiguous_format)
-            if seen is None:
-                sums[key] *= weight
-            continue
-        for total, part in _chunks(sums[key], tensor):
-            if seen is None:
-                total.add_(part.to(total), alpha=weight)
-            else:  # a running mean leaves constant tensors exactly as they are
-                total.lerp_(part.to(total), weight / seen)
-
-
-def _chunks(total: Tensor, tensor: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
-    if tensor.dtype == total.dtype:
-        return [(total, tensor)]
-    return zip(total.view(-1).split(CHUNK), tensor.reshape(-1).split(CHUNK), strict=True)
+    return mean_of(series, coefficients).state()

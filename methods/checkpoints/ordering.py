@@ -1,48 +1,130 @@
-"""Which checkpoint is the oldest, from the names alone."""
+"""Which checkpoint is the oldest, and how far apart they are, from the names alone."""
 
 import re
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
-SCORE = re.compile(r"(=|loss|acc|accuracy|score|ppl|bleu|wer|f1)[=_-]*\d+\.\d+", re.IGNORECASE)
+# A fraction is a score if a word says so, or if it stands alone, unless it counts epochs or steps.
+SCORE = re.compile(
+    r"(?<!epoch)(?<!epoch[=_-])(=|loss|acc|accuracy|score|ppl|bleu|wer|f1|[_ (-]|^)[=_-]*"
+    r"\d+\.\d+(?![\dkmb]|e\d)",
+    re.IGNORECASE,
+)
+NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:[kmb](?![a-z])|e\d(?!\w*\d))|(?<=epoch[=_-])\d+\.\d+|\d+)")
+STEP, EPOCH = r"(step|iter|iteration|update)s?[=_ -]?$", r"(epochs?|(?<![a-z])ep)[=_ -]?$"
+DATE = re.compile(r"(19|20)\d\d[._-]?[01]\d[._-]?[0-3]\d")
+STAGES = ("init|initial|start|first", "early", "mid|middle", "late", "final|last|latest|end")
+MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9}
+LARGEST_BARE_STEP = 1e7  # beyond that, a number with no word before it is a date or a time
 ADVICE = "leave one out, or list the checkpoints oldest first and pass --keep-order"
 
 
 def own_names(paths: list[Path]) -> dict[Path, str]:
     """What tells each path from the others, less any score, which says nothing of its age."""
     distinct = len({path.name for path in paths}) == len(paths)
-    return {path: SCORE.sub("", path.name if distinct else path.as_posix()) for path in paths}
+    names = {path: path.name if distinct else path.as_posix() for path in paths}
+    return {path: SCORE.sub("", name).lower() for path, name in names.items()}
 
 
 def is_numbered(name: str) -> bool:
     return bool(re.search(r"\d", name)) and not re.fullmatch(r"last-v\d+\.ckpt", name)
 
 
+def says_order(paths: list[Path]) -> bool:
+    """Whether `in_order` has anything to go by."""
+    names = list(own_names(paths).values())
+    numbers = {tuple(_numbers(name)) for name in names}
+    return len(paths) < 2 or len(numbers) > 1 or None not in map(_stage, names)
+
+
 def in_order(paths: list[Path]) -> list[Path]:
-    """By step, else by epoch, else by all the numbers in the name. Without numbers, as given."""
+    """By epoch and step, else by the numbers or words in the names. Without any, as given."""
     names = own_names(paths)
-    parts = {path: _text_and_numbers(name) for path, name in names.items()}
-    same_numbers = len({tuple(parts[path][1::2]) for path in paths}) == 1
     unnumbered = [path for path in paths if not is_numbered(names[path])]
-    scored = any(SCORE.search(path.name) for path in paths)
-    if not scored and (same_numbers or unnumbered == paths):
-        return paths
-    if unnumbered and len(paths) > 1:
+    if len({tuple(_numbers(name)) for name in names.values()}) == 1 or unnumbered == paths:
+        if len(names) > 1 and any(SCORE.search(path.name) for path in paths):
+            raise ValueError(f"{paths[0]} has no step or epoch to be ordered by; {ADVICE}")
+        return _by_stage(paths, names)
+    if unnumbered:
         raise ValueError(f"{unnumbered[0]} has no step or epoch to be ordered by; {ADVICE}")
 
-    for counter in ("step", "iter", "epoch"):
-        found = {path: re.findall(rf"{counter}s?[=_-]?(\d+)", name) for path, name in names.items()}
-        counts = {path: int(numbers[-1]) for path, numbers in found.items() if numbers}
-        if len(set(counts.values())) == len(names):
-            return sorted(paths, key=lambda path: counts[path])
+    counters = [found for word in (EPOCH, STEP) if (found := _counted(paths, word))]
+    moments = dict(zip(paths, zip(*counters, strict=True), strict=False))
+    if len(set(moments.values())) == len(names):
+        return sorted(paths, key=moments.__getitem__)
 
-    ordered = sorted(paths, key=lambda path: parts[path])
+    parts = {path: _text_and_numbers(name) for path, name in names.items()}
+    ordered = sorted(paths, key=parts.__getitem__)
     for older, newer in pairwise(ordered):
         deciding = next((a for a, b in zip(parts[older], parts[newer], strict=False) if a != b), "")
         if isinstance(deciding, str) and older != newer:
-            raise ValueError(f"the names don't say whether {older} or {newer} is older; {ADVICE}")
+            raise _open_order(older, newer, paths)
+    if not all(DATE.search(name) for name in names.values()):
+        for column in zip(*(_numbers(names[path]) for path in ordered), strict=False):
+            falls = [i for i, (a, b) in enumerate(pairwise(column)) if a > b]
+            if falls and len(set(column)) == len(column):  # it might as well be the counter
+                raise _open_order(ordered[falls[0]], ordered[falls[0] + 1], paths)
     return ordered
 
 
-def _text_and_numbers(name: str) -> list[str | int]:
-    return [int(part) if i % 2 else part for i, part in enumerate(re.split(r"(\d+)", name))]
+def steps_of(paths: list[Path]) -> list[float] | None:
+    """The step, or else the epoch, of each of `paths`, if their names have one that rises."""
+    columns = list(zip(*map(_numbers, own_names(paths).values()), strict=False))
+    varying = [column for column in columns if len(set(column)) > 1]
+    bare = varying[0] if len(varying) == 1 and max(varying[0]) < LARGEST_BARE_STEP else ()
+    for found in (_counted(paths, STEP), _counted(paths, EPOCH), bare):
+        if len(found) == len(paths) > 1 and all(a < b for a, b in pairwise(found)):
+            return list(found)
+    return None
+
+
+def _text_and_numbers(name: str) -> list[str | float]:
+    return [_value(part) if i % 2 else part for i, part in enumerate(NUMBER.split(name))]
+
+
+def _numbers(name: str) -> list[float]:
+    return [_value(text) for text in NUMBER.findall(name)]
+
+
+def _value(text: str) -> float:
+    return float(text[:-1]) * MULTIPLES[text[-1]] if text[-1] in MULTIPLES else float(text)
+
+
+def _counted(paths: list[Path], word: str) -> Sequence[float]:
+    """The number that follows `word` in each name; empty unless all have one."""
+    names, counts = own_names(paths), []
+    for path in paths:
+        parts = NUMBER.split(names[path])
+        found = [
+            n for text, n in zip(parts[::2], parts[1::2], strict=False) if re.search(word, text)
+        ]
+        if not found:
+            return ()
+        counts.append(_value(found[-1]))
+    return counts
+
+
+def _stage(name: str) -> int | None:
+    words = re.findall("[a-z]+", name)
+    found = [i for i, stage in enumerate(STAGES) if set(stage.split("|")) & set(words)]
+    return found[0] if len(found) == 1 else None
+
+
+def _by_stage(paths: list[Path], names: dict[Path, str]) -> list[Path]:
+    stages = {path: _stage(names[path]) for path in paths}
+    if None not in stages.values() and len(set(stages.values())) == len(stages):
+        return sorted(paths, key=lambda path: stages[path] or 0)
+    for older, newer in pairwise(paths):
+        ends_early, starts_late = stages[older] == len(STAGES) - 1, stages[newer] == 0
+        if stages[older] != stages[newer] and (ends_early or starts_late):
+            raise _open_order(older, newer, paths)
+    return paths
+
+
+def _open_order(one: Path, other: Path, paths: list[Path]) -> ValueError:
+    """If the names fall into families, such as `model_*` and `ema_*`, it shows how to pick one."""
+    families = [path.parent / re.sub(r"\d+", "[0-9]*", path.name) for path in paths]
+    patterns = [f"'{family}'" for family in dict.fromkeys(families) if families.count(family) > 1]
+    advice = f"pass one series, as in {' or '.join(patterns[:3])}; or " * (len(patterns) > 1)
+    return ValueError(f"the names don't say whether {one} or {other} is older; {advice}{ADVICE}")

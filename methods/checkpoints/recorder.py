@@ -1,10 +1,14 @@
 """Keeps the last k checkpoints of any training loop on disk."""
 
+import copy
 import shutil
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
+
+from .folders import MODEL_FILES
 
 
 class Recorder:
@@ -12,6 +16,9 @@ class Recorder:
 
     A new Recorder on the same folder carries on. If training has gone back to an earlier step,
     the checkpoints beyond it belong to an abandoned run, and move to `superseded/`.
+
+    Of a peft model it keeps the adapter alone. A transformers or peft model's config goes into
+    `model-files/`, so that an average can be written as a folder for `from_pretrained`.
     """
 
     def __init__(self, folder: str | Path, k: int = 1000, every: int = 1, start: int = 0) -> None:
@@ -23,6 +30,10 @@ class Recorder:
         self.steps = sorted(int(number) for number in numbers if number.isdigit())
         if not all(path.exists() for path in self.paths):
             raise ValueError(f"{self.folder} holds checkpoints that no Recorder wrote")
+        # A pool that was begun with whole state dicts has to go on with them.
+        self._keeps_files = not self.steps or (self.folder / MODEL_FILES).is_dir()
+        self._described = False
+        self._with_embeddings: bool | None = None
 
     @property
     def paths(self) -> list[Path]:
@@ -32,18 +43,54 @@ class Recorder:
     def _path(self, step: int) -> Path:
         return self.folder / f"step-{step:09d}.pt"
 
-    def record(self, model: nn.Module, step: int) -> None:
+    def record(self, model: nn.Module, step: int, tokenizer: Any = None) -> None:
         if step < self.start or step % self.every:
             return
         if self.steps and self.steps[-1] > step:
             self._supersede(step)
         scratch = self.folder / ".next.partial"
-        torch.save(model.state_dict(), scratch)
+        torch.save(self._state(model, tokenizer), scratch)
         scratch.replace(self._path(step))
         if step not in self.steps[-1:]:
             self.steps.append(step)
         while len(self.steps) > self.k:
             self._path(self.steps.pop(0)).unlink(missing_ok=True)
+
+    def _state(self, model: nn.Module, tokenizer: Any) -> dict[str, Any]:
+        inner: Any = model
+        while list(inner._modules) in (["module"], ["_orig_mod"]):  # DDP's or torch.compile's
+            inner = next(inner.children())
+        if not (self._keeps_files and hasattr(inner, "save_pretrained")):
+            return model.state_dict()
+        adapter = next(iter(inner.active_adapters)) if _is_peft(inner) else None
+        if not self._described:
+            self._describe(inner, adapter, tokenizer)
+        return model.state_dict() if adapter is None else self._adapter_state(inner, adapter)
+
+    def _describe(self, model: Any, adapter: str | None, tokenizer: Any) -> None:
+        if adapter is not None:
+            parts = [copy.copy(model.peft_config[adapter])]
+            parts[0].inference_mode = True
+        else:
+            parts = [
+                copy.copy(getattr(model, name, None)) for name in ("config", "generation_config")
+            ]
+            if hasattr(parts[0], "architectures"):
+                parts[0].architectures = [type(model).__name__]
+        for part in [*parts, tokenizer]:
+            if hasattr(part, "save_pretrained"):
+                part.save_pretrained(str(self.folder / MODEL_FILES))
+        self._described = True
+
+    def _adapter_state(self, model: Any, adapter: str) -> dict[str, Any]:
+        from peft import get_peft_model_state_dict
+
+        def state(embeddings: Any) -> dict[str, Any]:
+            return get_peft_model_state_dict(model, None, adapter, save_embedding_layers=embeddings)
+
+        if self._with_embeddings is None:  # peft asks the hub whether they were resized, so once
+            self._with_embeddings = len(state("auto")) > len(state(False))
+        return state(self._with_embeddings)
 
     def _supersede(self, step: int) -> None:
         attic = self.folder / "superseded"
@@ -52,3 +99,7 @@ class Recorder:
         while self.steps and self.steps[-1] >= step:
             path = self._path(self.steps.pop())
             path.replace(attic / path.name)
+
+
+def _is_peft(model: nn.Module) -> bool:
+    return any(kind.__name__ == "PeftModel" for kind in type(model).__mro__)

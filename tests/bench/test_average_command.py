@@ -8,6 +8,8 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
+from sewa.methods.checkpoints.stored import InFile
+
 OBJECTIVE = """
 import torch
 def objective():
@@ -115,7 +117,7 @@ def test_no_input_and_no_strange_file_is_replaced(sewa, steps):
 
 def test_a_failed_write_keeps_the_earlier_output(sewa, steps):
     sewa("average run --method all -k 1 -o out.pt")
-    with unittest.mock.patch("torch.save", side_effect=OSError("No space left on device")):
+    with unittest.mock.patch.object(InFile, "overwrite", side_effect=OSError("No space left")):
         assert "No space" in sewa("average run --method all -o out.pt", fails=True).err
     assert torch.load("out.pt") == state(100)
     assert not list(Path().glob(".sewa-*"))

@@ -125,6 +125,7 @@ def forward(model, batch):
 def test_batchnorm_is_recomputed_as_torch_does_through_the_users_own_forward():
     models = [nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4)) for _ in range(2)]
     batches = [{"x": 2 + torch.randn(16, 3)} for _ in range(3)]
+    models[1](torch.randn(4, 3))  # so that the statistics aren't frozen
     states = [model.state_dict() for model in models]
     result = average(states, "all", model=models[0], batches=batches, loss=forward).state_dict
     models[0].load_state_dict(result)

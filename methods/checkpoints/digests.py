@@ -1,0 +1,64 @@
+"""SHA-256 of files, taken from the bytes that pass by anyway."""
+
+import hashlib
+import os
+import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from .progress import progress
+
+BLOCK = 2**20
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Digests:
+    """Any thread may report any bytes. What is skipped over is read from the file instead."""
+
+    def __init__(self) -> None:
+        self._files: dict[Path, _Digest] = {}
+
+    def _of(self, path: Path) -> "_Digest":
+        return self._files.setdefault(path, _Digest(path))
+
+    def saw(self, path: Path, offset: int, data: memoryview) -> None:
+        self._of(path).saw(offset, data)
+
+    def finish(self, paths: Iterable[Path]) -> dict[Path, str]:
+        paths = list(paths)
+        found = {}
+        with ThreadPoolExecutor(CORES) as threads, progress("hashing", len(paths)) as advance:
+            hashes = threads.map(_Digest.finish, map(self._of, paths))
+            for path, digest in zip(paths, hashes, strict=True):
+                found[path] = digest
+                advance(1)
+        return found
+
+
+class _Digest:
+    def __init__(self, path: Path) -> None:
+        self.path, self.position = path, 0
+        self.hash, self.lock = hashlib.sha256(), threading.Lock()
+
+    def saw(self, offset: int, data: memoryview) -> None:
+        with self.lock:
+            self._catch_up(offset)
+            self._take(data[self.position - offset :])
+
+    def finish(self) -> str:
+        with self.lock:
+            self._catch_up(self.path.stat().st_size)
+            return self.hash.hexdigest()
+
+    def _catch_up(self, end: int) -> None:
+        if self.position >= end:
+            return
+        with self.path.open("rb") as file:
+            file.seek(self.position)
+            while block := file.read(min(BLOCK, end - self.position)):
+                self._take(block)
+
+    def _take(self, data: bytes | memoryview) -> None:
+        self.hash.update(data)
+        self.position += len(data)

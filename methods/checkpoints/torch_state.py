@@ -1,0 +1,51 @@
+"""What torch's own utilities put in a state dict that is no weight."""
+
+import re
+from collections.abc import Collection, Iterator
+
+import torch
+from torch import Tensor
+
+STATISTICS = ("running_mean", "running_var")
+# Pruning masks, an orthogonal layer's base, quantisation's observers, and modules' own extras.
+OF_THE_NEWEST = re.compile(
+    r"parametrizations\.\w+\.\d+\.(mask|base)$|(^|\.)_extra_state$"
+    r"|(^|\.)(activation_post_process|weight_fake_quant)\w*\."
+)
+SPECTRAL = (  # u's name, and how it gives the names of v and of the weight
+    (re.compile(r"(.*)_u"), r"\1_v", r"\1_orig"),
+    (re.compile(r"(.*parametrizations\.\w+)(\.\d+)\._u"), r"\1\2._v", r"\1.original"),
+)
+POWER_ITERATIONS = 300
+
+
+def is_of_the_newest(name: str, names: Collection[str]) -> bool:
+    """Whether its mean would be no valid value."""
+    pruned = name.endswith("_mask") and f"{name.removesuffix('_mask')}_orig" in names
+    return pruned or bool(OF_THE_NEWEST.search(name))
+
+
+def spectral_norms(names: Collection[str]) -> Iterator[tuple[str, str, str]]:
+    """The names of u, v and the weight of each layer under either kind of `spectral_norm`."""
+    for name in (name for name in names if name.endswith("_u")):
+        for pattern, *templates in SPECTRAL:
+            if match := pattern.fullmatch(name):
+                v, weight = map(match.expand, templates)
+                if v in names and weight in names:
+                    yield name, v, weight
+
+
+def singular_vectors(weight: Tensor, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """The leading ones, by power iteration from those of a similar weight."""
+    wide = torch.promote_types(weight.dtype, torch.float32)
+    left, right = u.to(wide), v.to(wide)
+    # A transposed convolution has its outputs in dimension 1. The old vectors show which it is.
+    axes = [axis for axis, size in enumerate(weight.shape) if size == len(u)]
+    matrices = [weight.to(wide).movedim(axis, 0).reshape(len(u), -1) for axis in axes]
+    matrix = max(matrices, key=lambda one: abs(left.conj() @ one @ right).item())
+    for _ in range(POWER_ITERATIONS):
+        before, left = left, torch.nn.functional.normalize(matrix @ right, dim=0)
+        right = torch.nn.functional.normalize(matrix.H @ left, dim=0)
+        if (left - before).norm() < 1e-6:
+            break
+    return left.to(u.dtype), right.to(v.dtype)

@@ -1,0 +1,7 @@
+"""Ready-made objectives, as keywords for `average` and `compare`.
+
+Each imports transformers, peft, timm or pyarrow only when it is called.
+"""
+
+from .images import image_objective as image_objective
+from .text import text_objective as text_objective
