@@ -8,6 +8,7 @@ import numpy as np
 from .core.kinds import Averager, Saved, Schedule, Selection, every, require_positive
 
 WIDEST = 12**-0.5  # the plain mean of the whole run
+NEGLIGIBLE = 1e-7  # a weight below float32's resolution isn't worth reading a file for
 
 
 @dataclass(frozen=True)
@@ -37,4 +38,5 @@ class PowerEMA(Averager):
     def select_saved(self, saved: Saved) -> Selection:
         """Each checkpoint takes the weight of the steps since the one before."""
         weight_so_far = (saved.steps[:-1] / saved.steps[-1]) ** (self.gamma + 1)
+        weight_so_far[weight_so_far < NEGLIGIBLE] = 0
         return Selection(np.diff(weight_so_far, prepend=0, append=1))

@@ -39,7 +39,7 @@ def _against_window(axes: Axes, comparison: dict[str, Any]) -> None:
             groups.setdefault(key, []).append((one["window"], one["choosing"]))
     for (method, shape), points in groups.items():
         dashes = {"cosine": "--", "linear": ":"}.get(shape, "-")
-        style = {
+        style: dict[str, Any] = {
             "color": _colour(method),
             "linestyle": dashes,
             "marker": "s" if dashes == ":" else "o",
@@ -65,8 +65,8 @@ def _intervals(axes: Axes, comparison: dict[str, Any]) -> None:
     for height, one in enumerate(rows):
         axes.plot(one["interval"], [height] * 2, color=_colour(one["method"]))
         chosen = one["label"] == comparison["chosen"]
-        marker = {"marker": "*", "markersize": 11} if chosen else {"marker": "o"}
-        axes.plot(one["difference"], height, color=_colour(one["method"]), **marker)
+        marker, size = ("*", 11) if chosen else ("o", 4)
+        axes.plot(one["difference"], height, marker, color=_colour(one["method"]), markersize=size)
     axes.axvline(0, color=_colour("last"), lw=1)
     axes.set_yticks(range(len(rows)), [one["label"] for one in rows], fontsize=8)
     axes.invert_yaxis()

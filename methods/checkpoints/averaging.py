@@ -25,7 +25,7 @@ from .series import Input, Series
 from .torch_state import STATISTICS as STATISTICS
 
 # For when there is nothing to measure with. results/compare/default-rule.md is the reason for it.
-DEFAULT_RULE = "wsm", {"shape": "linear", "window": 0.2}
+DEFAULT_RULE = "power-ema", {"width": 0.05}
 
 
 def average(

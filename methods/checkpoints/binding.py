@@ -126,7 +126,7 @@ class Binding:
 
     def _store(self, values: Mapping[str, Tensor], state: State) -> None:
         for key, tensor in state.items():
-            if (name := self._name_of.get(id(self.tensors.get(bare_name(key))))) in values:
+            if (name := self._name_of.get(id(self.tensors.get(bare_name(key))), "")) in values:
                 tensor.copy_(values[name])
 
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from .averaging import DEFAULT_RULE
 from .meter import GRADIENT
 
 SEWA_ITERATIONS, NEWTON_RANK, MOST_GRADIENT_BATCHES = 64, 8, 32
@@ -30,7 +29,6 @@ def windows(k: int) -> list[int]:
 def fixed_rules(steps: np.ndarray) -> Iterator[Plan]:
     sizes = windows(len(steps))
     yield from (Plan("latest", {"K": size}) for size in sizes)
-    yield Plan(*DEFAULT_RULE)
     yield from (Plan("power-ema", {"width": width}) for width in (0.05, 0.1, 0.2))
     # An EMA is as old, on average, as the plain mean of this many.
     yield from (Plan("ema", {"decay": round((n - 1) / (n + 1), 3)}) for n in sizes[:-1] or sizes)

@@ -47,7 +47,7 @@ class Checkpoint:
         elif self.path.is_dir():
             self._add_folder(self.path, ema)
         else:
-            self._add_file(*tensor_files(self.path), "", ema, is_main=True)
+            self._add_file(tensor_files(self.path)[0], "", ema, is_main=True)
         self.names = [bare_name(k) for k, v in self._entries.items() if isinstance(v, Stored)]
         shapes = {key: stored.shape for key, stored in self.tensors.items()}
         self.lora_layers = lora_layers(shapes, self.adapter_config, name)

@@ -64,7 +64,7 @@ class Contest:
         require_order(run.series)
         self.judge.hold_out_half()
         methods = [methods] if isinstance(methods, str | Method) else methods or TRIED
-        self.names = [one for one in methods if one in TRIED]
+        self.names = [name for name in TRIED if name in methods]
         self.others = [(one, build_method(one, self.k, {})) for one in methods if one not in TRIED]
         self.candidates: list[Candidate] = []
         self.leaders: dict[str, tuple[Candidate, Mean]] = {}  # each method's best so far

@@ -3,8 +3,9 @@
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -93,7 +94,9 @@ class Mean:
                 yield from ((name, span, c[c != 0], sources) for span in spans)
 
         wanted = ((source, span) for _, span, _, sources in plan() for source in sources)
+        from_files = any(isinstance(self.series.source(-1, name), InFile) for name in names)
         with (
+            _one_torch_thread() if from_files else nullcontext(),
             ThreadPoolExecutor(CORES) as threads,
             progress("averaging", sum(newest[name].size for name in names)) as advance,
         ):
@@ -143,6 +146,17 @@ class Mean:
         return self.series.source(-1, name).read(span).clone()
 
 
+@contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    """torch's idle threads spin, which takes the cores from those that read and hash."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def _weighted_sum(parts: Iterator[Tensor], c: np.ndarray) -> Tensor:
     """Of the next len(c) parts. If c sums to 1, values that never change stay exactly the same."""
     first = next(parts)
@@ -173,7 +187,9 @@ def _sparse_sum(parts: list[Tensor], c: np.ndarray) -> Tensor:
     )
     blocked = like.layout in (torch.sparse_bsr, torch.sparse_bsc)
     block = like.values().shape[1:3] if blocked else None
-    return sum(others, first).coalesce().to_sparse(layout=like.layout, blocksize=block)
+    return (
+        reduce(torch.add, others, first).coalesce().to_sparse(layout=like.layout, blocksize=block)
+    )
 
 
 def mean_of(
@@ -197,7 +213,7 @@ def mean_of(
         after = mean.tensors([weight])[weight]
         vectors = before[u], before[v]
         if not same_values(after, before[weight]):
-            vectors = singular_vectors(after.to(before[weight].device), *vectors)
+            vectors = singular_vectors(after, before[weight], *vectors)
         mean.give({u: vectors[0].clone(), v: vectors[1].clone()})
     return mean
 

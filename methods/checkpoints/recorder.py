@@ -68,6 +68,7 @@ class Recorder:
         return model.state_dict() if adapter is None else self._adapter_state(inner, adapter)
 
     def _describe(self, model: Any, adapter: str | None, tokenizer: Any) -> None:
+        parts: list[Any]
         if adapter is not None:
             parts = [copy.copy(model.peft_config[adapter])]
             parts[0].inference_mode = True

@@ -35,14 +35,18 @@ def spectral_norms(names: Collection[str]) -> Iterator[tuple[str, str, str]]:
                     yield name, v, weight
 
 
-def singular_vectors(weight: Tensor, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-    """The leading ones, by power iteration from those of a similar weight."""
+def singular_vectors(weight: Tensor, old: Tensor, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """The leading ones of `weight`, by power iteration from those of `old`."""
     wide = torch.promote_types(weight.dtype, torch.float32)
     left, right = u.to(wide), v.to(wide)
+
+    def as_matrix(tensor: Tensor, axis: int) -> Tensor:
+        return tensor.to(left).movedim(axis, 0).reshape(len(u), -1)
+
     # A transposed convolution has its outputs in dimension 1. The old vectors show which it is.
     axes = [axis for axis, size in enumerate(weight.shape) if size == len(u)]
-    matrices = [weight.to(wide).movedim(axis, 0).reshape(len(u), -1) for axis in axes]
-    matrix = max(matrices, key=lambda one: abs(left.conj() @ one @ right).item())
+    outputs = max(axes, key=lambda axis: abs(left.conj() @ as_matrix(old, axis) @ right).item())
+    matrix = as_matrix(weight, outputs)
     for _ in range(POWER_ITERATIONS):
         before, left = left, torch.nn.functional.normalize(matrix @ right, dim=0)
         right = torch.nn.functional.normalize(matrix.H @ left, dim=0)

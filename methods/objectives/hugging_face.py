@@ -33,7 +33,7 @@ class Origin:
 
     def kind(self, kinds: Sequence[str]) -> str:
         """The one of `kinds` that it is, as in `AutoModelFor<kind>`."""
-        if (task := PEFT_TASKS.get(self.newest.adapter_config.get("task_type", ""))) in kinds:
+        if (task := PEFT_TASKS.get(self.newest.adapter_config.get("task_type", ""), "")) in kinds:
             return task
         architecture = (self.config.architectures or ["model of no stated architecture"])[0]
         tables = self.transformers.models.auto.modeling_auto

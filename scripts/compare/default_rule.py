@@ -18,6 +18,7 @@ from finetunes import split
 from torch import Tensor, nn
 
 from sewa.methods import average
+from sewa.methods.checkpoints.averaging import DEFAULT_RULE
 
 RULES = [
     *[("latest", {"K": K}) for K in (2, 3, 5)],
@@ -124,6 +125,12 @@ def page(out: Path) -> str:
     safe = [rule for rule, change in changes.items() if change.max() <= MOST_LOSS]
     chosen = min(safe or changes, key=lambda r: changes[r].mean() if safe else changes[r].max())
     decayed = np.array([case["schedule"] == "linear" for case in found])
+    used = label(*DEFAULT_RULE)
+    departure = (
+        f"`sewa average` uses **{used}** instead, which was decided after seeing this table. Its "
+        "worst case is nearly the same and its mean is better, and a window of a tenth of the run "
+        "holds only the last of ten checkpoints, so that it averages nothing.\n"
+    )
     lines = [
         "# The default rule\n",
         "Change in validation loss against the last checkpoint, with no data for the average. "
@@ -133,7 +140,8 @@ def page(out: Path) -> str:
         f"learning rates {RATES}, constant or with linear decay, and {KEPT} checkpoints. "
         "Each run has one seed.\n",
         f"The rule is the best on average among those that never lose more than {MOST_LOSS:.1%}, "
-        f"or else the one that loses least: **{chosen}**.\n",
+        f"or else the one that loses least: **{chosen}**. That criterion was fixed beforehand.\n",
+        *([] if chosen == used else [departure]),
         "| rule | mean | constant rate | linear decay | worst case |",
         "| --- | --: | --: | --: | --: |",
     ]

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import commands
 from probe import call
 
 Row = tuple[str, float, str, str]  # what, how much, in which unit, and the target
@@ -81,6 +82,51 @@ def average() -> Iterator[Row]:
     )
 
 
+def large() -> Iterator[Row]:
+    """The plain mean of ten folders of GPT-2's size, 500 MB each: whole commands, on all cores"""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        sizes = isolated("large:write", name)
+        start, floor = commands.average(folder / "tiny"), commands.hashing(folder / "run")
+        ours, bare = commands.average(folder / "run"), commands.average(folder / "run", "--no-hash")
+        theirs = commands.mergekit(folder / "run")
+        slow_floor = commands.hashing(folder / "run", **commands.NO_SHA_INSTRUCTIONS)
+        slow = commands.average(folder / "run", **commands.NO_SHA_INSTRUCTIONS)
+    yield "cores", os.cpu_count() or 1, "", ""
+    yield "SHA-256 of the inputs alone", floor.seconds, "s", ""
+    yield "`sewa average`", ours.seconds, "s", ""
+    yield "of which starting Python and torch, from the same on tiny files", start.seconds, "s", ""
+    yield "`sewa average` / SHA-256", ours.seconds / floor.seconds, "x", "1.4"
+    yield "the same, less the start", (ours.seconds - start.seconds) / floor.seconds, "x", ""
+    yield "SHA-256 with OpenSSL kept from x86's SHA instructions", slow_floor.seconds, "s", ""
+    yield (
+        "`sewa average` / SHA-256, both without them",
+        slow.seconds / slow_floor.seconds,
+        "x",
+        "1.4",
+    )
+    yield "`sewa average --no-hash`", bare.seconds, "s", ""
+    yield "peak memory", ours.peak_mb, "MB", ""
+    grown = (ours.peak_mb - start.peak_mb) / sizes["largest_mb"]
+    yield "peak memory above the start", grown, "largest tensors", "a few"
+    if theirs:
+        yield "mergekit's linear merge", theirs.seconds, "s", ""
+        yield "its peak memory", theirs.peak_mb, "MB", ""
+        yield "mergekit / `--no-hash`", theirs.seconds / bare.seconds, "x", "at least 2"
+
+
+def compare() -> Iterator[Row]:
+    """`compare` on the same ten: plain means and EMAs, chosen on 2,048 random tokens"""
+    with tempfile.TemporaryDirectory() as name:
+        isolated("large:write", name)
+        t = isolated("large:comparison", name)
+    yield "candidates", t["candidates"], "", ""
+    yield "bytes read / the checkpoints' size", t["reads"], "x", "fixed"
+    yield "time, from the model and data being at hand", t["seconds"], "s", ""
+    yield "share of it in the model", 100 * t["model"] / t["seconds"], "%", "80"
+    yield "peak memory", t["peak_mb"], "MB", ""
+
+
 def growth() -> Iterator[Row]:
     """Ten times the usual size"""
     cases = {
@@ -133,7 +179,9 @@ def main(parts: dict[str, Callable[[], Iterator[Row]]], wanted: list[str], out: 
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (sewa, cell, disk_pool, average, growth)}
+    parts = {
+        part.__name__: part for part in (sewa, cell, disk_pool, average, large, compare, growth)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/local"))
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

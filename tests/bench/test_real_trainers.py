@@ -53,6 +53,39 @@ def test_lightning(sewa):
     assert_mean(Module.load_from_checkpoint("mean.ckpt"), [torch.load(p) for p in recorder.paths])
 
 
+def test_lightning_with_its_own_ema_and_with_an_optimizer_it_does_not_see(sewa):
+    import lightning
+    from lightning.pytorch.callbacks import EMAWeightAveraging, ModelCheckpoint
+
+    from sewa.methods.callbacks.lightning import RecorderCallback
+
+    class Module(lightning.LightningModule):
+        def __init__(self, automatic=True):
+            super().__init__()
+            self.net, self.automatic_optimization = nn.Linear(2, 1), automatic
+
+        def training_step(self, batch):
+            return self.net(batch).square().mean() if self.automatic_optimization else None
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters(), 0.1)
+
+    def fit(module, *callbacks):
+        quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
+        trainer = lightning.Trainer(
+            accelerator="cpu", max_epochs=1, callbacks=[*callbacks], **quiet
+        )
+        trainer.fit(module, torch.utils.data.DataLoader(torch.randn(3, 2)))
+
+    saver, recorder = ModelCheckpoint("run", every_n_train_steps=1, save_top_k=-1), Recorder("raw")
+    fit(Module(), saver, EMAWeightAveraging(decay=0.5), RecorderCallback(recorder))
+    sewa("average run --method all -o mean.ckpt")
+    assert_mean(Module.load_from_checkpoint("mean.ckpt"), [torch.load(p) for p in recorder.paths])
+
+    fit(Module(automatic=False), RecorderCallback(recorder := Recorder("manual")))
+    assert recorder.steps == [1, 2, 3]
+
+
 @pytest.mark.parametrize("flag", ["", "--ema"])
 def test_timm(sewa, flag):
     import timm.utils
@@ -101,11 +134,12 @@ def test_transformers_whole_and_sharded(sewa):
     for step in recorder.steps:
         load(f"run/checkpoint-{step}").save_pretrained(f"shards/{step}", max_shard_size=1000)
 
-    for inputs in ("run", "shards"):
+    for inputs in ("run", "shards", "recorded"):
         sewa(f"average {inputs} --method all -k 3 -o {inputs}-mean")
         model = load(f"{inputs}-mean")
         assert_mean(model, [torch.load(path) for path in recorder.paths])
         assert model.lm_head.weight is model.transformer.wte.weight
     assert len(list(Path("shards-mean").glob("*.safetensors"))) > 1
-    assert transformers.AutoTokenizer.from_pretrained("run-mean").convert_tokens_to_ids("b") == 1
+    for folder in ("run-mean", "recorded-mean"):
+        assert transformers.AutoTokenizer.from_pretrained(folder).convert_tokens_to_ids("b") == 1
     assert not Path("run-mean/optimizer.pt").exists()

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from sewa.methods.checkpoints.finding import find_checkpoints
-from sewa.methods.checkpoints.ordering import in_order
+from sewa.methods.checkpoints.ordering import in_order, steps_of
 
 
 @pytest.mark.parametrize(
@@ -19,6 +19,13 @@ from sewa.methods.checkpoints.ordering import in_order
         "weights.02-0.52.pt weights.10-0.31.pt",
         "run2/checkpoint-9/model.pt run2/checkpoint-10/model.pt",
         "val_loss=0.31.ckpt",
+        "initial.pt middle.pt final.pt",
+        "epoch1_step900.pt epoch2_step300.pt epoch2_step600.pt",
+        "step_500.pt step_1k.pt step_1.5K.pt step_2e4.pt step_1M.pt",
+        "model_0.93_1.pt model_0.52_2.pt",
+        "0.93-1.pt 0.52-2.pt",
+        "epoch=0.5.pt epoch=1.25.pt epoch=1.5.pt",
+        "2026-01-31.pt 2026-02-01.pt",
     ],
 )
 def test_any_listing_comes_out_oldest_first(oldest_first):
@@ -41,6 +48,8 @@ def test_names_without_a_counter_stay_as_given(names):
         "model_10.pt model_20.pt ema_10.pt ema_20.pt",
         "step10.pt step10_ema.pt step20.pt step20_ema.pt",
         "model_10.pt best.pt",
+        "model_93_1.pt model_52_2.pt",
+        "final.pt warm.pt",
     ],
 )
 def test_names_that_leave_the_order_open_are_refused(names):
@@ -53,3 +62,17 @@ def test_a_copy_named_by_its_score_is_left_out_of_a_folder(tmp_path):
         (tmp_path / name).touch()
     with pytest.warns(UserWarning, match="best_acc0.91.pt"):
         assert [path.name for path in find_checkpoints([tmp_path])] == ["step-9.pt", "step-10.pt"]
+
+
+@pytest.mark.parametrize(
+    ("names", "steps"),
+    [
+        ("epoch=0-step=50.ckpt epoch=1-step=75.ckpt", [50, 75]),
+        ("epoch1_step900.pt epoch3_step300.pt", [1, 3]),
+        ("resnet50_500.pt resnet50_2k.pt", [500, 2000]),
+        ("1767000000.pt 1767000600.pt", None),
+        ("20.pt 10.pt", None),
+    ],
+)
+def test_steps_come_from_the_names(names, steps):
+    assert steps_of([Path(name) for name in names.split()]) == steps
