@@ -61,14 +61,20 @@ class Mean:
         own = self.given.get(self.series.owners[name], self.series.checkpoint(-1).tensors[name])
         return tuple(own.shape)
 
-    def tensors(self, names: Iterable[str]) -> dict[str, Tensor]:
+    @torch.no_grad()
+    def tensors(
+        self, names: Iterable[str], reused: Mapping[str, Tensor] | None = None
+    ) -> dict[str, Tensor]:
+        """Large ones are written over those in `reused`, since fresh memory is slow to get."""
         owners, made = {name: self.series.owners[name] for name in names}, {}
         for name, span, piece in self.pieces(dict.fromkeys(owners.values())):
             if span is None:
                 made[name] = piece
                 continue
             if not span.start:
-                made[name] = piece.new_empty(self.shape(name))
+                old = (reused or {}).get(name)
+                fits = old is not None and old.is_contiguous() and old.shape == self.shape(name)
+                made[name] = old if fits else piece.new_empty(self.shape(name))
             made[name].view(-1)[span] = piece
         return {name: made[owner] for name, owner in owners.items()}
 
@@ -90,7 +96,7 @@ class Mean:
                 size = newest[name].size
                 spans: list[Span] = [None]
                 if size > CHUNK and name not in whole and all(one.divisible for one in sources):
-                    spans = [slice(i, min(i + CHUNK, size)) for i in range(0, size, CHUNK)]
+                    spans = [*chunks(size)]
                 yield from ((name, span, c[c != 0], sources) for span in spans)
 
         wanted = ((source, span) for _, span, _, sources in plan() for source in sources)
@@ -144,6 +150,10 @@ class Mean:
             for index in np.flatnonzero(self._coefficients_of(name)).tolist():
                 self.series.require_finite(index, {name: self.series.source(index, name).read()})
         return self.series.source(-1, name).read(span).clone()
+
+
+def chunks(size: int) -> Iterator[slice]:
+    return (slice(start, min(start + CHUNK, size)) for start in range(0, size, CHUNK))
 
 
 @contextmanager

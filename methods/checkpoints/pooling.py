@@ -13,8 +13,9 @@ from torch import Tensor
 from ..core.pool import MEMORY_BUDGET, DiskPool, MemoryPool, Pool
 from .adapters import Layer
 from .digests import Digests
+from .mean import chunks
 from .progress import progress
-from .series import Series, is_averaged
+from .series import Series, all_finite, is_averaged
 from .stored import Stored
 
 NEGLIGIBLE = 1e-10  # of the largest eigenvalue of a layer's Gram matrix
@@ -94,15 +95,23 @@ class DeferredPool:
         with progress("reading the checkpoints", self.k * end) as advance:
             for index in range(self.k):
                 for name, start in columns:
-                    tensor = series.source(index, name).read(None, series.digests)
-                    series.require_finite(index, {name: tensor})
-                    pool.write(index, start, as_real(tensor).reshape(1, -1))
-                    if not tensor.is_complex():
-                        series.hold(index, name, _InPool(pool, index, start, newest[name].shape))
-                    advance(tensor.numel())
+                    self._copy(index, name, pool, start)
+                    advance(newest[name].size)
                 for number, span in enumerate(self._spans):
                     pool.write(index, end + number * self.k, span.row(index)[None])
         return pool
+
+    def _copy(self, index: int, name: str, pool: Pool, start: int) -> None:
+        series, source = self._series, self._series.source(index, name)
+        column = start
+        for span in chunks(source.size) if source.divisible else [None]:
+            values = as_real(source.read(span, series.digests)).reshape(1, -1)
+            if not all_finite(values):
+                series.require_finite(index, {name: source.read()})
+            pool.write(index, column, values)
+            column += values.numel()
+        if not source.dtype.is_complex:
+            series.hold(index, name, _InPool(pool, index, start, source.shape))
 
     def _empty(self, size: int, dtype: torch.dtype) -> Pool:
         if self.k * size * dtype.itemsize > self._budget:

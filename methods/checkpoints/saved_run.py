@@ -115,7 +115,8 @@ class SavedRun:
     def _load(self, mean: Mean) -> None:
         if self.judge and mean is not self._loaded:
             statistics = {name for name in self.series.shapes if name.endswith(STATISTICS)}
-            self.judge.binding.load(mean.tensors(self.space.changing | statistics))
+            binding = self.judge.binding
+            binding.load(mean.tensors(self.space.changing | statistics, binding.tensors))
             self._loaded = mean
 
     def values(self, mean: Mean, batches: Sequence[Any]) -> np.ndarray:
