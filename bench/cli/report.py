@@ -1,5 +1,7 @@
 """`sewa report`."""
 
+import gc
+import warnings
 from typing import Annotated
 
 from typer import Option
@@ -12,10 +14,14 @@ def report(
     check: Annotated[bool, Option("--check", help="Only test that the files match.")] = False,
 ) -> None:
     """Rebuild every table, figure and verdict from records."""
+    gc.set_threshold(100_000)  # matplotlib makes many small objects, and few are garbage
     from ..report.build import stale_files, write_report
 
     if not check:
         pages = write_report(folder)
+        for page in pages:
+            for note in page.warnings if page.view.stale or page.view.disputed else ():
+                warnings.warn(f"{page.anchor}: {note}", stacklevel=1)
         print(f"{len(pages)} pages: see {folder / 'README.md'} and {folder / 'report.html'}")
     elif stale := stale_files(folder):
         raise ValueError(f"these don't match their records: {', '.join(map(str, stale))}")
