@@ -14,6 +14,7 @@ from ...methods.checkpoints.saving import check_output
 from ...methods.checkpoints.series import Series
 from . import users_files as files
 from .checkpoint_options import Measuring
+from .progress_display import progress_display
 from .users_files import OBJECTIVE_PARTS as OBJECTIVE_PARTS
 from .users_files import RUN_SETTINGS as RUN_SETTINGS
 
@@ -54,7 +55,7 @@ def average_files(
     if output is None:
         raise ValueError("name the output with -o")
 
-    with shown_by(files.progress_bar):
+    with shown_by(progress_display):
         seed = shared.get("seed", 0)
         run = SavedRun(
             series, **files.objective_parts(measuring, series, seed), **shared, lora_rank=lora_rank

@@ -17,6 +17,7 @@ from ...methods.core.kinds import Method
 from ..spec.values import names, read_assignments
 from . import users_files as files
 from .checkpoint_options import Measuring
+from .progress_display import progress_display
 
 PLOT_SUFFIXES = (".png", ".pdf", ".svg")
 
@@ -70,7 +71,7 @@ def compare_files(
     wanted = [_method(text, len(series)) for text in names(methods)]
     outputs.check(series, measuring)
 
-    with shown_by(files.progress_bar):
+    with shown_by(progress_display):
         seed = shared.get("seed", 0)
         run = SavedRun(
             series, **files.objective_parts(measuring, series, seed), **shared, lora_rank=lora_rank

@@ -1,19 +1,15 @@
 """What `sewa average` and `sewa compare` both do with a user's checkpoints and data."""
 
 import dataclasses
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from ...methods.checkpoints.batches import find_device
 from ...methods.checkpoints.digests import Digests
 from ...methods.checkpoints.folders import manifest_path
-from ...methods.checkpoints.progress import Advance
 from ...methods.checkpoints.series import Series
 from ...methods.core.plugins import load_object
 from ...methods.core.registry import find_method
@@ -88,7 +84,7 @@ def objective_parts(measuring: Measuring, series: Series, seed: int) -> dict[str
     asked = measuring.device or ("auto" if source in READY_MADE else None)
     device = find_device(asked)
     if asked == "auto":
-        print(f"device: {device}")
+        print(f"device: {device}", flush=True)
     if measuring.objective:
         return _load_objective(measuring.objective) | {"device": device}
     build, names = READY_MADE[source]
@@ -114,18 +110,6 @@ def _load_objective(reference: str) -> dict[str, Any]:
 def for_manifest(measuring: Measuring) -> dict[str, Any]:
     given = {key: value for key, value in vars(measuring).items() if value or key == "objective"}
     return {key: str(value) if isinstance(value, Path) else value for key, value in given.items()}
-
-
-@contextmanager
-def progress_bar(what: str, total: float | None) -> Iterator[Advance]:
-    """It appears after two seconds. A log file gets a line now and then."""
-    form = "{desc}: {percentage:3.0f}% {bar:20} {elapsed} so far, {remaining} to go"
-    timing: dict[str, Any] = (
-        {"delay": 2} if sys.stderr.isatty() else {"delay": 20, "mininterval": 20}
-    )
-    form = form if total else "{desc}: {n} in {elapsed}"
-    with tqdm(desc=what, total=total, leave=False, bar_format=form, miniters=0, **timing) as bar:
-        yield lambda amount: bar.update(min(amount, total - bar.n) if total else amount)
 
 
 def show_weights(series: Series, coefficients: np.ndarray) -> None:

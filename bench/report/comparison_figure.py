@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator, NullLocator
 from .style import COLOURS, RC
 
 OWN_COLOURS = {
-    **{"latest": "#0072B2", "wsm": "#E69F00", "power-ema": "#CC79A7", "bema": "#56B4E9"},
+    **{"wsm": "#E69F00", "power-ema": "#CC79A7", "bema": "#56B4E9"},
     **{"extra-merge": "#8C564B", "last": "#222222", "last+batchnorm": "#999999"},
 }
 CURVES = ("latest", "ema", "power-ema", "wsm")  # their settings are a window
@@ -69,10 +69,11 @@ def _intervals(axes: Axes, comparison: dict[str, Any]) -> None:
         axes.plot(one["difference"], height, marker, color=_colour(one["method"]), markersize=size)
     axes.axvline(0, color=_colour("last"), lw=1)
     axes.set_yticks(range(len(rows)), [one["label"] for one in rows], fontsize=8)
-    axes.invert_yaxis()
+    axes.set_ylim(len(rows) - 0.5, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(5))
     better = "higher" if comparison["higher_is_better"] else "lower"
     axes.set_xlabel(
         f"{comparison['measure']} minus the last checkpoint's\n95% interval; {better} is better"
     )
-    axes.set_title(f"Held out, on {comparison['batches']['held_out']} batches (★ was chosen)")
+    star = " (★ was chosen)" * any(one["label"] == comparison["chosen"] for one in rows)
+    axes.set_title(f"Held out, on {comparison['batches']['held_out']} batches{star}")

@@ -18,11 +18,11 @@ def _length(value: Any) -> int | None:
         return value.shape[0] if len(value.shape) else None
     if isinstance(value, list) and value and all(isinstance(one, str) for one in value):
         return len(value)
+    if isinstance(value, list | tuple):
+        return next(filter(None, map(_length, value)), None)
     if isinstance(value, Mapping):
-        value = list(value.values())
-    parts = value if isinstance(value, list | tuple) else getattr(value, "__dict__", {}).values()
-    inside = (part for part in parts if isinstance(value, list | tuple) or hasattr(part, "shape"))
-    return next(filter(None, map(_length, inside)), None)
+        return _length(tuple(value.values()))
+    return _length([one for one in getattr(value, "__dict__", {}).values() if torch.is_tensor(one)])
 
 
 def on_device(batch: Any, device: torch.device | None) -> Any:

@@ -14,7 +14,7 @@ ASTRAY = 2.0  # in one run, the distance to the newest checkpoint shrinks with t
 
 
 def far_back(series: Series, coefficients: np.ndarray) -> Iterator[str]:
-    early = series.steps <= (series.steps[-1] - min(series.steps[0], 0)) / 2
+    early = series.steps <= series.steps[-1] / 2
     if (share := np.abs(coefficients[early]).sum()) > FAR_BACK and len(series) > 2:
         yield (
             f"{share:.0%} of the weight falls on the first half of the run, which usually makes "

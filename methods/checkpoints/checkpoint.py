@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from .adapters import lora_layers
-from .folders import contents, model_folder, own_weights, read_json, tensor_files
+from .folders import adapter_config_in, contents, model_folder, own_weights, tensor_files
 from .parts import Address, Parts, State, at, bare_name, find_parts
 from .refusals import refuse_state
 from .safetensors_files import is_safetensors, open_safetensors
@@ -34,7 +34,7 @@ class Checkpoint:
     def __init__(self, source: Mapping[str, Any] | Path, name: str, ema: bool = False) -> None:
         self.name, self.path = name, source if isinstance(source, Path) else None
         self.folder = self.path and model_folder(self.path)
-        self.adapter_config = read_json(self.folder / "adapter_config.json") if self.folder else {}
+        self.adapter_config = adapter_config_in(self.folder) if self.folder else {}
         self.documents: list[Document] = []
         self.tensors: dict[str, Stored] = {}
         self.copied: list[Path] = []
@@ -56,36 +56,36 @@ class Checkpoint:
         weights, self.copied, self.left_out = contents(folder)
         own = own_weights(folder)
         for path in weights:
-            whole = path.parent if path in own_weights(path.parent) else path.with_suffix("")
-            part = "" if path in own else whole.relative_to(folder).as_posix()
-            if not own:  # as diffusers saves: the model is the sum of its parts
-                self._add_file(path, f"{part.replace('/', '.')}.", ema, is_main=True)
-            elif not part:
+            is_standard = path in own_weights(path.parent)
+            part = (path.parent if is_standard else path.with_suffix("")).relative_to(folder)
+            if path in own:
                 self._add_file(path, "", ema, is_main=True)
+            elif not own:  # as diffusers saves: the model is the sum of its parts
+                self._add_file(path, f"{'.'.join(part.parts)}.", ema, is_main=True)
             else:
                 try:
-                    self._add_file(path, f"{part}/", ema=False, is_main=False)
-                except ValueError as error:
-                    if "no state dict" not in str(error):
+                    self._add_file(path, f"{part.as_posix()}/", ema=False, is_main=False)
+                except ValueError:
+                    if is_standard:
                         raise
-                    self.copied.append(path)
+                    self.left_out.append(path)  # not every .bin or .tar holds weights
 
     def _add_file(self, path: Path, prefix: str, ema: bool, is_main: bool) -> None:
         tree = _opener(path)(path)
         parts = find_parts(tree, str(path), ema)
-        if any(_is_unbuilt(at(tree, address)) for address in parts.main.values()) and _is_torch(
-            path
-        ):
+        values = (at(tree, address) for address in parts.main.values())
+        if _is_torch(path) and any(map(_is_unbuilt, values)):
             tree = load_torch_file(path)  # a module's extra state has to come out as it is
         self._add(path, tree, parts, prefix, is_main)
 
     def _add(self, path: Path | None, tree: Any, parts: Parts, prefix: str, is_main: bool) -> None:
         names: dict[Address, str] = {}
         own = {prefix + key: address for key, address in parts.main.items()}
-        for key, address in (own | {prefix + k: a for k, a in parts.others.items()}).items():
+        every = own | {prefix + key: address for key, address in parts.others.items()}
+        refuse_state({key: at(tree, place) for key, place in every.items()}, str(path or self.name))
+        for key, address in every.items():
             value = at(tree, address)
             if isinstance(value, Tensor | Stored):
-                refuse_state({key: value}, str(path or self.name))
                 names[address] = bare_name(key)
                 value = self.tensors[bare_name(key)] = as_stored(value)
             if is_main and key in own:

@@ -129,9 +129,8 @@ class Contest:
         if plan.needs_gradient and self.judge.loss is None:
             return self._skip(candidate, "it needs a loss with a gradient")
         if plan.passes > left:
-            return self._skip(
-                candidate, f"over budget: it needs {math.ceil(plan.passes + 1)} passes"
-            )
+            needed = f": it needs {math.ceil(plan.passes + 1)} passes" if plan.passes else ""
+            return self._skip(candidate, f"over budget{needed}")
         before = meter.batches
         meter.limit = before + left * batches
         try:

@@ -38,7 +38,7 @@ def _expand(path: Path) -> list[Path]:
         return [path]
     if path.is_dir():
         refuse_path(path)
-        if _is_one_checkpoint(path):
+        if _is_one_checkpoint(path) and (weights_file(path) or not _is_seed(path)):
             return [_simplest(path)]
         children = sorted(path.iterdir())
         if weights_file(path):  # a finished run's own model, beside its checkpoint-N folders
@@ -72,6 +72,11 @@ def _is_one_checkpoint(folder: Path) -> bool:
     weights = contents(folder)[0] if MOMENT.search(folder.name) and not moments else []
     loose = [file for file in weights if file.is_file() and file.parent == folder]
     return bool(weights) and not any(is_numbered(file.name) for file in loose)
+
+
+def _is_seed(folder: Path) -> bool:
+    """Named by itself, `runs/0` is likelier a run than a step, if it holds several files."""
+    return folder.name.isdigit() and sum(map(has_weights_suffix, folder.iterdir())) > 1
 
 
 def _holds_weights(path: Path) -> bool:

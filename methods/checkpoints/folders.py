@@ -3,6 +3,7 @@
 import json
 import re
 from pathlib import Path
+from typing import Any
 
 SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".tar", ".safetensors")
 FOLDER_WEIGHTS = (
@@ -114,7 +115,14 @@ def model_folder(checkpoint: Path) -> Path | None:
     return beside if beside.is_dir() and checkpoint.name.startswith("step-") else None
 
 
-def read_json(path: Path) -> dict:
+def adapter_config_in(folder: Path) -> dict[str, Any]:
+    """Empty unless the folder's weights are an adapter's."""
+    weights = weights_file(folder)
+    is_whole_model = weights and not weights.name.startswith("adapter")
+    return {} if is_whole_model else read_json(folder / "adapter_config.json")
+
+
+def read_json(path: Path) -> dict[str, Any]:
     """Empty if there is no such file."""
     try:
         content = json.loads(path.read_bytes()) if path.is_file() else {}

@@ -53,7 +53,9 @@ class Judge:
             return listed
 
         self.first_batches = first(batches)
-        self.validation = self.first_batches if validation is None else first(validation)
+        self.validation = self.first_batches
+        if validation is not None and validation is not batches:
+            self.validation = first(validation)
         self.held_out = self.validation if held_out is None else first(held_out)
         self.batches = batches
         if isinstance(batches, Iterator):  # it can be gone through only once

@@ -43,7 +43,7 @@ def in_order(paths: list[Path]) -> list[Path]:
     names = own_names(paths)
     unnumbered = [path for path in paths if not is_numbered(names[path])]
     if len({tuple(_numbers(name)) for name in names.values()}) == 1 or unnumbered == paths:
-        if len(names) > 1 and any(SCORE.search(path.name) for path in paths):
+        if len({tuple(score[0] for score in SCORE.finditer(path.name)) for path in paths}) > 1:
             raise ValueError(f"{paths[0]} has no step or epoch to be ordered by; {ADVICE}")
         return _by_stage(paths, names)
     if unnumbered:

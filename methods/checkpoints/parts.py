@@ -48,7 +48,7 @@ def at(tree: Any, address: Address) -> Any:
 
 def find_parts(saved: Any, source: str, ema: bool = False) -> Parts:
     for model in [saved, *(saved.get(key) for key in RAW_KEYS if isinstance(saved, Mapping))]:
-        if isinstance(model, Inert) and not model:
+        if isinstance(model, Inert) and "_parameters" in vars(model):  # a whole nn.Module
             raise CodeInPickle(source, type(model).__name__)
     found = dict(_states(saved, ()))
     states = {place: state for place, state in found.items() if _has_weights(state)} or found

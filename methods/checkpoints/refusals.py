@@ -7,7 +7,14 @@ from typing import Any
 
 import torch
 
-from .folders import has_weights_suffix, is_distributed, is_training_state, read_json, weights_file
+from .folders import (
+    adapter_config_in,
+    has_weights_suffix,
+    is_distributed,
+    is_training_state,
+    read_json,
+    weights_file,
+)
 
 QUANTISED = "quantised weights, whose codes can't be averaged; use the unquantised ones"
 LORA = (
@@ -36,7 +43,7 @@ def refuse_path(path: Path) -> None:
         holds_weights = file.suffix == ".distcp" or has_weights_suffix(file)
         if holds_weights and RANK_FILE.search(file.name) and not is_training_state(file):
             raise ValueError(f"{path} holds {DISTRIBUTED}")
-    if read_json(path / "adapter_config.json").get("peft_type", "LORA") not in LINEAR_ADAPTERS:
+    if adapter_config_in(path).get("peft_type", "LORA") not in LINEAR_ADAPTERS:
         raise ValueError(f"{path} holds {LORA}")
     if read_json(path / "config.json").get("quantization_config"):
         raise ValueError(f"{path} holds {QUANTISED}")

@@ -21,39 +21,39 @@ class Origin:
     """A checkpoint's own folder, an adapter's base, or the model that the user names."""
 
     def __init__(self, newest: Checkpoint, named: str | None, trust_remote_code: bool) -> None:
-        self.newest, self.named, self.transformers = newest, named, library("transformers")
+        self.newest = newest
         self.options = {"trust_remote_code": trust_remote_code}  # with None it would ask
         own = newest.folder if newest.folder and (newest.folder / "config.json").is_file() else None
         self.base = named or newest.adapter_config.get("base_model_name_or_path")
         self.source = str((self.base if newest.adapter_config else own or named) or "")
+        self._is_own = self.source == str(own)
         if not self.source:
             raise ValueError(f"{newest.name} has no config.json; name its model with --model")
+        self.transformers = library("transformers")
         with self._loading("the config", self.source):
             self.config = self.transformers.AutoConfig.from_pretrained(self.source, **self.options)
 
     def kind(self, kinds: Sequence[str]) -> str:
         """The one of `kinds` that it is, as in `AutoModelFor<kind>`."""
-        if (task := PEFT_TASKS.get(self.newest.adapter_config.get("task_type", ""), "")) in kinds:
-            return task
-        architecture = (self.config.architectures or ["model of no stated architecture"])[0]
-        tables = self.transformers.models.auto.modeling_auto
+        found = self.newest.adapter_config.get("task_type")
+        found = found or (self.config.architectures or ["model of no stated architecture"])[0]
+        # A base model's config doesn't know of the head that fine-tuning has added.
+        has_new_head = not self._is_own and not found.isupper() and self._rows(HEAD)
         for kind in kinds:
-            table = re.sub("(?<=[a-z])(?=[A-Z])", "_", kind).upper()
-            listed = getattr(tables, f"MODEL_FOR_{table}_MAPPING_NAMES").get(self.config.model_type)
-            among = architecture in (listed if isinstance(listed, tuple) else (listed,))
-            is_new_head = (
-                "Classification" in kind and self.newest.adapter_config and self._rows(HEAD)
-            )
-            if (
-                is_new_head
-                or architecture.endswith(kind)
-                or (among and not self.config.is_encoder_decoder)
-            ):
+            if (has_new_head and "Classification" in kind) or self._is_of_kind(found, kind):
                 return kind
         raise ValueError(
-            f"{self.source} is a {architecture}, and this option is for {', '.join(kinds)}; "
+            f"{self.newest.name} is a {found}, and this option is for {', '.join(kinds)}; "
             "write an --objective for it"
         )
+
+    def _is_of_kind(self, name: str, kind: str) -> bool:
+        """`name` is a class of transformers, or a task of peft."""
+        table = f"MODEL_FOR_{re.sub('(?<=[a-z])(?=[A-Z])', '_', kind).upper()}_MAPPING_NAMES"
+        classes = getattr(self.transformers.models.auto.modeling_auto, table)
+        listed = classes.get(self.config.model_type, ())
+        listed = (listed,) if isinstance(listed, str) else listed
+        return name.endswith(kind) or PEFT_TASKS.get(name) == kind or name in listed
 
     def model(self, kind: str) -> Any:
         """In float32, unless there is an accelerator. Its weights are replaced later."""

@@ -140,7 +140,8 @@ def _timm(newest: Checkpoint, named: str | None) -> Classifier | None:
         if newest.folder and is_timm_config(newest.folder)
         else {}
     )
-    arguments = config.get("pretrained_cfg") or getattr(saved.get("args"), "__dict__", {})
+    given = config.get("pretrained_cfg") or saved.get("args")
+    arguments = getattr(given, "__dict__", None) or (given if isinstance(given, dict) else {})
     architecture = named or config.get("architecture") or saved.get("arch")
     if not (isinstance(architecture, str) and timm.is_model(architecture)):
         return None

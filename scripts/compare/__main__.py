@@ -111,7 +111,8 @@ def page(out: Path) -> str:
         transcript = "\n".join([f"$ {record['command']}", *record["printed"]])
         origin = f"Data: {record['data']}. CPU threads: {record['threads']}."
         sections.append(
-            f"\n## {name}\n\n{STUDIES[name].about} {origin}\n\n```\n{transcript}\n```\n\n![]({name}.png)"
+            f"\n## {name}\n\n{STUDIES[name].about} {origin}\n\n```\n{transcript}\n```\n\n"
+            f"![Loss against window, and the held-out intervals]({name}.png)"
         )
     heading = (
         "# `sewa compare` on real fine-tunes\n\nWritten by `python scripts/compare`. Each is one "

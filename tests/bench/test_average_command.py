@@ -140,3 +140,49 @@ def test_what_was_added_to_an_earlier_averages_folder_is_kept(sewa):
     Path("mean/notes.md").write_text("mine")
     assert "notes.md" in sewa("average run --method all -o mean", fails=True).err
     assert Path("mean/notes.md").read_text() == "mine"
+
+
+def test_with_no_method_it_takes_the_default_rule_and_shows_the_weights(sewa):
+    for step in (50, 90, 100):
+        torch.save(state(step), f"step-{step}.pt")
+    out = sewa("average . -o mean.pt").out
+    earlier = 0.9**17.97
+    assert torch.load("mean.pt")["weight"].item() == pytest.approx(100 - 10 * earlier, abs=1e-2)
+    assert "power-ema" in out
+    assert float(out.splitlines()[-2].removesuffix("step-100.pt")) == pytest.approx(
+        1 - earlier, 1e-3
+    )
+
+
+def test_batches_that_chose_are_not_called_held_out(sewa, steps):
+    Path("mine.py").write_text(OBJECTIVE)
+    out = sewa("average run --method best --objective mine:objective -o out.pt").out
+    assert "loss on the batches that chose: result 0," in out
+
+
+def test_compare_says_when_nothing_beat_the_last_and_writes_no_checkpoint(sewa, steps):
+    Path("mine.py").write_text(OBJECTIVE.replace("10", "100").replace("[x]", "[x] * 4"))
+    out = sewa("compare run --objective mine:objective --methods lawa:K=2 -o out.pt").out
+    assert "lawa K=2" in out
+    assert "Nothing beat the last checkpoint, so keep run/step-100.pt." in out
+    assert not Path("out.pt").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("", "say what to measure on"),
+        ("--text a.txt --images b", "only one of --text and --images"),
+        ("--images b --length 5", "--length goes with --text"),
+        ("--text a.txt", "a.txt is no file"),
+        ("--text mine.py", "name its model with --model"),
+        ("--text mine.py --json mine.py", "would replace or alter mine.py"),
+        ("--images run", "a subfolder of images for each class"),
+        ("--objective mine:objective", "at least 3 batches"),
+        ("--objective mine:objective --device cuda:99", "no device cuda:99"),
+        ("--objective mine:objective --methods lookahead", "acts during training"),
+    ],
+)
+def test_compares_mistakes_are_named(sewa, steps, options, message):
+    Path("mine.py").write_text(OBJECTIVE)
+    assert message in sewa(f"compare run {options}", fails=True).err

@@ -101,6 +101,7 @@ def test_a_folder_comes_out_complete():
     for name in ("model.safetensors", "2_Dense/model.safetensors", "optimizer.pt", "model.onnx"):
         write(f"run/checkpoint-{{}}/{name}")
     write("run/checkpoint-{}/1_Pooling/config.json", lambda value: "{}")
+    write("run/checkpoint-{}/vocabulary.bin", lambda value: "no weights")
     for _ in range(2):
         manifest = average("run", "all").save("mean", hashes=False)
     assert (
@@ -110,7 +111,7 @@ def test_a_folder_comes_out_complete():
     )
     assert Path("mean/1_Pooling/config.json").read_text() == "{}"
     assert manifest["copied"] == ["1_Pooling/config.json"]
-    assert manifest["left_out"] == ["model.onnx", "optimizer.pt"]
+    assert manifest["left_out"] == ["model.onnx", "optimizer.pt", "vocabulary.bin"]
     assert manifest["output"] is manifest["inputs"][0]["sha256"] is None
     save_file(state(0) | {"more": torch.ones(1)}, "mean/model.safetensors")
     with pytest.raises(ValueError, match="no earlier average"):
@@ -213,7 +214,7 @@ def test_any_settings_pass_through_without_being_built():
 
     extras = {
         "hyper_parameters": OmegaConf.create({"lr": 0.1, "widths": [1, 2]}),
-        "path": PureWindowsPath("c:/runs"),
+        "model": PureWindowsPath("c:/base"),
         "history": collections.defaultdict(list, {Colour.RED: collections.deque([1])}),
     }
     own = Counted()
