@@ -135,5 +135,5 @@ def verdict(comparison: Comparison) -> str:
         return f"{chosen.label} beats the last checkpoint: {numbers}."
     if comparison.verdict == "unclear":
         return f"{chosen.label} is ahead of the last checkpoint, but within the noise: {numbers}."
-    why = "" if chosen is last else f" {chosen.label} was chosen, but has a {numbers}."
+    why = "" if chosen is last else f" {chosen.label} was chosen, but isn't ahead: {numbers}."
     return f"Nothing beat the last checkpoint, so keep {comparison.checkpoints[-1]}.{why}"

@@ -8,7 +8,7 @@ import torch
 from .series import Series
 
 FAR_BACK = 0.2  # the share of the weight that the first half of a run may have
-TENSORS, ELEMENTS, FEWEST_ELEMENTS = 16, 4096, 128  # the sample of each checkpoint
+TENSORS, ELEMENTS, FEWEST_ELEMENTS = 8, 2048, 128  # the sample of each checkpoint
 UNRELATED = 0.3  # two initialisations have a correlation near 0, and neighbours in a run near 1
 ASTRAY = 2.0  # in one run, the distance to the newest checkpoint shrinks with time
 
@@ -58,7 +58,7 @@ def _samples(series: Series, indices: list[int]) -> np.ndarray:
         sources = [series.source(index, name) for index in indices]
         if not sources[-1].divisible and sources[-1].read().layout != torch.strided:
             continue
-        rows = [source.read(slice(0, ELEMENTS)).cpu().double().numpy() for source in sources]
+        rows = np.stack([one.read(slice(0, ELEMENTS)).cpu().double().numpy() for one in sources])
         if np.isfinite(rows).all() and np.ptp(rows, axis=0).any() and np.ptp(rows, axis=1).all():
             centred = rows - np.mean(rows, axis=1, keepdims=True)
             columns.append(centred / centred[-1].std())

@@ -115,8 +115,9 @@ def _nothing_in(path: Path, children: list[Path]) -> str:
             f"nothing that matches {path} is a checkpoint" if children else f"{path} doesn't exist"
         )
     deeper = next((f for f in sorted(path.glob("*/**/*")) if has_weights_suffix(f)), None)
+    if deeper and weights_file(deeper.parent):
+        return f"{path} holds no checkpoints itself; try {deeper.parent.parent}"
     if deeper:
-        place = deeper.parent.parent if weights_file(deeper.parent) else deeper.parent
         pattern = path / "*" / Path(*deeper.relative_to(path).parts[1:])
-        return f"{path} holds no checkpoints itself; try {place} or '{pattern}'"
+        return f"{path} holds no checkpoints itself; try {deeper.parent} or '{pattern}'"
     return f"{path} holds no checkpoints; files of another ending can be named one by one"

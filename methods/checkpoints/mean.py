@@ -1,11 +1,10 @@
 """The weighted mean of checkpoints, computed a piece of a tensor at a time."""
 
-from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,9 @@ from .parts import State
 from .progress import progress
 from .series import Series, all_finite, is_averaged, same_values
 from .stored import InFile, Stored
+from .summing import CHUNK as CHUNK
+from .summing import Span, chunks, one_torch_thread, read_ahead, weighted_sum
 from .torch_state import STATISTICS, is_of_the_newest, singular_vectors, spectral_norms
-
-CHUNK = 2**20  # elements at a time
-WORTH_A_THREAD = 2**15
-
-Span = slice | None  # None is the whole tensor, in its shape
 
 
 @dataclass(eq=False)
@@ -102,13 +98,13 @@ class Mean:
         wanted = ((source, span) for _, span, _, sources in plan() for source in sources)
         from_files = any(isinstance(self.series.source(-1, name), InFile) for name in names)
         with (
-            _one_torch_thread() if from_files else nullcontext(),
+            one_torch_thread() if from_files else nullcontext(),
             ThreadPoolExecutor(CORES) as threads,
             progress("averaging", sum(newest[name].size for name in names)) as advance,
         ):
-            parts = self._read_ahead(wanted, threads)
+            parts = read_ahead(wanted, threads, len(self.used), self.series.digests)
             for name, span, c, _ in plan():
-                total = _weighted_sum(parts, c)
+                total = weighted_sum(parts, c)
                 if is_averaged(total) and not all_finite(total):
                     total = self._despite_infinities(name, span)
                 advance(total.numel())
@@ -123,83 +119,12 @@ class Mean:
             return self.coefficients.clip(0) / self.coefficients.clip(0).sum()
         return self.coefficients
 
-    def _read_ahead(
-        self, wanted: Iterable[tuple[Stored, Span]], threads: ThreadPoolExecutor
-    ) -> Iterator[Tensor]:
-        """Files are read and hashed side by side, but no file by two threads at once."""
-        digests, ahead = self.series.digests, min(4 * CORES, len(self.used))
-        waiting: deque[Future[Tensor] | Tensor] = deque()
-
-        def oldest() -> Tensor:
-            one = waiting.popleft()
-            return one if isinstance(one, Tensor) else one.result()
-
-        for source, span in wanted:
-            large = isinstance(source, InFile) and source.size >= WORTH_A_THREAD
-            waiting.append(
-                threads.submit(source.read, span, digests) if large else source.read(span, digests)
-            )
-            while len(waiting) >= (ahead if span or source.size <= CHUNK else min(ahead, 2)):
-                yield oldest()
-        while waiting:
-            yield oldest()
-
     def _despite_infinities(self, name: str, span: Span) -> Tensor:
         """Only now is it worth looking for the cause. A constant mask may have them."""
         if not is_of_the_newest(name, self.series.checkpoint(-1).tensors):
             for index in np.flatnonzero(self._coefficients_of(name)).tolist():
                 self.series.require_finite(index, {name: self.series.source(index, name).read()})
         return self.series.source(-1, name).read(span).clone()
-
-
-def chunks(size: int) -> Iterator[slice]:
-    return (slice(start, min(start + CHUNK, size)) for start in range(0, size, CHUNK))
-
-
-@contextmanager
-def _one_torch_thread() -> Iterator[None]:
-    """torch's idle threads spin, which takes the cores from those that read and hash."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def _weighted_sum(parts: Iterator[Tensor], c: np.ndarray) -> Tensor:
-    """Of the next len(c) parts. If c sums to 1, values that never change stay exactly the same."""
-    first = next(parts)
-    if not is_averaged(first):
-        return first.clone()
-    if first.layout != torch.strided:
-        return _sparse_sum([first, *(next(parts) for _ in c[1:])], c)
-    wide = torch.promote_types(first.dtype, torch.float32)
-    total = first.to(wide, copy=True, memory_format=torch.contiguous_format)
-    sums_to_one = abs(c.sum() - 1) < 1e-5
-    if sums_to_one and c.min() > 0:
-        for share in (c / c.cumsum())[1:].tolist():
-            total.lerp_(next(parts).to(total), share)
-        return total
-    moved = torch.zeros_like(total)
-    for weight in c[1:].tolist():
-        moved.add_(next(parts).to(total) - total, alpha=weight)
-    return moved.add_(total, alpha=1 if sums_to_one else float(c.sum()))
-
-
-def _sparse_sum(parts: list[Tensor], c: np.ndarray) -> Tensor:
-    like = parts[-1]
-    if all(same_values(part, like) for part in parts):
-        return like.clone()
-    wide = torch.promote_types(like.dtype, torch.float32)
-    first, *others = (
-        p.to_sparse_coo().to(wide) * w for p, w in zip(parts, c.tolist(), strict=True)
-    )
-    blocked = like.layout in (torch.sparse_bsr, torch.sparse_bsc)
-    block = like.values().shape[1:3] if blocked else None
-    return (
-        reduce(torch.add, others, first).coalesce().to_sparse(layout=like.layout, blocksize=block)
-    )
 
 
 def mean_of(

@@ -13,10 +13,10 @@ from torch import Tensor
 from ..core.pool import MEMORY_BUDGET, DiskPool, MemoryPool, Pool
 from .adapters import Layer
 from .digests import Digests
-from .mean import chunks
 from .progress import progress
 from .series import Series, all_finite, is_averaged
 from .stored import Stored
+from .summing import chunks
 
 NEGLIGIBLE = 1e-10  # of the largest eigenvalue of a layer's Gram matrix
 

@@ -58,29 +58,28 @@ class Recorder:
 
     def _state(self, model: nn.Module, tokenizer: Any) -> dict[str, Any]:
         inner: Any = model
-        while list(inner._modules) in (["module"], ["_orig_mod"]):  # DDP's or torch.compile's
+        while list(getattr(inner, "_modules", ())) in (["module"], ["_orig_mod"]):  # DDP, compile
             inner = next(inner.children())
-        if not (self._keeps_files and hasattr(inner, "save_pretrained")):
+        kinds = {kind.__name__ for kind in type(inner).__mro__}
+        if not (self._keeps_files and kinds & {"PreTrainedModel", "PeftModel"}):
             return model.state_dict()
-        adapter = next(iter(inner.active_adapters)) if _is_peft(inner) else None
+        adapter = inner.active_adapters[0] if "PeftModel" in kinds else None
         if not self._described:
             self._describe(inner, adapter, tokenizer)
         return model.state_dict() if adapter is None else self._adapter_state(inner, adapter)
 
     def _describe(self, model: Any, adapter: str | None, tokenizer: Any) -> None:
-        parts: list[Any]
-        if adapter is not None:
-            parts = [copy.copy(model.peft_config[adapter])]
-            parts[0].inference_mode = True
+        folder = self.folder / MODEL_FILES
+        config = copy.copy(model.config if adapter is None else model.peft_config[adapter])
+        if adapter is None:
+            config.architectures = [type(model).__name__]
         else:
-            parts = [
-                copy.copy(getattr(model, name, None)) for name in ("config", "generation_config")
-            ]
-            if hasattr(parts[0], "architectures"):
-                parts[0].architectures = [type(model).__name__]
-        for part in [*parts, tokenizer]:
-            if hasattr(part, "save_pretrained"):
-                part.save_pretrained(str(self.folder / MODEL_FILES))
+            config.inference_mode = True
+        config.save_pretrained(str(folder))
+        if adapter is None and model.can_generate():
+            model.generation_config.to_json_file(folder / "generation_config.json")
+        if tokenizer is not None:
+            tokenizer.save_pretrained(str(folder))
         self._described = True
 
     def _adapter_state(self, model: Any, adapter: str) -> dict[str, Any]:
@@ -100,7 +99,3 @@ class Recorder:
         while self.steps and self.steps[-1] >= step:
             path = self._path(self.steps.pop())
             path.replace(attic / path.name)
-
-
-def _is_peft(model: nn.Module) -> bool:
-    return any(kind.__name__ == "PeftModel" for kind in type(model).__mro__)

@@ -18,7 +18,7 @@ from .fitting import Space, SpaceObjective
 from .judge import Judge
 from .mean import Mean, mean_of
 from .pooling import DeferredPool
-from .series import Series
+from .series import Series, all_finite
 from .torch_state import STATISTICS
 
 
@@ -90,8 +90,11 @@ class SavedRun:
     def select(self, method: Method) -> Selection:
         selection = method.select_saved(self)
         c = np.asarray(selection.coefficients, float)
-        if c.shape != (len(self.series),) or not (np.isfinite(c).all() and c.any()):
-            raise FloatingPointError(f"{method.label or 'the method'} gave no usable coefficients")
+        finite = np.isfinite(c).all() and (
+            selection.weights is None or all_finite(selection.weights)
+        )
+        if c.shape != (len(self.series),) or not (finite and c.any()):
+            raise FloatingPointError(f"{method.label or 'the method'} gave no usable weights")
         return selection
 
     def mean(self, selection: Selection, policy: str | None = None) -> Mean:
@@ -102,6 +105,9 @@ class SavedRun:
         else:  # free coefficients could make a variance negative, so the rest takes the plain mean
             uniform = np.full(len(series), 1 / len(series))
             mean = mean_of(series, uniform, self.lora_rank, *self.space.unpacked(selection.weights))
+            mean.notes.append(
+                "the method set the parameters itself, so the coefficients are a guide"
+            )
         statistics = [name for name in series.shapes if name.endswith(STATISTICS)]
         if policy == "last":
             mean.give({name: series.source(-1, name).read().clone() for name in statistics})

@@ -16,6 +16,7 @@ import finetunes
 import reloading
 import torch
 
+from sewa.bench.report.comparison_figure import draw_comparison
 from sewa.methods.objectives import image_objective, text_objective
 
 BUDGET, WINDOWS = 48, 64
@@ -66,8 +67,7 @@ def measure(name: str, work: Path, data: Path | None, out: Path) -> None:
     if not (folder / "run").exists():
         study.train(folder, data)
     command = f"compare run {study.arguments} --budget {BUDGET} -o {study.output}"
-    files = ["--json", "comparison.json", "--plot", (out / f"{name}.png").resolve()]
-    words = [sys.executable, "-m", "sewa.bench", *command.split(), *files]
+    words = [sys.executable, "-m", "sewa.bench", *command.split(), "--json", "comparison.json"]
     printed = subprocess.run(
         words, cwd=folder, check=True, stdout=subprocess.PIPE, text=True
     ).stdout
@@ -88,6 +88,7 @@ def measure(name: str, work: Path, data: Path | None, out: Path) -> None:
 
 
 def page(out: Path) -> str:
+    """From the records alone, as are the figures, which it draws."""
     summary = [
         "| fine-tune | chosen | last checkpoint | chosen, held out | difference, 95% interval "
         "| reloaded in its library | time in the model |",
@@ -97,6 +98,7 @@ def page(out: Path) -> str:
     for name in (name for name in STUDIES if (out / f"{name}.json").exists()):
         record = json.loads((out / f"{name}.json").read_text())
         found, reloaded = record["comparison"], record["reloaded"]
+        draw_comparison(found, out / f"{name}.png")
         last = found["candidates"][0]
         best = next(one for one in found["candidates"] if one["label"] == found["chosen"])
         change = (

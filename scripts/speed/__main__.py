@@ -149,31 +149,33 @@ def machine() -> str:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
     torch = version("torch")
-    return f"One thread of {model[1] if model else platform.machine()}, torch {torch}."
+    return f"{model[1] if model else platform.machine()}, torch {torch}."
 
 
-def table(title: str | None, rows: list[Row]) -> str:
-    lines = [f"\n## {title}\n", "| what | measured | target |", "| --- | --: | --- |"]
-    for what, value, unit, target in rows:
+def table(title: str | None, part: dict[str, Any]) -> str:
+    lines = [f"\n## {title}\n", f"{part['machine']}\n"]
+    lines += ["| what | measured | target |", "| --- | --: | --- |"]
+    for what, value, unit, target in part["rows"]:
         shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
         lines.append(f"| {what} | {f'{shown} {unit}'.strip()} | {target} |")
     return "\n".join(lines) + "\n"
 
 
 def main(parts: dict[str, Callable[[], Iterator[Row]]], wanted: list[str], out: Path) -> None:
-    """Parts that aren't wanted keep their figures, if those are from this kind of machine."""
+    """Parts that aren't wanted keep their figures, and the name of the machine that gave them."""
     path = out / "measured.json"
     measured = json.loads(path.read_text()) if path.exists() else {}
-    if measured.get("machine") != machine():
-        measured = {"machine": machine()}
+    measured = {name: part for name, part in measured.items() if isinstance(part, dict)}
     for name in wanted:
-        measured[name] = list(parts[name]())
+        measured[name] = {"machine": machine(), "rows": list(parts[name]())}
         print(table(parts[name].__doc__, measured[name]), end="", flush=True)
     tables = [
         table(part.__doc__, measured[name]) for name, part in parts.items() if name in measured
     ]
     out.mkdir(parents=True, exist_ok=True)
-    heading = f"# Speed and memory\n\nWritten by `make speed`. {machine()}\n"
+    heading = (
+        "# Speed and memory\n\nWritten by `make speed`. One thread, unless a part says otherwise.\n"
+    )
     (out / "README.md").write_text(heading + "".join(tables), "utf-8")
     path.write_text(json.dumps(measured) + "\n")
 

@@ -13,7 +13,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from sewa.methods import average
-from sewa.methods.checkpoints import mean
+from sewa.methods.checkpoints import mean, summing
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first half of the run")
 
@@ -54,7 +54,8 @@ def awkward(value):
 @pytest.mark.parametrize("form", ["zip", "legacy", "gaps", "safetensors"])
 def test_a_file_in_pieces_is_the_mean_and_its_hashes_are_right(sewa, form, monkeypatch):
     monkeypatch.setattr(mean, "CHUNK", 64)
-    monkeypatch.setattr(mean, "WORTH_A_THREAD", 100)
+    monkeypatch.setattr(summing, "CHUNK", 64)
+    monkeypatch.setattr(summing, "WORTH_A_THREAD", 100)
     states = [awkward(value) for value in (1, 2, 3)]
     paths = [Path(f"{name}.{'safetensors' if form == 'safetensors' else 'pt'}") for name in "123m"]
     for one, path in zip(states, paths, strict=False):
