@@ -1,5 +1,6 @@
 """The `sewa` command. Libraries are imported inside the commands, so that --help is instant."""
 
+import gc
 import sys
 import warnings
 from typing import Any
@@ -8,6 +9,7 @@ import typer
 
 from .average import average
 from .cache import cache
+from .compare import compare
 from .listing import list_everything
 from .publish import publish
 from .report import report
@@ -23,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("list")(list_everything)
-for command in (reproduce, run, sweep, report, publish, cache, average):
+for command in (reproduce, run, sweep, report, publish, cache, average, compare):
     app.command()(command)
 
 
@@ -32,6 +34,7 @@ def _show_warning(message: Warning | str, *place: Any, **more: Any) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # with the default, a third of importing torch is collecting
     warnings.showwarning = _show_warning
     try:
         app()
