@@ -7,7 +7,8 @@ EXPERIMENTS := table1 table2 table3 table4 table5 table6 table7 table8 table9 ta
 	table12 figure1 figure2 figure3 figure4 figure5 figure6 figure7 \
 	lookahead slrla ptb newton leaderboard leaderboard-d4rl leaderboard-supervised \
 	tuning tuning-d4rl tuning-supervised tuning-sewa tuning-iterations \
-	trial trial-policies trial-author trial-builtin trial-planted trial-rates trial-rank
+	trial trial-policies trial-author trial-builtin trial-planted trial-rates trial-rank \
+	anneal anneal-methods anneal-length
 
 # Only from make's command line: DATA or OUT in the environment usually means something else.
 given = $(if $(findstring command line,$(origin $(1))),$(value $(1)))
@@ -17,7 +18,8 @@ each = $(foreach word,$(call given,$(1)),$(2) $(call quoted,$(word)))
 OPTIONS = $(strip $(call option,SCALE,--scale) $(call option,SEEDS,--seeds) \
 	$(call option,DATA,--data) $(call option,METHODS,--methods) $(call option,OUT,--out) \
 	$(call option,CONFIG,--config) $(call option,WORKERS,--workers) \
-	$(call option,BACKEND,--backend) $(call each,SET,--set) $(if $(call given,DRY_RUN),--dry-run))
+	$(call option,BACKEND,--backend) $(call option,REFERENCE,--reference) \
+	$(call each,SET,--set) $(if $(call given,DRY_RUN),--dry-run))
 THE_TASK = $(call quoted,$(or $(call given,TASK),$(error name a task, as in TASK=hopper-medium)))
 
 .PHONY: help install test lint report speed gpu-check run sweep $(EXPERIMENTS)

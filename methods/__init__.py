@@ -1,10 +1,9 @@
 """Weight averaging. This package knows tensors and nothing else."""
 
-from importlib import import_module
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from .core import moved as moved  # it keeps the earlier module paths importing
+from .core.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from .checkpoints.averaging import Result as Result
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from .checkpoints.recorder import Recorder as Recorder
     from .core.kinds import Averager as Averager
     from .core.kinds import Method as Method
+    from .core.kinds import Observation as Observation
     from .core.kinds import Rule as Rule
     from .core.kinds import Schedule as Schedule
     from .core.kinds import Selection as Selection
@@ -31,23 +31,11 @@ _EXPORTS = {
     "checkpoints.comparing": "compare",
     "checkpoints.comparison": "Comparison",
     "checkpoints.recorder": "Recorder",
-    "core.kinds": "Averager Method Rule Schedule Selection Selector StepSelector SubsetSelector",
+    "core.kinds": "Averager Method Observation Rule Schedule Selection Selector StepSelector "
+    "SubsetSelector",
     "core.objective": "Objective",
     "core.pool": "Pool",
     "lookahead": "Lookahead",
     "slrla": "SLRLA",
 }
-_HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-__all__ = sorted(_HOMES)  # pyright: ignore[reportUnsupportedDunderAll]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f".{_HOMES[name]}", __name__), name)
-    if name.isidentifier() and find_spec(f".{name}", __name__):
-        return import_module(f".{name}", __name__)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+__all__, __getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)  # pyright: ignore[reportUnsupportedDunderAll]

@@ -35,8 +35,11 @@ class PowerEMA(Averager):
     def share(self, count: int) -> float:
         return 1 - (1 - 1 / (count + 1)) ** (self.gamma + 1)
 
-    def select_saved(self, saved: Saved) -> Selection:
+    def weights_at(self, steps: np.ndarray) -> np.ndarray:
         """Each checkpoint takes the weight of the steps since the one before."""
-        weight_so_far = (saved.steps[:-1] / saved.steps[-1]) ** (self.gamma + 1)
+        weight_so_far = (steps[:-1] / steps[-1]) ** (self.gamma + 1)
         weight_so_far[weight_so_far < NEGLIGIBLE] = 0
-        return Selection(np.diff(weight_so_far, prepend=0, append=1))
+        return np.diff(weight_so_far, prepend=0, append=1)
+
+    def select_saved(self, saved: Saved) -> Selection:
+        return Selection(self.weights_at(saved.steps))

@@ -13,6 +13,3 @@ class RunningMean(Averager):
 
     def collected_steps(self, schedule: Schedule) -> range:
         return range(1, schedule.steps + 1)
-
-    def share(self, count: int) -> float:
-        return 1 / (count + 1)

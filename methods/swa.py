@@ -34,6 +34,3 @@ class SWA(Rule, Averager):
 
     def collected_steps(self, schedule: Schedule) -> range:
         return every(self.K, self.fork_step(schedule), schedule.steps)
-
-    def share(self, count: int) -> float:
-        return 1 / (count + 1)

@@ -13,7 +13,7 @@ from unittest import mock
 
 import torch
 
-from sewa.bench.engine.evaluation import averager_key, evaluate
+from sewa.bench.engine.evaluation import averagers_of, evaluate
 from sewa.bench.engine.trainer import Trainer
 from sewa.bench.engine.windows import collect_pool
 from sewa.bench.plan.variants import resolve
@@ -21,7 +21,21 @@ from sewa.bench.spec.job import Item
 from sewa.bench.spec.lookup import build_task, find_task
 from sewa.tasks.catalog import TASKS
 
-METHODS = ("sgd", "ema", "swa", "lookahead", "polyak", "lawa", "sewa", "sewa:M=2", "newton", "twa")
+METHODS = (
+    "sgd",
+    "ema",
+    "swa",
+    "lookahead",
+    "polyak",
+    "lawa",
+    "sewa",
+    "sewa:M=2",
+    "newton",
+    "twa",
+    "swad",
+    "settle",
+    "schedule-free",
+)
 SHORT = {
     "steps": 6,
     "k": 4,
@@ -58,7 +72,7 @@ def loss_of(name: str, method: str, device: str, stop: int | None = None) -> flo
         SHORT["steps"],
     )
     item = Item("", method, {}, "", variant.protocol, steps, "")
-    averagers = {averager_key(item): averager} if (averager := chosen.running_averager()) else {}
+    averagers = averagers_of(item, chosen)
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, SEWA_CACHE=cache):
         if stop:
             stopped = Trainer(task, 0, "check", averagers, chosen.training_rule())
@@ -68,7 +82,7 @@ def loss_of(name: str, method: str, device: str, stop: int | None = None) -> flo
         pool = (
             collect_pool(trainer, item.protocol.window(steps), 2**30) if chosen.needs_pool else None
         )
-        trainer.seek(steps)
+        trainer.seek(chosen.last_step(steps))
         return evaluate(item, chosen, trainer, pool)["metrics"]["loss"]
 
 

@@ -21,7 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from sewa.bench.engine.code_versions import ENGINE, PINS, parts_of
 from sewa.bench.engine.conformance import PROTOCOL, QUICK, STEPS, Regression
-from sewa.bench.engine.evaluation import averager_key, evaluate
+from sewa.bench.engine.evaluation import averagers_of, evaluate
 from sewa.bench.engine.trainer import Trainer
 from sewa.bench.engine.windows import collect_pool
 from sewa.bench.plan.variants import resolve
@@ -91,9 +91,8 @@ def method_result(name: str, **settings: Any) -> Values:
     task = ExactRegression(
         Settings(steps=STEPS, batch_size=16, lr=0.03, drops=(0.5,), drop_factor=0.5)
     )
-    item, averager = Item("", name, {}, "", PROTOCOL, STEPS, ""), method.running_averager()
-    averagers = {averager_key(item): averager} if averager else {}
-    trainer = Trainer(task, 0, "stored", averagers, method.training_rule())
+    item = Item("", name, {}, "", PROTOCOL, STEPS, "")
+    trainer = Trainer(task, 0, "stored", averagers_of(item, method), method.training_rule())
     pool = collect_pool(trainer, PROTOCOL.window(STEPS), np.inf) if method.needs_pool else None
     trainer.seek(method.last_step(STEPS))
     outcome = evaluate(item, method, trainer, pool)
@@ -169,6 +168,13 @@ def treebank() -> Values:
         return probes("words", numbered({"train": read_words(Path(folder), "train")}, 5)["train"])
 
 
+def text_tokens() -> Values:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "a.txt").write_bytes("\ufeffcafé\r\nb".encode())
+        Path(folder, "b.md").write_text("c\n")
+        return probes("tokens", smoke_task("gpt", folder).tokens)
+
+
 CASES: dict[str, Callable[[], Values]] = {
     **{f"method {name}": partial(method_result, name) for name in METHODS},
     "method twa": partial(method_result, "twa", lr=0.05),  # its own rate blows up here
@@ -181,6 +187,8 @@ CASES: dict[str, Callable[[], Values]] = {
         for n in ("agnews", "cifar100-resnet", "imagenet-vit")
     },
     "task agnews cosine": partial(task_result, "agnews", schedule="cosine", warmup=0.1, clip=0.5),
+    **{f"task gpt {s}": partial(task_result, "gpt", schedule=s) for s in ("linear", "wsd")},
+    "data gpt": text_tokens,
     "task cifar10-vgg swa": partial(task_result, "cifar10-vgg", schedule="swa", dropout=0.2),
     **{f"data {robot}-medium": partial(rollouts, robot) for robot in SIZES},
     **{

@@ -5,14 +5,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 import torch
-from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+)
 from torch import Tensor, nn
 
 from .presets import Preset
+from .schedules import SHAPES, Shape
 from .shares import Share
 
 Scale = Literal["paper", "medium", "small", "smoke"]
@@ -36,10 +45,17 @@ class Settings(BaseModel):
     weight_decay: NonNegativeFloat = 0.0
     clip: NonNegativeFloat = 0.0  # the largest gradient norm; 0 is no limit
     warmup: NonNegativeFloat = 0.0  # a share of the steps
-    schedule: Literal["constant", "cosine", "swa"] = "constant"
+    schedule: str = "constant"  # a name in SHAPES, or file.py:Class
     drops: tuple[PositiveFloat, ...] = ()  # shares of the steps after which the rate falls
     drop_factor: PositiveFloat = 0.1
     accumulate: Annotated[PositiveInt, ADDED] = 1  # passes that a batch is split over
+
+    @field_validator("schedule")
+    @classmethod
+    def _names_a_shape(cls, name: str) -> str:
+        if name not in SHAPES and ":" not in name:
+            raise ValueError(f"choose from {', '.join(SHAPES)}, or name a file.py:Class")
+        return name
 
     def keyed(self) -> dict[str, Any]:
         """The values that go into keys."""
@@ -84,6 +100,11 @@ class Task(ABC, Generic[SettingsType]):
     def __init__(self, settings: SettingsType, data: str | None = None) -> None:
         self.settings, self.data = settings, data
         self.device = torch.device("cpu")
+
+    @cached_property
+    def rate_shape(self) -> Shape:
+        """Of the learning rate. The runner puts a user's own here."""
+        return SHAPES[self.settings.schedule]()
 
     @abstractmethod
     def describe_data(self) -> DataInfo:
@@ -190,8 +211,4 @@ class Task(ABC, Generic[SettingsType]):
         factor = recipe.drop_factor ** sum(step > drop for drop in self.drop_steps)
         if recipe.warmup:
             factor *= min(1, step / (recipe.warmup * recipe.steps))
-        if recipe.schedule == "cosine":
-            factor *= (1 + math.cos(math.pi * progress)) / 2
-        if recipe.schedule == "swa":  # Izmailov et al., averaging from epoch 161 of 300
-            factor *= float(np.interp(progress * 300 / 161, [0.5, 0.9], [1, 0.5]))
-        return recipe.lr * factor
+        return recipe.lr * (factor * self.rate_shape.factor(progress))

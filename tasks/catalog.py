@@ -50,6 +50,7 @@ TASKS = {
     "agnews": Entry("agnews.task:News", "AG News with a transformer (layers = 1, 2, 3 or 5)"),
     "nyuv2": Entry("nyuv2.task:Depth", "NYUv2 depth with a vision transformer"),
     "ptb": Entry("ptb.task:Treebank", "Penn Treebank with a weight-dropped LSTM"),
+    "gpt": Entry("gpt.task:LanguageModel", "any text with a small GPT, for one pass"),
     "twins-convex": Entry("twins.task:ConvexTwins", "stability of logistic regression"),
     "twins-network": Entry("twins.task:NetworkTwins", "stability of a small network"),
 }

@@ -113,22 +113,11 @@ class Corpus:
 
     def decoded(self, decode: Callable[[Any, Any, Allocate], None], form: Any) -> Arrays:
         """The arrays that `decode(train, test, allocate)` fills. `form` names what it does."""
-        folder = (
-            cache_folder() / "data" / f"{self.name}-{digest(self.revision, form, READER_VERSION)}"
-        )
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        seal = folder.with_suffix(".seal")
-        with lock(folder.name):
-            if not folder.is_dir() or fetch(seal) != folder_digest(folder).encode():
-                print(f"decoding {self.name}, once", file=sys.stderr)
-                shutil.rmtree(folder, ignore_errors=True)
-                folder.mkdir()
-                self._decode_into(folder, decode)
-                store(seal, folder_digest(folder).encode())
-                if not self.folder:
-                    store(self._fetched, b"")
-            folder.touch()  # the size limit removes what was used longest ago
-            return {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
+        name = f"{self.name}-{digest(self.revision, form, READER_VERSION)}"
+        folder = sealed_folder(name, self.name, lambda folder: self._decode_into(folder, decode))
+        if not (self.folder or self._fetched.exists()):
+            store(self._fetched, b"")
+        return {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
 
     def _decode_into(self, folder: Path, decode: Callable[[Any, Any, Allocate], None]) -> None:
         import datasets
@@ -181,8 +170,28 @@ def _labelled(rows: Any) -> bool:
     return "label" not in rows.column_names or rows["label"][0] not in (None, -1)
 
 
+def sealed_folder(name: str, what: str, fill: Callable[[Path], None]) -> Path:
+    """A folder in the cache, which `fill` writes once, and again if it is damaged."""
+    folder = cache_folder() / "data" / name
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    seal = folder.with_suffix(".seal")
+    with lock(name):
+        if not folder.is_dir() or fetch(seal) != folder_digest(folder).encode():
+            print(f"decoding {what}, once", file=sys.stderr)
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            fill(folder)
+            store(seal, folder_digest(folder).encode())
+        folder.touch()  # the size limit removes what was used longest ago
+    return folder
+
+
 def folder_digest(folder: Path) -> str:
     files = [path for path in folder.rglob("[!.]*") if path.is_file() and path.suffix != ".md"]
+    return files_digest(files, folder)
+
+
+def files_digest(files: list[Path], folder: Path) -> str:
     sizes = {path: path.stat().st_size for path in sorted(files)}
     small = sum(sizes.values()) <= LARGEST_HASHED
     marks = {

@@ -10,6 +10,7 @@ import typer
 from .average import average
 from .cache import cache
 from .compare import compare
+from .export import export
 from .listing import list_everything
 from .publish import publish
 from .report import report
@@ -25,7 +26,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("list")(list_everything)
-for command in (reproduce, run, sweep, report, publish, cache, average, compare):
+for command in (reproduce, run, sweep, report, export, publish, cache, average, compare):
     app.command()(command)
 
 

@@ -6,17 +6,20 @@ from typing import Annotated
 
 from typer import Option
 
-from .arguments import LOCAL, Results
+from .arguments import LOCAL, Reference, Results
 
 
 def report(
     folder: Results = LOCAL,
     check: Annotated[bool, Option("--check", help="Only test that the files match.")] = False,
+    reference: Reference = None,
 ) -> None:
     """Rebuild every table, figure and verdict from records."""
     gc.set_threshold(100_000)  # matplotlib makes many small objects, and few are garbage
-    from ..report.build import stale_files, write_report
+    from ..report.build import set_reference, stale_files, write_report
 
+    if reference and not check:
+        set_reference(folder, reference)
     if not check:
         pages = write_report(folder)
         for page in pages:

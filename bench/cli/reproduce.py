@@ -12,6 +12,7 @@ from .arguments import (
     DryRun,
     Methods,
     Out,
+    Reference,
     Scale,
     Seeds,
     Set,
@@ -21,7 +22,7 @@ from .arguments import (
 
 
 def reproduce(
-    experiments: Annotated[list[str], Argument(help="table2, figure3, ...; see `sewa list`.")],
+    experiments: Annotated[list[str], Argument(help="table2, figure3, .. or FILE.py:NAME.")],
     tasks: Annotated[str | None, Option(help="Only these, with commas between.")] = None,
     methods: Methods = None,
     scale: Scale = None,
@@ -33,8 +34,9 @@ def reproduce(
     workers: Workers = None,
     backend: Backend = "local",
     dry_run: DryRun = False,
+    reference: Reference = None,
 ) -> None:
-    """Rebuild tables and figures of the papers."""
+    """Rebuild tables and figures of the papers, or run a study of your own."""
     from ..experiments import find_experiments
     from ..spec.values import names
 

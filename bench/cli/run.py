@@ -8,6 +8,7 @@ from .arguments import (
     DryRun,
     Methods,
     Out,
+    Reference,
     Scale,
     Seeds,
     Set,
@@ -28,8 +29,9 @@ def run(
     workers: Workers = None,
     backend: Backend = "local",
     dry_run: DryRun = False,
+    reference: Reference = None,
 ) -> None:
-    """Compare methods on one task."""
+    """Compare methods on a task, or on several with commas between."""
     from ..plan.options import ad_hoc
 
     run_with([ad_hoc(task)], locals())

@@ -2,17 +2,22 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from ..engine import ranks
 from ..plan.cells import Cell, plan
 from ..plan.options import Options
 from ..plan.review import review
-from ..records.folder import RecordFolder
+from ..plan.tuning import development, development_cells, with_picks
+from ..records.folder import RecordFolder, Study
+from ..records.loading import load_views
+from ..records.record import Failure
+from ..records.views import View
 from ..report import tracking
 from ..report.build import load_pages, write_page
 from ..report.pages import Page
+from ..report.terminal import show_page
 from ..run import cache
 from ..run.backends import Backend, gpus, local, slurm, torchrun
 from ..run.runner import fill, missing_cells
@@ -39,21 +44,33 @@ def _lead(experiments: Sequence[Experiment], options: Options) -> bool:
     requests = [options.request(experiment) for experiment in experiments]
     succeeded = True
     if options.dry_run:
-        for sheet in [dry_run(request, options.worker_count) for request in requests]:
+        stages = [
+            one for r in requests for one in ([development(r)] if r.experiment.tuning else []) + [r]
+        ]
+        for sheet in [dry_run(request, options.worker_count) for request in stages]:
             sheet.show()
         return True
     with cache.in_use() as keep:
-        plans = [plan(request) for request in requests]
-        keep({run for cells in plans for cell in cells for run in (cell.plain_run, cell.item.run)})
-        for experiment, request, cells in zip(experiments, requests, plans, strict=True):
+        plans = [(development_cells(request), plan(request)) for request in requests]
+        runs = _runs(cell for stages in plans for cells in stages for cell in cells)
+        keep(runs)
+        for experiment, request, (tried, cells) in zip(experiments, requests, plans, strict=True):
             workers = options.worker_count(max(cell.item.protocol.threads for cell in cells))
             if not options.workers and any(cell.header["device"] == "cuda" for cell in cells):
                 workers = len(gpus.visible()) or workers
             folder = RecordFolder(options.out / experiment.name)
-            review(
-                folder, request, experiment.at(request.scale) if experiment.title else None, cells
-            )
-            succeeded &= _run(cells, folder, workers, remote or partial(local.run_jobs, workers))
+            declared = experiment.at(request.scale) if experiment.title else None
+            backend = remote or partial(local.run_jobs, workers)
+            if tried:  # a setting that diverges there is a finding, and no failure
+                review(folder, request, declared, tried)
+                _fill(tried, folder, workers, backend, "tuning ")
+                view = next(v for v in load_views(folder.path) if _holds(v, tried))
+                cells = plan(with_picks(request, tried, view))
+                keep(runs := runs | _runs(cells))
+            review(folder, request, declared, cells)
+            if options.reference:
+                folder.note(Study(reference={"method": options.reference}))
+            succeeded &= _run(cells, folder, workers, backend)
     cache.trim()
     return succeeded
 
@@ -69,22 +86,33 @@ def _remote_backend(options: Options) -> Backend | None:
     return partial(slurm.run_jobs, settings)
 
 
-def _run(cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend) -> bool:
-    first, missing = cells[0].header, missing_cells(cells, folder)
-    recorded = len(cells) - len(missing)
-    _say(f"{first['experiment']}: {recorded} of {len(cells)} evaluations are recorded")
+def _runs(cells: Iterable[Cell]) -> set[str]:
+    return {run for cell in cells for run in (cell.plain_run, cell.item.run)}
+
+
+def _holds(view: View, cells: list[Cell]) -> bool:
+    first, keys = cells[0].header, {cell.item.key for cell in cells}
+    same = (view.scale, view.overrides) == (first["scale"], first["overrides"])
+    return same and keys <= {cell["key"] for cell in (*view.cells, *view.left)}
+
+
+def _fill(
+    cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend, stage: str = ""
+) -> tuple[list[Cell], list[Failure]]:
+    """Returns what was missing, and what of that failed."""
+    missing, name = missing_cells(cells, folder), cells[0].header["experiment"]
+    _say(f"{name}: {len(cells) - len(missing)} of {len(cells)} {stage}evaluations are recorded")
     if missing:
         _say_where(missing)
-    failures = fill(missing, folder, workers, backend)
+    return missing, fill(missing, folder, workers, backend)
 
-    keys = {cell.item.key for cell in cells}
+
+def _run(cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend) -> bool:
+    missing, failures = _fill(cells, folder, workers, backend)
     for page in load_pages(folder.path):
-        view = page.view
-        same = (view.scale, view.overrides) == (first["scale"], first["overrides"])
-        if same and keys <= {cell["key"] for cell in view.cells}:
+        write_page(page)  # the others too: the run may have shown some of their records to be stale
+        if _holds(page.view, cells):
             _present(page, publish=bool(missing))
-        else:  # the run may have shown some of its records to be stale
-            write_page(page)
     for line in dict.fromkeys(
         f"failed: {f['task']}, {f['method']}, seed {f['seed']}: {f['error']} "
         f"(log: {folder.path / f['log']})"
@@ -104,20 +132,13 @@ def _say_where(cells: list[Cell]) -> None:
 
 
 def _present(page: Page, publish: bool) -> None:
-    write_page(page)
-    print(f"\n{page.view.experiment.title}")
-    for sheet in page.tables:
-        sheet.show()
-    for sheet in page.claims:
-        sheet.show(wrap=True)
-    for note in page.warnings:
-        print(f"\n{note}")
-    print(f"\nTables, figures and records: {page.folder / page.view.name}.md and beside it")
+    print(f"\nAll tables, figures and records: {page.folder / page.view.name}.md and beside it")
     if publish:
         try:
             print(f"W&B: {tracking.publish(page)}")
         except Exception as error:  # the records are safe, and W&B only mirrors them
             _say(f"W&B failed ({error}); `sewa publish {page.folder}` tries again")
+    show_page(page)
 
 
 def _say(line: str) -> None:

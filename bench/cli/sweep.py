@@ -12,6 +12,7 @@ from .arguments import (
     DryRun,
     Methods,
     Out,
+    Reference,
     Scale,
     Seeds,
     Set,
@@ -33,8 +34,9 @@ def sweep(
     workers: Workers = None,
     backend: Backend = "local",
     dry_run: DryRun = False,
+    reference: Reference = None,
 ) -> None:
-    """Vary t, M, k, K, max_iteration or any other setting on one task."""
+    """Vary t, M, k, K, max_iteration or any other setting on one or more tasks."""
     from ..plan.options import ad_hoc
 
     run_with([ad_hoc(task, grid)], locals())

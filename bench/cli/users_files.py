@@ -51,7 +51,7 @@ def split_settings(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, 
 
 
 def typed(method: str, settings: dict[str, Any]) -> dict[str, Any]:
-    kind = find_method(method)
+    kind = find_method(method).saved_form()
     own = {f.name: settings[f.name] for f in dataclasses.fields(kind) if f.name in settings}
     checked = validated(kind, own, method)
     return settings | {name: getattr(checked, name) for name in own}

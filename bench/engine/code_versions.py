@@ -8,6 +8,7 @@ a local edit or a plug-in, is its own version.
 import ast
 import inspect
 import json
+from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
 
@@ -19,8 +20,17 @@ PINS = Path(__file__).with_name("pins.json")
 METHODS, TASKS = Path(methods.__file__).parent, Path(tasks.__file__).parent
 ENGINE = "engine"
 SUPERVISED_HELPERS = ("backbones", "corpus", "images", "shares", "vit")
-METHOD_HELPERS = {"newton": ("core/quadratic",), "optimizers": ("lookahead",)}
-NO_NUMBERS = ("code_versions", "conformance")  # the engine's files that compute no result
+METHOD_HELPERS = {
+    "decay": ("wsm",),
+    "newton": ("core/quadratic",),
+    "optimizers": ("lookahead",),
+    "settle": ("power_ema",),
+}
+NO_NUMBERS = (
+    "code_versions",
+    "conformance",
+    "heartbeat",
+)  # the engine's files that compute no result
 
 
 @cache
@@ -28,7 +38,8 @@ def engine_files() -> list[Path]:
     shared = ("kinds", "batchnorm", "directions", "layout", "objective", "pool")
     own = sorted(path for path in PINS.parent.glob("*.py") if path.stem not in NO_NUMBERS)
     spec = [PINS.parents[1] / "spec" / f"{name}.py" for name in ("job", "settings")]
-    return [*own, *spec, *(METHODS / "core" / f"{name}.py" for name in shared), TASKS / "base.py"]
+    bases = [TASKS / f"{name}.py" for name in ("base", "schedules")]
+    return [*own, *spec, *(METHODS / "core" / f"{name}.py" for name in shared), *bases]
 
 
 def parts_of(plugin: type) -> dict[str, list[Path]]:
@@ -110,6 +121,13 @@ def code_of(plugin: type, name: str) -> dict[str, str]:
     if name in code and _was_run_wrongly(plugin):
         code[name].append("mended")
     return {part: "+".join(versions) for part, versions in code.items()}
+
+
+def code_of_task(
+    task: tasks.Task, name: str, read: Callable[[type, str], dict[str, str]] = code_of
+) -> dict[str, str]:
+    """With that of a user's schedule."""
+    return read(type(task), name) | read(type(task.rate_shape), task.settings.schedule)
 
 
 def _was_run_wrongly(plugin: type) -> bool:

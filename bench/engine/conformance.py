@@ -25,7 +25,7 @@ from ...tasks.catalog import TASKS
 from ..spec.job import Item
 from ..spec.lookup import find_task
 from ..spec.settings import Protocol
-from .evaluation import averager_key, build_objective, evaluate
+from .evaluation import averagers_of, build_objective, evaluate
 from .trainer import Trainer, initial_model
 from .windows import collect_pool
 
@@ -75,8 +75,7 @@ def check_method(method: str | type[Method], **settings: Any) -> None:
     rule, averager = chosen.training_rule(), chosen.running_averager()
 
     def trainer(run: str) -> Trainer:
-        averagers = {averager_key(item): averager} if averager else {}
-        return Trainer(task, 0, run, averagers, rule)
+        return Trainer(task, 0, run, averagers_of(item, chosen), rule)
 
     def result(run: str) -> dict[str, Any]:
         own = trainer(run)
@@ -93,7 +92,7 @@ def check_method(method: str | type[Method], **settings: Any) -> None:
             _check_selection(chosen, trainer("selection"))
         unbroken = result("unbroken")
         _require(unbroken == result("again"), "it must draw from the generator that it is given")
-        for step in INTERRUPTED_AT if rule or averager else ():
+        for step in (*INTERRUPTED_AT, chosen.last_step(STEPS) - 1) if rule or averager else ():
             stopped = trainer(f"stopped{step}")
             stopped.kept_steps = {step}
             stopped.seek(step)

@@ -2,7 +2,7 @@
 
 import itertools
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.metadata import version
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ...methods.core.batchnorm import batchnorm_layers, recompute_batchnorm
-from ...methods.core.kinds import Method, Selection, Selector
+from ...methods.core.kinds import Averager, Method, Selection, Selector
 from ...methods.core.layout import Layout
 from ...methods.core.objective import Objective
 from ...methods.core.pool import Pool
@@ -33,11 +33,18 @@ from .windows import planted
 OBJECTIVE_STREAM, METHOD_STREAM, BATCHNORM_STREAM, LANDSCAPE_STREAM = 2, 3, 4, 5
 PLANTING_STREAM, SANITY_STREAM = 6, 7
 
+Keep = Callable[[nn.Module], None]
+
 _installed = cache(version)
 
 
 def averager_key(item: Item) -> str:
     return digest(item.method, item.settings, item.version)
+
+
+def averagers_of(item: Item, method: Method) -> dict[str, Averager]:
+    averager = method.running_averager()
+    return {averager_key(item): averager} if averager else {}
 
 
 @dataclass
@@ -52,7 +59,13 @@ class Stop:
     cost: dict[str, float] = field(default_factory=dict)
 
     def running_mean(self) -> Tensor | None:
-        return self.trainer.means.get(averager_key(self.item))
+        if (state := self.trainer.means.get(key := averager_key(self.item))) is None:
+            return None
+        averager = self.trainer.averagers[key]
+        if details := dict(averager.details(state)):
+            self.cost["loss_evaluations"] = details.pop("loss_evaluations", 0)
+            self.outcome["details"] = details
+        return averager.mean_in(state)
 
     def selected_by(self, selector: Selector) -> Tensor | None:
         task, seed, item, pool = self.trainer.task, self.trainer.seed, self.item, self.pool
@@ -78,8 +91,13 @@ class Stop:
         return weights
 
 
-def evaluate(item: Item, method: Method, trainer: Trainer, pool: Pool | None) -> dict[str, Any]:
-    """The outcome of `item`, given a trainer at its step; empty on all ranks but the first."""
+def evaluate(
+    item: Item, method: Method, trainer: Trainer, pool: Pool | None, keep: Keep | None = None
+) -> dict[str, Any]:
+    """The outcome of `item`, given a trainer at its step; empty on all ranks but the first.
+
+    `keep` is handed the model that was measured.
+    """
     if not (ranks.leading() or method.spreads):
         return {}
     task, seed, protocol = trainer.task, trainer.seed, item.protocol
@@ -89,6 +107,8 @@ def evaluate(item: Item, method: Method, trainer: Trainer, pool: Pool | None) ->
     last_statistics = [(buffer, buffer.clone()) for buffer in running_statistics(model)]
     pool = pool and pool.part(min(protocol.k, len(pool)), pool.size)
     stop = Stop(item, trainer, model, pool, cost={"train_seconds": trainer.seconds})
+    if trainer.step > item.step:
+        stop.cost["extra_steps"] = trainer.step - item.step
     weights = method.final_weights(stop)
     if not ranks.leading():
         return {}
@@ -108,6 +128,8 @@ def evaluate(item: Item, method: Method, trainer: Trainer, pool: Pool | None) ->
     stop.cost["evaluate_seconds"] = seconds(task.device) - started
     metrics = evaluation.metrics
     require_sane(task, model, seed, metrics)
+    if keep:
+        keep(model)
     if protocol.landscape:
         assert pool is not None
         objective = build_objective(task, model, protocol, seed, item.step)

@@ -5,18 +5,24 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
+from statistics import fmean
 from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
-from ...methods.core.kinds import Averager, Rule
+from ...methods.core.kinds import Averager, Observation, Rule
 from ...methods.core.layout import Layout
 from ...tasks.base import Task
+from ...tasks.storage import digest
 from ..spec.job import schedule_of
 from . import ranks
 from .batches import Batches
 from .clock import seconds
+from .code_versions import version_of
+from .heartbeat import HEARTBEAT, STEP
 from .snapshots import Snapshots
 
 CURVE_POINTS = 40
@@ -42,8 +48,8 @@ class Trainer:
     ) -> None:
         self.compiled = compiled
         self.batches = Batches(task, seed, ahead=task.prefetches and task.device.type == "cuda")
-        self.task, self.seed, self.averagers = task, seed, averagers
-        self.rule, self.plain = rule or Rule(), plain
+        self.task, self.seed, self.rule, self.plain = task, seed, rule or Rule(), plain
+        self.averagers = averagers = averagers | starting_averagers(self.rule)
         self.schedule = schedule_of(task)
         self.fork_step = self.rule.fork_step(self.schedule)
         self.collected = {key: one.collected_steps(self.schedule) for key, one in averagers.items()}
@@ -63,7 +69,7 @@ class Trainer:
         self.step, self.seconds = 0, 0.0
         self.curve: list[tuple[int, float]] = []
         self.loss_sum = torch.zeros((), device=self.task.device)
-        self.means: dict[str, Tensor] = {}
+        self.means: dict[str, Any] = {}  # each averager's state
         self.forked = False
         self.saved_at = time.monotonic()
 
@@ -78,7 +84,8 @@ class Trainer:
         self.model.train()
         started = seconds(self.task.device)
         while self.step < step:
-            self._train_step()
+            with HEARTBEAT.timing(STEP):
+                self._train_step()
             keep = self.step in self.kept_steps
             due = keep or time.monotonic() - self.saved_at > self.snapshot_interval
             if due and ranks.leading():
@@ -89,6 +96,8 @@ class Trainer:
 
     def _train_step(self) -> None:
         if self.step >= self.fork_step and not self.forked:
+            for key in starting_averagers(self.rule).keys() & self.means.keys():
+                self.layout.write(self.averagers[key].mean_in(self.means[key]))
             self._fork()
         self.step += 1
         task, device = self.task, self.task.device
@@ -128,8 +137,18 @@ class Trainer:
             return
         weights = self.layout.read().double()
         for key in due:
-            share = self.averagers[key].share(self.collected[key].index(self.step))
-            self.means[key] = self.means.get(key, weights).lerp(weights, share)
+            count = self.collected[key].index(self.step)
+            seen = Observation(weights, self.step, count, self.schedule, self._validation_loss)
+            self.means[key] = self.averagers[key].updated(self.means.get(key), seen)
+
+    @torch.no_grad()
+    def _validation_loss(self, batches: int) -> float:
+        size = self.task.settings.batch_size
+        self.model.eval()
+        some = self.task.validation_batches(batches * size, size)
+        loss = fmean(float(self.task.loss(self.model, batch)) for batch in some)
+        self.model.train()
+        return loss
 
     @contextmanager
     def reported_weights(self) -> Iterator[None]:
@@ -165,11 +184,19 @@ class Trainer:
     def _load(self, state: dict[str, Any], means: set[str]) -> None:
         self.step, self.seconds, self.curve = state["step"], state["seconds"], state["curve"]
         self.loss_sum = state["loss_sum"].to(self.task.device)
-        self.means = {key: state["means"][key].to(self.task.device) for key in means}
+        own = {key: state["means"][key] for key in means}
+        self.means = tree_map_only(Tensor, lambda tensor: tensor.to(self.task.device), own)
         self.model.load_state_dict(state["model"])
         if self.step > self.fork_step and not self.forked:
             self._fork()
         self.optimizer.load_state_dict(state["optimizer"])
+
+
+def starting_averagers(rule: Rule) -> dict[str, Averager]:
+    """The one that a fork starts from, if any. Forks that start alike share its key."""
+    if (start := rule.starting_average()) is None:
+        return {}
+    return {digest(type(start).__name__, asdict(start), version_of(type(start))): start}
 
 
 def note_rate_shares(optimizer: torch.optim.Optimizer, rate: float) -> None:

@@ -1,27 +1,32 @@
 """Runs one job. Each outcome goes to the cache as soon as it exists."""
 
 import json
+import math
 import os
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 import torch
+from torch import nn
 
 from ...methods.core.kinds import Method
+from ...methods.core.pool import Pool
 from ...methods.core.registry import find_method
 from ...tasks.base import Task
 from ...tasks.storage import fetch, lock, store
-from ..spec.job import Item, Job, error_file, outcome_file
+from ..spec.job import Item, Job, error_file, outcome_file, schedule_of
 from ..spec.lookup import build_task
 from . import ranks
-from .code_versions import ENGINE, code_of, engine_version, version_of
-from .evaluation import averager_key, evaluate
-from .trainer import Trainer
+from .code_versions import ENGINE, code_of_task, engine_version, version_of
+from .evaluation import averagers_of, evaluate
+from .heartbeat import HEARTBEAT
+from .trainer import Trainer, starting_averagers
 from .windows import collect_pool
 
 Work = list[tuple[Item, Method]]
+Finish = Callable[[Item, Method, Trainer, Pool | None], None]
 
 
 def run_job(job: Job) -> None:
@@ -32,10 +37,27 @@ def run_job(job: Job) -> None:
         items = ranks.agreed([item for item in job.items if fetch(outcome_file(item.key)) is None])
         if items:
             with failing_together(items):
-                _run_items(job, items)
+                HEARTBEAT.start(job.name if ranks.leading() else None)
+                _run_items(job, items, _store_outcome)
 
 
-def _run_items(job: Job, items: list[Item]) -> None:
+def _store_outcome(item: Item, method: Method, trainer: Trainer, pool: Pool | None) -> None:
+    if outcome := evaluate(item, method, trainer, pool):
+        store(outcome_file(item.key), json.dumps(outcome).encode())
+
+
+def rebuild(job: Job) -> tuple[nn.Module, dict[str, float]]:
+    """The model and the metrics of a job's one evaluation, whether or not it is cached."""
+    (item,), models, outcomes = job.items, [], []
+    error_file(item.key).unlink(missing_ok=True)
+    with lock(item.run):
+        _run_items(job, [item], lambda *stop: outcomes.append(evaluate(*stop, keep=models.append)))
+    if not outcomes:
+        raise ValueError((fetch(error_file(item.key)) or b"no result").decode())
+    return models[0], outcomes[0]["metrics"]
+
+
+def _run_items(job: Job, items: list[Item], finish: Finish) -> None:
     protocol = items[0].protocol
     torch.set_num_threads(protocol.threads)
     task = build_task(job.task, job.settings, job.data)
@@ -45,7 +67,7 @@ def _run_items(job: Job, items: list[Item]) -> None:
     if job.device == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats only with it
         torch.use_deterministic_algorithms(protocol.deterministic, warn_only=True)
-    for part, version in ({ENGINE: engine_version()} | code_of(type(task), job.task)).items():
+    for part, version in ({ENGINE: engine_version()} | code_of_task(task, job.task)).items():
         _require_as_planned(f"the code of {part}", version, job.code.get(part, version))
     if job.fingerprint:
         _require_as_planned("the data", task.describe_data().fingerprint, job.fingerprint)
@@ -57,16 +79,37 @@ def _run_items(job: Job, items: list[Item]) -> None:
             kind = find_method(item.method)
             _require_as_planned(f"the code of {item.method}", version_of(kind), item.version)
             runs[item.run].append((item, kind(**item.settings)))
-    rules = {run: work[0][1].training_rule() for run, work in runs.items() if work}
-    plain = None
-    for run, work in runs.items():
-        watching = {averager_key(item): method.running_averager() for item, method in work}
-        averagers = {key: averager for key, averager in watching.items() if averager}
-        trainer = Trainer(task, job.seed, run, averagers, rules.get(run), plain, protocol.compile)
-        if plain is None:
-            plain = trainer
-            plain.kept_steps |= {one.fork_step(plain.schedule) for one in rules.values() if one}
-        _walk(trainer, work)
+    _walk_all(task, job, runs, finish)
+
+
+def _walk_all(task: Task, job: Job, runs: dict[str, Work], finish: Finish) -> None:
+    """The plain run first. It keeps all that the forks need, so none repeats its steps."""
+    compiled, schedule = (
+        next(i.protocol.compile for w in runs.values() for i, _ in w),
+        schedule_of(task),
+    )
+    watching = {
+        run: {key: one for pair in work for key, one in averagers_of(*pair).items()}
+        for run, work in runs.items()
+    }
+    rules = {
+        run: rule for run, work in runs.items() if work and (rule := work[0][1].training_rule())
+    }
+    forks = {run: rule.fork_step(schedule) for run, rule in rules.items()}
+    for run, rule in rules.items():
+        for key, averager in (watching[run] | starting_averagers(rule)).items():
+            if min(averager.collected_steps(schedule)[:1], default=math.inf) <= forks[run]:
+                watching[job.plain_run][key] = averager
+
+    plain = Trainer(task, job.seed, job.plain_run, watching[job.plain_run], compiled=compiled)
+    plain.kept_steps |= set(forks.values())
+    _walk(plain, runs[job.plain_run], finish)
+    for run in sorted(rules, key=forks.__getitem__):
+        with failing_together([item for item, _ in runs[run]]):
+            if plain.step < forks[run] < min(m.last_step(i.step) for i, m in runs[run]):
+                plain.seek(forks[run])
+            fork = Trainer(task, job.seed, run, watching[run], rules[run], plain, compiled)
+            _walk(fork, runs[run], finish)
 
 
 def _require_as_planned(what: str, found: str, planned: str) -> None:
@@ -74,7 +117,7 @@ def _require_as_planned(what: str, found: str, planned: str) -> None:
         raise ValueError(f"{what} changed after the run was planned; give the command again")
 
 
-def _walk(trainer: Trainer, work: Work) -> None:
+def _walk(trainer: Trainer, work: Work, finish: Finish) -> None:
     """Go along one run, and evaluate at each stop."""
     stops: dict[tuple[int, int, float, bool], Work] = defaultdict(list)
     for item, method in work:
@@ -95,10 +138,13 @@ def _walk(trainer: Trainer, work: Work) -> None:
                 pool = collect_pool(source, max(windows, key=len), pool_gb * 2**30)
             trainer.seek(step)
             for item, method in here:
-                with failing_together([item]):
-                    if outcome := evaluate(item, method, trainer, pool):
-                        store(outcome_file(item.key), json.dumps(outcome).encode())
+                with failing_together([item]), HEARTBEAT.timing(kind_of_work(item)):
+                    finish(item, method, trainer, pool)
             del pool  # before the next one is allocated
+
+
+def kind_of_work(item: Item) -> str:
+    return f"{item.method} {item.settings}"
 
 
 @contextmanager

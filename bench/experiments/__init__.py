@@ -3,23 +3,26 @@
 from collections.abc import Sequence
 
 from ..spec.experiment import Experiment
-from . import ablations, curves, d4rl, leaderboard, poster, theory, trial, vision
+from . import ablations, anneal, curves, d4rl, leaderboard, poster, theory, trial, vision
+from .own import load_study
 
 EXPERIMENTS: dict[str, Experiment] = {
     experiment.name: experiment
-    for module in (trial, d4rl, ablations, curves, vision, theory, poster, leaderboard)
+    for module in (trial, anneal, d4rl, ablations, curves, vision, theory, poster, leaderboard)
     for experiment in module.EXPERIMENTS
 }
-GROUPS = trial.GROUPS | leaderboard.GROUPS
+GROUPS = trial.GROUPS | anneal.GROUPS | leaderboard.GROUPS
 
 
 def find_experiments(name: str, tasks: Sequence[str] = ()) -> list[Experiment]:
     """The experiment of that name, or a group's members, each with its own of `tasks`."""
     if name in EXPERIMENTS:
         return [EXPERIMENTS[name]]
+    if ":" in name:
+        return load_study(name, [*EXPERIMENTS, *GROUPS])
     if name not in GROUPS:
         choices = ", ".join([*EXPERIMENTS, *GROUPS])
-        raise ValueError(f"unknown experiment {name!r}; choose from {choices}")
+        raise ValueError(f"unknown experiment {name!r}; choose from {choices}, or FILE.py:NAME")
     members = [EXPERIMENTS[member] for member in GROUPS[name]]
     wanted = [one for one in members if not tasks or set(tasks) & set(one.tasks)]
     if tasks and len({one.default_scale for one in wanted}) > 1:

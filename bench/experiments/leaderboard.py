@@ -4,17 +4,17 @@ from dataclasses import replace
 
 from ...tasks.catalog import TASKS as CATALOG
 from ..spec.claims import Beats, Claim, Ratio, Wins, beats
-from ..spec.experiment import Experiment, Figure, Table
+from ..spec.experiment import DEVELOPMENT_SEED, Experiment, Figure, Table
 from .d4rl import SEWA, TASKS
 from .tuned import TUNED_SEWA
 
 METHODS = (
     *("sgd", "swa", "ema", "lawa", "random", "twa", "lookahead", "slrla", "sewa"),
     *("best", "greedy", "ema-tuned", "newton", "search", "search-random", "search-single"),
+    *("decay", "settle"),
 )
 CONTROLS = ("search-random", "search-single")
 NEWTON, SEARCH = {"method": "newton"}, {"method": "search"}
-DEVELOPMENT_SEED = 100  # the methods were developed and tuned from here on; results use 0 to 29
 QUICK = {"newton.rank": 4, "newton.gradient_batches": 2, "budget": 10}
 SMOKE = {"seeds": 1, "settings": QUICK}
 

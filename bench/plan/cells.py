@@ -13,9 +13,10 @@ from ...methods.core.kinds import Method
 from ...methods.core.pool import require_disk
 from ...tasks.base import PRECISIONS, DataInfo, Task
 from ...tasks.storage import cache_folder, digest
-from ..engine.code_versions import ENGINE, code_of, engine_version
+from ..engine.code_versions import ENGINE, code_of, code_of_task, engine_version
 from ..engine.worker import choose_device
 from ..records.record import FORMAT, Header, identity
+from ..records.tuning import Pick, Place, place_of
 from ..spec.experiment import Experiment
 from ..spec.job import Item, Job, schedule_of
 from ..spec.lookup import build_task
@@ -35,6 +36,7 @@ class Request:
     data: str | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     gpu: bool | None = None  # whether the workers have one, if they are on other machines
+    picks: Mapping[Place, Pick] = field(default_factory=dict)  # from the experiment's tuning
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,10 @@ def checked_variants(request: Request) -> list[tuple[str, str, Variant]]:
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     variants, evaluations = [], 0
     for task, point, method in itertools.product(experiment.tasks, points, experiment.methods):
-        variant = resolve(task, method, request.scale, [experiment.settings, overrides], point)
+        layers = [experiment.settings, overrides]
+        variant = resolve(task, method, request.scale, layers, point)
+        if pick := request.picks.get(place_of(task, method, variant.point, {})):
+            variant = resolve(task, method, request.scale, layers, point | pick.point)
         variants.append((task, method, variant))
         if (
             evaluations := evaluations + experiment.seeds * variant.protocol.windows
@@ -133,7 +138,8 @@ def cells_of(
 ) -> Iterator[Cell]:
     task, method, protocol = line.task, line.variant.method, line.variant.protocol
     name, rule = split_method(line.method_name)[0], method.training_rule()
-    task_code, method_code = code(type(task), line.task_name), code(type(method), name)
+    task_code = code_of_task(task, line.task_name, code)
+    method_code = code(type(method), name)
     (engine, *task_parts), (_, *method_parts) = task_code.values(), method_code.values()
     version, settings, params = "+".join(method_parts), task.settings.keyed(), line.variant.params
 

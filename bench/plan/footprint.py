@@ -38,14 +38,10 @@ def footprints(cells: list[Cell]) -> list[Footprint]:
 
 
 def _footprint(cells: list[Cell], parameters: int) -> Footprint:
-    steps, stops, averagers, kept_pools = defaultdict(int), set(), set(), defaultdict(int)
+    stops, averagers, kept_pools = set(), set(), defaultdict(int)
     scratch = in_memory = 0
     for cell in cells:
         item, protocol, method = cell.item, cell.item.protocol, cell.method
-        rule = method.training_rule()
-        fork = rule.fork_step(schedule_of(cell.task)) if rule else 0
-        steps[item.run] = max(steps[item.run], method.last_step(item.step) - fork)
-        steps[cell.plain_run] = max(steps[cell.plain_run], fork)
         stops.add((item.run, item.step))
         if method.running_averager():
             averagers.add(cell.header["setup"])
@@ -63,7 +59,18 @@ def _footprint(cells: list[Cell], parameters: int) -> Footprint:
     state = TRAINER_COPIES + 2 * len(averagers)
     kept = len(stops) * state + sum(kept_pools.values())
     sizes = (4 * parameters * rows for rows in (kept, scratch, 2 * state + in_memory))
-    return Footprint(cells[0], len(cells), parameters, sum(steps.values()), *sizes)
+    return Footprint(cells[0], len(cells), parameters, training_steps(cells), *sizes)
+
+
+def training_steps(cells: list[Cell]) -> int:
+    """Of one job, whose forks share the plain run."""
+    steps = defaultdict(int)
+    for cell in cells:
+        item, rule = cell.item, cell.method.training_rule()
+        fork = rule.fork_step(schedule_of(cell.task)) if rule else 0
+        steps[item.run] = max(steps[item.run], cell.method.last_step(item.step) - fork)
+        steps[cell.plain_run] = max(steps[cell.plain_run], fork)
+    return sum(steps.values())
 
 
 def disk_needed(jobs: list[Footprint], workers: int) -> int:

@@ -9,13 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from ...tasks.catalog import TASKS
+from ...tasks.storage import digest
 from ..spec.experiment import Experiment
 from ..spec.settings import SCALES
-from ..spec.values import names, parse_value, read_assignments, read_config, split_assignment
+from ..spec.values import (
+    names,
+    parse_value,
+    read_assignments,
+    read_config,
+    read_seeds,
+    split_assignment,
+)
 from .cells import Request
 from .variants import check_keys
 
 DEFAULT_METHODS = ("sgd", "swa", "ema", "lawa", "random", "sewa")
+LONGEST_NAME = 200
 BACKENDS = ("local", "slurm")
 
 
@@ -24,7 +33,7 @@ class Options:
     tasks: str | None = None
     methods: str | None = None
     scale: str | None = None
-    seeds: int | None = None
+    seeds: int | str | None = None  # a count, or a range such as 100-109
     data: str | None = None
     assignments: list[str] = field(default_factory=list)
     config: Path | None = None
@@ -32,15 +41,17 @@ class Options:
     workers: int | None = None
     backend: str = "local"
     dry_run: bool = False
+    reference: str | None = None
 
     def __post_init__(self) -> None:
         for name, allowed in {"scale": (*SCALES, None), "backend": BACKENDS}.items():
             if (value := getattr(self, name)) not in allowed:
                 choices = ", ".join(filter(None, allowed))
                 raise ValueError(f"unknown {name} {value!r}; choose from {choices}")
-        for name in ("seeds", "workers"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise ValueError(f"--{name} must be at least 1, but is {value}")
+        if self.workers is not None and self.workers < 1:
+            raise ValueError(f"--workers must be at least 1, but is {self.workers}")
+        if self.seeds is not None:
+            read_seeds(self.seeds)
 
     @property
     def ranks(self) -> int:
@@ -59,7 +70,9 @@ class Options:
     def request(self, experiment: Experiment) -> Request:
         scale = self.scale or experiment.default_scale
         experiment = experiment.at(scale)
-        registered = experiment.registered and experiment.seeds
+        declared = experiment.seed_range
+        first, seeds = (None, experiment.seeds) if self.seeds is None else read_seeds(self.seeds)
+        methods = names(self.methods) or experiment.methods
         if experiment.settings:
             check_keys(experiment.settings, experiment.tasks, experiment.methods)
         experiment = replace(
@@ -67,16 +80,21 @@ class Options:
             tasks=names(self.tasks)
             or tuple(t for t in experiment.tasks if t not in experiment.skipped),
             settings={**experiment.settings, "ranks": self.ranks},
-            methods=names(self.methods) or experiment.methods,
-            seeds=self.seeds or experiment.seeds,
+            methods=tuple(dict.fromkeys([*methods, *filter(None, [self.reference])])),
+            seeds=seeds,
+            first_seed=experiment.first_seed if first is None else first,
         )
         overrides = {k: v for k, v in self.settings.items() if not k.startswith("slurm.")}
         if "ranks" in [*overrides, *experiment.grid]:
             raise ValueError(
                 "ranks can't be set; it is the number of processes that torchrun starts"
             )
-        if registered and experiment.seeds > registered:
-            raise ValueError(f"{experiment.name} fixed its {registered} seeds before it ran")
+        wanted = experiment.seed_range
+        if experiment.registered and not (wanted[0] in declared and wanted[-1] in declared):
+            raise ValueError(
+                f"{experiment.name} fixed its {len(declared)} seeds before it ran: "
+                f"{declared[0]} to {declared[-1]}"
+            )
         asked = self.slurm_settings.get("gpus") or "gpu" in str(self.slurm_settings.get("gres"))
         gpu = bool(asked) if self.backend == "slurm" else None
         return Request(experiment, scale, self.data or experiment.data, overrides, gpu)
@@ -96,10 +114,14 @@ def ad_hoc(task: str, grid_options: Iterable[str] = ()) -> Experiment:
         grid[key] = values if isinstance(values, list) else [parse_value(v) for v in names(text)]
         if not grid[key]:
             raise ValueError(f"--grid {key} has no values")
-    name = "-".join(["sweep" if grid else "run", task.rpartition(":")[2], *grid])
+    if not (tasks := names(task)):
+        raise ValueError("name a task; `sewa list` shows them")
+    name = "-".join(
+        ["sweep" if grid else "run", *(t.rpartition(":")[2] for t in sorted(tasks)), *grid]
+    )
+    name = name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 7]}-{digest(name)[:6]}"
     owners = tuple(dict.fromkeys(key.rpartition(".")[0] for key in grid if "." in key))
     methods = (owners or ("sewa",)) if grid else DEFAULT_METHODS
-    scale = TASKS[task].default_scale if task in TASKS else "small"
-    return Experiment(
-        re.sub(r"[^\w.-]+", "_", name), "", (task,), methods, grid, default_scale=scale
-    )
+    scales = {TASKS[one].default_scale if one in TASKS else "small" for one in tasks}
+    scale = scales.pop() if len(scales) == 1 else "small"
+    return Experiment(re.sub(r"[^\w.-]+", "_", name), "", tasks, methods, grid, default_scale=scale)

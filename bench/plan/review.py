@@ -72,6 +72,9 @@ def replanned(
         task_name, method = first["task"], first["method"]
         if task_name not in tasks or split_method(method)[0] not in methods:
             continue
+        schedule = first["point"].get("schedule", "")
+        if ":" in schedule and schedule not in experiment.grid.get("schedule", ()):
+            continue
         with suppress(ValueError):  # its settings are no longer valid, so nothing can renew it
             layers = [experiment.settings, request.overrides]
             variant = resolve(task_name, method, request.scale, layers, first["point"])

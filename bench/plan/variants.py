@@ -161,6 +161,8 @@ def _own(method: str) -> dict[str, Any]:
 def _check_fit(variant: Variant, task: str) -> None:
     protocol, method, steps = variant.protocol, variant.method, variant.task.steps
     method.check_pool_size(protocol.k)
+    if method.only_at_the_end and protocol.windows > 1:
+        raise ValueError(f"{method.label} has a result only at the end, so windows must be 1")
     if variant.task.accumulate > 1 and not find_task(task).spreads:
         raise ValueError(f"{task} can't split its batches, so accumulate must be 1")
     if protocol.ranks > 1:

@@ -21,6 +21,7 @@ class Study(BaseModel):
     labels: dict[str, str] = {}  # by method
     better: dict[str, Literal["higher", "lower"]] = {}  # by metric: higher or lower
     sources: dict[str, str] = {}  # by the data's name, what --data was
+    reference: dict[Literal["method"], str] = {}  # what --reference last named
     current: dict[str, str] = {}  # see staleness.py
 
 

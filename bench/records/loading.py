@@ -1,7 +1,7 @@
 """From folders of records to views."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from .folder import RecordFolder, Study
 from .migration import FORMAT_1_LABELS
 from .record import LARGEST_RESULT, Header, Record, identity
 from .staleness import stale_reasons
+from .tuning import split_off_development
 from .views import Stale, View, coordinates, split_into_views
 
 
@@ -47,22 +48,26 @@ def load_views(path: Path) -> list[View]:
         records = [line for line in current.values() if "error" not in line]
         failures = [line for line in current.values() if "error" in line]
         labels = _labels(study, {line["method"] for line in own})
-        experiment = declared[first["experiment"], first["scale"]] or _inferred(
-            first["experiment"], own, records, labels
+        experiment = declared[first["experiment"], first["scale"]] or Experiment(
+            first["experiment"], "", tuple(sorted({line["task"] for line in own})), tuple(labels)
+        )
+        experiment = replace(
+            _with_outputs(experiment, own, records),
+            labels=labels | dict(experiment.labels),
+            reference=study.reference.get("method") or experiment.reference,
         )
         runs = {record["run"] for record in records}
-        views.append(
-            View(
-                replace(experiment, labels=labels | dict(experiment.labels)),
-                records,
-                [curve for curve in curves if curve["run"] in runs],
-                failures,
-                [Stale(record, reasons[id(record)]) for record in outdated.values()],
-                disputed,
-                study.better,
-                study.sources,
-            )
+        view = View(
+            experiment,
+            records,
+            [curve for curve in curves if curve["run"] in runs],
+            failures,
+            [Stale(record, reasons[id(record)]) for record in outdated.values()],
+            disputed,
+            study.better,
+            study.sources,
         )
+        views.append(split_off_development(view))
     return views
 
 
@@ -108,27 +113,36 @@ def _labels(study: Study, methods: set[str]) -> dict[str, str]:
     return {method: label if uses[label] == 1 else method for method, label in labels.items()}
 
 
-def _inferred(
-    name: str, cells: Sequence[Header], records: Sequence[Record], labels: Mapping[str, str]
+def _with_outputs(
+    experiment: Experiment, cells: Sequence[Header], records: Sequence[Record]
 ) -> Experiment:
-    """What `sewa run` and `sewa sweep` show, worked out from their records alone."""
-    axes = tuple(dict.fromkeys(axis for cell in cells for axis in cell["point"]))
-    metrics = list(dict.fromkeys(metric for record in records for metric in record["metrics"]))
-    metrics = metrics or ["result"]
-    methods = tuple(labels)
-    versus = {"method": "sewa" if "sewa" in methods else methods[0]}
-    table = Table(metrics[0], ("task", *axes), spread=True)
-    tables = [replace(table, versus=versus), *(replace(table, metric=m) for m in metrics[1:])]
-    figures = []
+    """For a run, a sweep or a study that declares no tables: those that suit its records."""
+    if experiment.tables:
+        return experiment
+    tuned = experiment.tuning.grid if experiment.tuning else {}
+    axes = tuple(dict.fromkeys(a for cell in cells for a in cell["point"] if a not in tuned))
+    headlines = dict.fromkeys(next(iter(record["metrics"])) for record in records) or {"result": 0}
+    metrics = list(headlines | dict.fromkeys(m for record in records for m in record["metrics"]))
+    tables = [Table(m, ("task", *axes), spread=True, gains=m in headlines) for m in metrics]
     if axes:
-        panels = dict(zip(("columns", "rows"), axes[1:], strict=False))
-        figures.append(
-            Figure("lines", metrics[0], axes[0], panels.get("rows"), panels.get("columns"))
+        panels = dict(
+            zip(
+                ("columns", "rows"),
+                (*axes[1:], *["task"][: len(experiment.tasks) > 1]),
+                strict=False,
+            )
         )
+        figure = Figure("lines", metrics[0], axes[0], panels.get("rows"), panels.get("columns"))
         if any("max_iteration" in record["params"] for record in records):
-            tables.append(replace(table, metric="seconds_per_iteration", spread=False))
+            tables.append(Table("seconds_per_iteration", ("task", *axes)))
     elif any(cell["windows"] > 1 for cell in cells):
-        figures.append(Figure("lines", metrics[0]))
-    tasks = tuple(sorted({cell["task"] for cell in cells}))
-    title = f"{', '.join(tasks)}: " + (f"sweep over {', '.join(axes)}" if axes else "run")
-    return Experiment(name, title, tasks, methods, tables=tuple(tables), figures=tuple(figures))
+        figure = Figure("lines", metrics[0], columns="task" if len(experiment.tasks) > 1 else None)
+    else:
+        figure = Figure("forest")
+    what = f"sweep over {', '.join(axes)}" if axes else "run"
+    return replace(
+        experiment,
+        title=experiment.title or f"{', '.join(experiment.tasks)}: {what}",
+        tables=tuple(tables),
+        figures=experiment.figures or (figure,),
+    )

@@ -38,6 +38,8 @@ class View:
     disputed: Sequence[Record] = ()  # left out: each repeats a record, with other numbers
     better: Mapping[str, str] = field(default_factory=dict)  # the tasks' word on their metrics
     sources: Mapping[str, str] = field(default_factory=dict)  # by the data's name, what --data was
+    development: "View | None" = None  # the seeds that settings were tuned on
+    left: Sequence[Header] = ()  # with tuning: all that was recorded, at any setting
 
     @cached_property
     def cells(self) -> list[Header]:
@@ -46,7 +48,7 @@ class View:
     @cached_property
     def headers(self) -> list[Header]:
         """The stale ones too."""
-        return [*self.cells, *(one.record for one in self.stale)]
+        return [*self.cells, *(one.record for one in self.stale), *self.left]
 
     @property
     def scale(self) -> str:
@@ -94,6 +96,16 @@ class View:
             for axis, value in coordinates(cell).items():
                 found[axis].add(value)
         return found
+
+    @property
+    def reference(self) -> str:
+        """The method that gains are over: the experiment's, if it ran, and otherwise the first."""
+        methods, asked = self.values("method"), self.experiment.reference
+        return asked if asked in methods or not methods else methods[0]
+
+    def headline(self, task: str) -> str:
+        """A task's first metric."""
+        return next((next(iter(r["metrics"])) for r in self.records if r["task"] == task), "")
 
     def metric(self, name: str) -> Metric:
         return metric_named(name, self.better.get(name))

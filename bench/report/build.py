@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from ...tasks.storage import replacing
+from ..records.folder import RecordFolder, Study
 from ..records.loading import experiment_folders, load_views
-from .drawing import draw, figure_name, is_current
-from .pages import TITLE, Page, index_files
+from .drawing import carries, draw, figure_name, stamp
+from .index import TITLE, Index
+from .pages import Page
 from .tables import sheet_names
 
 
@@ -20,41 +22,51 @@ def write_page(page: Page) -> None:
         if not view.records:
             for kind in ("png", "pdf"):
                 (page.folder / f"{figure_name(view, figure)}.{kind}").unlink(missing_ok=True)
-        elif not is_current(view, figure, page.folder):
+        else:
             draw(view, figure, page.folder)
     # A table whose records have all gone stale must not outlive them.
-    for path in {page.folder / f"{view.name}-{name}.csv" for name in sheet_names(view)} - set(
-        files
-    ):
+    names = [f"{view.name}-{name}.{kind}" for name in sheet_names(view) for kind in ("csv", "tex")]
+    for path in {page.folder / name for name in names} - files.keys():
         path.unlink(missing_ok=True)
 
 
 def write_report(root: Path) -> list[Page]:
-    pages, readme = load_pages(root), root / "README.md"
+    index, readme = Index(root, load_pages(root)), root / "README.md"
     if readme.exists() and not readme.read_bytes().startswith(f"# {TITLE}".encode()):
         raise ValueError(f"{readme} wasn't written by `sewa report`; move it away first")
-    for page in pages:
+    for page in index.pages:
         write_page(page)
-    _write(index_files(root, pages))
-    return pages
+    if index.findings.rows:
+        index.draw()
+    _write(index.files())
+    return index.pages
+
+
+def set_reference(root: Path, method: str) -> None:
+    """In each folder that has records of it."""
+    paths = {page.folder for page in load_pages(root) if method in page.view.values("method")}
+    if not paths:
+        raise ValueError(f"{root} has no records of {method}")
+    for path in paths:
+        RecordFolder(path).note(Study(reference={"method": method}))
 
 
 def stale_files(root: Path) -> list[Path]:
-    """The tables and figures that differ from what the records give, or have none."""
-    pages = load_pages(root)
-    if outdated := [
-        page.folder / f"{figure_name(page.view, figure)}.png"
-        for page in pages
-        for figure in page.view.experiment.figures
-        if page.view.records and not is_current(page.view, figure, page.folder)
-    ]:
+    """The files that differ from what the records give. Only pages and PNG files must be there."""
+    index = Index(root, pages := load_pages(root))
+    stamps = {index.figure: index.stamp} if index.findings.rows else {}
+    for view, folder in ((page.view, page.folder) for page in pages if page.view.records):
+        own = view.experiment.figures
+        stamps |= {folder / f"{figure_name(view, one)}.png": stamp(view, one) for one in own}
+    if outdated := [png for png, mark in stamps.items() if not carries(png, mark)]:
         return outdated
-    files = index_files(root, pages)
+    files = index.files()
     for page in pages:
         files |= page.files()
-    changed = [path for path, text in files.items() if not _holds(path, text)]
+    checked = {path: text for path, text in files.items() if path.suffix == ".md" or path.exists()}
     present = {path for page in pages for path in page.folder.iterdir()}
     tables = {path for path in present if path.suffix in (".md", ".csv", ".tex")}
+    changed = [path for path, text in checked.items() if not _holds(path, text)]
     return changed + sorted(tables - files.keys())
 
 

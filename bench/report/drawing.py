@@ -2,19 +2,25 @@
 
 import inspect
 import textwrap
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from ...tasks.storage import digest, replacing
 from ..records.views import View
 from ..spec.declarations import to_json
 from ..spec.experiment import Figure
-from . import figures, theory_figures, trial_figures
+from . import figures, recovery_figures, theory_figures, trial_figures
 from .labels import file_name, provenance
-from .style import RC
+from .style import PAGE_INCHES, RC, Canvas, grow
 
 KINDS = {
     "lines": figures.lines,
     "differences": figures.differences,
+    "forest": figures.forest,
+    "recovered": recovery_figures.recovered,
+    "profile": recovery_figures.profile,
     "selection": figures.selection,
     "tradeoff": figures.tradeoff,
     "gains": trial_figures.gains,
@@ -22,12 +28,16 @@ KINDS = {
     "bounds": theory_figures.bounds,
     "landscape": theory_figures.landscape,
 }
-PNG_DPI = 130
+PNG_PIXELS = 1000  # across a page; a column gets two thirds of that
 DRAWN_FIELDS = ("key", "task", "method", "point", "window", "metrics", "cost", "selected")
 
 
 def figure_name(view: View, figure: Figure) -> str:
-    x = figure.x.replace(".", "_") if figure.kind == "lines" else figure.where.get("task")
+    x = (
+        figure.x.replace(".", "_")
+        if figure.kind in ("lines", "recovered")
+        else figure.where.get("task")
+    )
     return f"{view.name}-" + file_name("-".join(filter(None, [figure.kind, figure.metric, x])))
 
 
@@ -38,33 +48,51 @@ def figure_caption(figure: Figure) -> str:
 def stamp(view: View, figure: Figure) -> str:
     """A digest of all that a figure is drawn from. Its PNG file carries it."""
     experiment = view.experiment
-    shown = [[record.get(name) for name in DRAWN_FIELDS] for record in view.records]
-    source = Path(inspect.getfile(KINDS[figure.kind]))
-    code = [path.read_text("utf-8") for path in (source, source.with_name("style.py"))]
+    records = [*view.records, *(view.development.records if view.development else ())]
+    shown = [[record.get(name) for name in DRAWN_FIELDS] for record in records]
     orders = experiment.tasks, experiment.methods, to_json(experiment.grid), dict(experiment.labels)
-    return f"sewa-{digest(shown, code, orders, to_json(figure), provenance(view))}"
+    return stamp_of(
+        KINDS[figure.kind], shown, orders, to_json(figure), view.reference, provenance(view)
+    )
 
 
-def is_current(view: View, figure: Figure, folder: Path) -> bool:
-    png, pdf = (folder / f"{figure_name(view, figure)}.{kind}" for kind in ("png", "pdf"))
-    return png.exists() and pdf.exists() and stamp(view, figure).encode() in png.read_bytes()
+def stamp_of(painter: Callable[..., Canvas], *content: Any) -> str:
+    source = Path(inspect.getfile(painter))
+    code = [path.read_text("utf-8") for path in (source, source.with_name("style.py"))]
+    return f"sewa-{digest(code, content)}"
+
+
+def carries(png: Path, mark: str) -> bool:
+    return png.exists() and mark.encode() in png.read_bytes()
 
 
 def draw(view: View, figure: Figure, folder: Path) -> None:
+    paint, png = (
+        partial(KINDS[figure.kind], view, figure),
+        folder / f"{figure_name(view, figure)}.png",
+    )
+    save(paint, provenance(view, notes=False), png, stamp(view, figure))
+
+
+def save(paint: Callable[[], Canvas], footer: str, png: Path, mark: str) -> None:
+    """Writes the PNG file, and the PDF beside it, unless they are up to date."""
+    pdf, current = png.with_suffix(".pdf"), carries(png, mark)
+    if current and carries(pdf, mark):
+        return
     import matplotlib
 
     with matplotlib.rc_context(RC):
-        canvas = KINDS[figure.kind](view, figure)
-        footer = textwrap.fill(provenance(view, notes=False), int(canvas.get_figwidth() * 17))
-        canvas.supxlabel(footer, fontsize=7, color="#555555")
+        canvas = paint()
+        lines = textwrap.wrap(footer, int(canvas.get_figwidth() * 21))
+        canvas.supxlabel("\n".join(lines), fontsize=6, color="#555555")
+        grow(canvas, len(lines))
+        canvas.set_dpi(PNG_PIXELS / min(PAGE_INCHES, 1.5 * canvas.get_figwidth()))
         # Once for both files: with a layout engine, each would draw everything twice.
-        canvas.set_dpi(PNG_DPI)
         if engine := canvas.get_layout_engine():
             engine.execute(canvas)
         canvas.set_layout_engine(None)
-        name = figure_name(view, figure)
-        # Undated, so that equal records give equal files.
-        with replacing(folder / f"{name}.pdf") as scratch:
-            canvas.savefig(scratch, format="pdf", metadata={"CreationDate": None})
-        with replacing(folder / f"{name}.png") as scratch:
-            canvas.savefig(scratch, format="png", metadata={"Comment": stamp(view, figure)})
+        with replacing(pdf) as scratch:  # undated, so that equal records give equal files
+            canvas.savefig(scratch, format="pdf", metadata={"CreationDate": None, "Subject": mark})
+        if not current:
+            with replacing(png) as scratch:
+                canvas.savefig(scratch, format="png", dpi=canvas.dpi, metadata={"Comment": mark})

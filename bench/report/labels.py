@@ -10,6 +10,16 @@ from ..records.migration import FORMAT_1_LABELS
 from ..records.views import View
 from ..spec.experiment import ALL, Where
 
+DATA_TITLES = {
+    **{"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "imagenet": "ImageNet", "nyuv2": "NYUv2"},
+    **{"ag_news": "AG News", "ptb": "the Penn Treebank", "fineweb-edu": "FineWeb-Edu"},
+    **{"d4rl-v2": "D4RL's v2 files", "hdf5": "files in D4RL's format", "minari": "Minari's sets"},
+    "builtin-v1": "rollouts of the built-in policies",
+    "policies": "rollouts of a folder of policies",
+    "policies-2cf7c6": "rollouts of D4RL's medium policies and stand-in experts",
+    "synthetic-sphere": "synthetic points",
+}
+
 
 def label(view: View, axis: str, value: Any) -> str:
     if axis == "method":
@@ -72,9 +82,23 @@ def scale_text(view: View) -> str:
     return view.scale + (f" with {changed}" if changed else "")
 
 
+def data_in_words(name: str, note: str = "") -> str:
+    """A data source's name, without its digest."""
+    plain = re.sub(r"-[0-9a-f]{6}$", "", name)
+    stem, text, place = re.fullmatch(r"(.*?)(-text)?(-local|-hub)?", plain, re.DOTALL).groups()  # pyright: ignore[reportOptionalMemberAccess]
+    words = DATA_TITLES.get(name) or DATA_TITLES.get(stem, stem)
+    words = f"the text of {words}" if text else words
+    if note:
+        return f"{words} ({re.sub(r'^rollouts of [^,]*, ', '', note)})"
+    return f"{words} (a local copy)" if place == "-local" else words
+
+
+def data_text(view: View, notes: bool = False) -> str:
+    return ", ".join(data_in_words(name, note * notes) for name, note in view.data.items())
+
+
 def provenance(view: View, notes: bool = True) -> str:
-    data = [f"{name} ({note})" if notes else name for name, note in view.data.items()]
-    text = f"Scale: {scale_text(view)}; {seed_count(view)}. Data: {', '.join(data)}."
+    text = f"Scale: {scale_text(view)}; {seed_count(view)}. Data: {data_text(view, notes)}."
     if devices := {f"{r['device']} in {r['precision']}" for r in view.records} - {"cpu in float32"}:
         text += f" Trained on {' and '.join(sorted(devices))}."
     if view.failures:

@@ -62,19 +62,21 @@ def _spans(seeds: set[int]) -> str:
 
 
 def renewal(view: View) -> str:
-    """The command that computes a view's stale records again, or one for each task of a run."""
+    """The command that computes a view's stale records again."""
     experiment, records = view.experiment, [one.record for one in view.stale]
     tasks, methods = (sorted({record[name] for record in records}) for name in ("task", "method"))
-    seeds = max(record["seed"] for record in records) + 1 - experiment.first_seed
-    options = ["--scale", view.scale, "--seeds", str(seeds), "--methods", ",".join(methods)]
+    # Stale development seeds are renewed by any run.
+    tuned = experiment.tuning.seed_range if experiment.tuning else ()
+    seeds = [r["seed"] for r in records if r["seed"] not in tuned] or [experiment.first_seed]
+    span = f"{min(seeds)}-{max(seeds)}"
+    options = ["--scale", view.scale, "--seeds", span, "--methods", ",".join(methods)]
     for source in sorted({view.sources.get(record["data"], "") for record in records} - {""})[:1]:
         options += ["--data", source]
     for key, value in view.overrides.items():
         options += ["--set", f"{key}={value if isinstance(value, str) else _typed(value)}"]
     if not experiment.name.startswith(("run-", "sweep-")):
-        return shlex.join(
-            ["sewa", "reproduce", experiment.name, "--tasks", ",".join(tasks), *options]
-        )
+        name = experiment.declared_in or experiment.name
+        return shlex.join(["sewa", "reproduce", name, "--tasks", ",".join(tasks), *options])
     grid = defaultdict(dict)
     for record in records:
         for axis, value in record["point"].items():
@@ -83,7 +85,7 @@ def renewal(view: View) -> str:
         word for axis, own in grid.items() for word in ("--grid", f"{axis}={','.join(own)}")
     ]
     verb = "sweep" if grid else "run"
-    return "; ".join(shlex.join(["sewa", verb, task, *options]) for task in tasks)
+    return shlex.join(["sewa", verb, ",".join(experiment.tasks), *options])
 
 
 def _typed(value: Any) -> str:

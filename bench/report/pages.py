@@ -1,4 +1,4 @@
-"""The text files of a report: a page per view, and an index in Markdown and in HTML."""
+"""The text files of a report: a view's page, and its tables in each form."""
 
 import base64
 import html
@@ -7,16 +7,13 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote
 
-from ..experiments import EXPERIMENTS
 from ..records.views import View
 from . import notices
 from .drawing import figure_caption, figure_name
 from .labels import provenance
-from .scorecard import claims_sheet, scorecards, tally
+from .scorecard import claims_sheet
 from .sheet import Sheet, markdown_text
 from .tables import sheets
-
-TITLE = "sewa-bench: results"
 
 
 @dataclass(frozen=True)
@@ -60,7 +57,10 @@ class Page:
         files = {self.folder / f"{name}.md": self.markdown()}
         for sheet in self.tables:
             files[self.folder / f"{name}-{sheet.name}.csv"] = sheet.csv()
-        files[self.folder / f"{name}.tex"] = "\n".join(sheet.latex() for sheet in self.tables)
+        # The label is the same whatever the data, so that a paper's references outlive a rerun.
+        latex = {s.name: s.latex(f"{self.view.experiment.name}-{s.name}") for s in self.tables}
+        files |= {self.folder / f"{name}-{sheet}.tex": text for sheet, text in latex.items()}
+        files[self.folder / f"{name}.tex"] = "\n".join(latex.values())
         return files
 
     def markdown(self) -> str:
@@ -76,14 +76,9 @@ class Page:
         title = html.escape(self.view.experiment.title)
         parts = [f'<h2 id="{html.escape(self.anchor)}">{title}</h2>']
         parts += [f"<p>{html.escape(note)}</p>" for note in self.notes]
-        for position, sheet in enumerate(self.tables):
-            heading = f"<summary>{html.escape(sheet.title)}</summary>"
-            shown = " open" if position < 2 or sheet.name == "cost" else ""
-            parts.append(f"<details{shown}>{heading}{sheet.html()}</details>")
+        parts += [sheet.html_section(i < 2) for i, sheet in enumerate([*self.tables, *self.claims])]
         for name, caption in self.figures.items():
-            image = base64.b64encode((self.folder / name).read_bytes()).decode()
-            parts.append(f'<img alt="{html.escape(caption)}" src="data:image/png;base64,{image}">')
-            parts.append(f"<p class=caption>{html.escape(caption)}</p>")
+            parts.append(html_figure(self.folder / name, caption))
         return "\n".join(parts)
 
     @property
@@ -91,38 +86,13 @@ class Page:
         return f"{self.folder.name}-{self.view.name}"
 
 
+def html_figure(png: Path, caption: str) -> str:
+    """Inline, so that the page works offline and on its own."""
+    image, text = base64.b64encode(png.read_bytes()).decode(), html.escape(caption)
+    return f'<img alt="{text}" src="data:image/png;base64,{image}">\n<p class=caption>{text}</p>'
+
+
 def index_files(root: Path, pages: list[Page]) -> dict[Path, str]:
-    present = {page.view.experiment.name for page in pages}
-    absent = [View(one, []) for name, one in EXPERIMENTS.items() if name not in present]
-    views, page_of = [page.view for page in pages] + absent, {id(p.view): p for p in pages}
+    from .index import Index  # it builds on this module
 
-    def link(view: View) -> str:
-        folder = page_of[id(view)].folder.relative_to(root)
-        return quote((folder / f"{view.name}.md").as_posix())
-
-    summary = (
-        "Every number here is computed from the records in this folder by `sewa report`. "
-        f"The papers' claims, from runs at their scale: {tally(views) or 'none'}. A claim counts "
-        "once for each run that tests it. Indications and our own claims stand apart, uncounted."
-    )
-    contents = "\n".join(
-        f"- [{markdown_text(page.view.experiment.title)}]({link(page.view)}). "
-        + markdown_text(provenance(page.view, notes=False))
-        for page in pages
-    )
-    markdown = (
-        f"# {TITLE}\n\n{summary} [report.html](report.html) has it all on one page.\n\n"
-        + "".join(f"## {card.title}\n\n{card.markdown()}\n" for card in scorecards(views, link))
-        + f"## Tables and figures\n\n{contents}\n"
-    )
-    cards = scorecards(views, lambda view: f"#{page_of[id(view)].anchor}")
-    document = [
-        '<!doctype html><html lang="en"><meta charset="utf-8">',
-        f'<meta name="viewport" content="width=device-width"><title>{TITLE}</title>',
-        f"<style>\n{Path(__file__).with_name('page.css').read_text()}</style>",
-        f"<h1>{TITLE}</h1><p>{html.escape(summary.replace('`', ''))}</p>",
-        *(f"<h2>{html.escape(card.title)}</h2>{card.html()}" for card in cards),
-        *(page.html() for page in pages),
-        "</html>\n",
-    ]
-    return {root / "README.md": markdown, root / "report.html": "\n".join(document)}
+    return Index(root, pages).files()

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from ..records.gains import FEWEST_FOR_EMPHASIS
 from ..records.verdicts import Finding, Standing, Verdict, judge
 from ..records.views import View
-from .labels import describe, scale_text
+from .labels import data_text, describe, scale_text
 from .sheet import Entry, Sheet
 
 HEADER = ["claim", "deciding comparison", "paper", "ours [95% interval]", "verdict"]
@@ -14,10 +16,15 @@ CAPTION = (
     "one that decides it. A signed number is a difference, and × marks a ratio."
 )
 STANDINGS: dict[Standing, str] = {
-    "verdict": "Verdicts on the papers' claims",
-    "indication": "Indications, which decide nothing",
+    "verdict": "Verdicts",
+    "indication": "Indications only",
     "ours": "Our own claims",
 }
+SEWA_PAPER, OTHERS = "the SeWA paper", "other papers"
+PAPERS = {
+    "poster": "the Lookahead poster",
+    "WSM": OTHERS,
+}  # by source; the rest are SeWA's sections
 # As an indication, a status gets words that can't be taken for a verdict.
 INDICATED = {
     "supported": "points for",
@@ -35,7 +42,7 @@ def verdicts(view: View) -> list[Verdict]:
 
 
 def claims_sheet(view: View) -> Sheet:
-    rows = [_row(view, verdict) for verdict in verdicts(view)]
+    rows = [verdict_row(view, verdict) for verdict in verdicts(view)]
     return _sheet("claims", "Claims", HEADER, rows)
 
 
@@ -45,19 +52,36 @@ def tally(views: Sequence[View]) -> str:
 
 
 def scorecards(views: Sequence[View], link: Callable[[View], str]) -> list[Sheet]:
-    return [card for standing in STANDINGS if (card := scorecard(views, link, standing)).rows]
+    """The papers' verdicts, then their indications, and then our own claims."""
+    cards = [
+        replace(card, title=f"{card.title}: {paper}" if paper else card.title)
+        for standing in STANDINGS
+        for paper in (dict.fromkeys([SEWA_PAPER, *PAPERS.values()]) if standing != "ours" else [""])
+        for card in [scorecard(views, link, standing, paper)]
+    ]
+    return [card for card in cards if card.rows]
 
 
 def scorecard(
-    views: Sequence[View], link: Callable[[View], str], standing: Standing = "verdict"
+    views: Sequence[View],
+    link: Callable[[View], str],
+    standing: Standing = "verdict",
+    paper: str = "",
 ) -> Sheet:
     rows = []
     for view in views:
-        for verdict in (verdict for verdict in verdicts(view) if verdict.standing == standing):
-            setting = [scale_text(view), ", ".join(view.data)] if view.cells else ["", ""]
-            name = Entry(view.experiment.name, link=link(view) if view.cells else "")
-            rows.append([name, *_row(view, verdict), *map(Entry, setting)])
+        for verdict in verdicts(view):
+            if verdict.standing == standing and paper in ("", _paper_of(view, verdict)):
+                setting = [scale_text(view), data_text(view)] if view.cells else ["", ""]
+                name = Entry(view.experiment.name, link=link(view) if view.cells else "")
+                rows.append([name, *verdict_row(view, verdict), *map(Entry, setting)])
     return _sheet("scorecard", STANDINGS[standing], ["experiment", *HEADER, "scale", "data"], rows)
+
+
+def _paper_of(view: View, verdict: Verdict) -> str:
+    if view.experiment.declared_in:
+        return OTHERS
+    return PAPERS.get(verdict.claim.source, SEWA_PAPER)
 
 
 def _sheet(name: str, title: str, header: list[str], rows: list[list[Entry]]) -> Sheet:
@@ -65,7 +89,7 @@ def _sheet(name: str, title: str, header: list[str], rows: list[list[Entry]]) ->
     return Sheet(name, title, CAPTION, header, rows, len(header), numbers)
 
 
-def _row(view: View, verdict: Verdict) -> list[Entry]:
+def verdict_row(view: View, verdict: Verdict) -> list[Entry]:
     finding, remarks = verdict.deciding, verdict.remarks
     if finding.seeds > 1:
         remarks.insert(0, f"{finding.seeds} seeds")
@@ -81,7 +105,7 @@ def _row(view: View, verdict: Verdict) -> list[Entry]:
         Entry(_comparison(view, finding)),
         Entry(paper),
         Entry(_estimate(finding)),
-        Entry(status, "; ".join(remarks), decided),
+        Entry(status, "; ".join(remarks), decided and finding.seeds >= FEWEST_FOR_EMPHASIS),
     ]
 
 

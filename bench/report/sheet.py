@@ -4,14 +4,17 @@ import csv
 import html
 import io
 import re
+import shutil
 from dataclasses import dataclass, field
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+LOG_WIDTH = 120  # where there is no terminal
 LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
@@ -43,18 +46,36 @@ class Sheet:
     numbers: list[dict[str, Any]] = field(default_factory=list)  # the rows, for CSV and W&B
 
     def show(self, wrap: bool = False) -> None:
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for i, heading in enumerate(self.header):
-            table.add_column(Text(heading), justify="left" if i < self.text_columns else "right")
-        for row in self.rows:
-            styled = [Text.assemble((e.text, "bold" * e.strong), (e.suffix, "dim")) for e in row]
-            table.add_row(*styled)
-        console = Console(markup=False, highlight=False)
+        """Numbers are never cut: too wide a table is continued below. `wrap` is for words."""
+        console = Console(markup=False, highlight=False, width=terminal_width())
         console.print(f"\n{self.title}", style="bold")
-        # Too wide a table spills over, since rich would cut digits off.
-        wide = console if wrap and console.is_terminal else Console(width=1000)
-        wide.print(table)
-        console.print(self.caption, style="dim")
+        for columns in [range(len(self.header))] if wrap else self._blocks(console.width):
+            table = Table(
+                box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False
+            )
+            for i in columns:
+                side = "left" if i < self.text_columns else "right"
+                table.add_column(Text(self.header[i]), justify=side, overflow="fold")
+            for row in self.rows:
+                own = [row[i] for i in columns]
+                table.add_row(
+                    *(Text.assemble((e.text, "bold" * e.strong), (e.suffix, "dim")) for e in own)
+                )
+            console.print("", table)
+        console.print(f"\n{self.caption}", style="dim")
+
+    def _blocks(self, width: int) -> list[list[int]]:
+        sizes = [
+            2 + max([cell_len(head), *(cell_len(row[i].text + row[i].suffix) for row in self.rows)])
+            for i, head in enumerate(self.header)
+        ]
+        start = list(range(self.text_columns))
+        blocks = [start]
+        for i in range(self.text_columns, len(sizes)):
+            if blocks[-1] != start and sum(sizes[j] for j in [*blocks[-1], i]) > width:
+                blocks.append(start)
+            blocks[-1] = [*blocks[-1], i]
+        return blocks
 
     def markdown(self) -> str:
         def cell(entry: Entry) -> str:
@@ -85,20 +106,28 @@ class Sheet:
         caption = f"<p class=caption>{html.escape(self.caption)}</p>"
         return f"<div class=scroll><table>\n{body}\n</table></div>\n{caption}"
 
-    def latex(self) -> str:
+    def html_section(self, opened: bool) -> str:
+        heading = f"<summary>{html.escape(self.title)}</summary>"
+        return f"<details{' open' * opened}>{heading}{self.html()}</details>"
+
+    def latex(self, label: str = "") -> str:
+        """Too wide a table shrinks to the line."""
+
         def cell(entry: Entry) -> str:
             text = latex_text(entry.text)
             return (rf"\textbf{{{text}}}" if entry.strong else text) + latex_text(entry.suffix)
 
         columns = "l" * self.text_columns + "r" * (len(self.header) - self.text_columns)
         lines = [
-            r"% Needs \usepackage{booktabs}.",
+            r"% Needs \usepackage{booktabs,graphicx}.",
             r"\begin{table}\centering\small",
             rf"\caption{{{latex_text(f'{self.title}. {self.caption}')}}}",
+            rf"\label{{tab:{re.sub(r'[^A-Za-z0-9.]+', '-', label or self.name)}}}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}\toprule",
             " & ".join(map(latex_text, self.header)) + r" \\ \midrule",
             *(" & ".join(map(cell, row)) + r" \\" for row in self.rows),
-            r"\bottomrule\end{tabular}\end{table}",
+            r"\bottomrule\end{tabular}}\end{table}",
         ]
         return "\n".join(lines) + "\n"
 
@@ -112,6 +141,10 @@ class Sheet:
         for row in [columns, *([row.get(name) for name in columns] for row in self.numbers)]:
             writer.writerow(map(_no_formula, row))
         return text.getvalue()
+
+
+def terminal_width() -> int:
+    return shutil.get_terminal_size((LOG_WIDTH, 0)).columns
 
 
 def markdown_text(text: str) -> str:

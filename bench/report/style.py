@@ -1,12 +1,12 @@
 """One look for all figures, and one colour per method."""
 
-import zlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..records.views import View
 from ..spec.experiment import ALL
+from ..spec.intervals import Interval
 from .labels import label
 
 if TYPE_CHECKING:
@@ -23,27 +23,34 @@ COLOURS = {
     **{"ema-tuned": "#66C2A5", "newton": "#6A3D9A", "search": "#FF7F0E"},
     **{"swa-all": "#A67200", "polyak": "#E377C2", "adamw": "#332288", "sgd-own-lr": "#444444"},
     **{"sewa-code": "#F08080", "latest": "#17BECF"},
+    **{"decay": "#000075", "decay-ema": "#7A7AD1", "cosine": "#808000", "schedule-free": "#B15928"},
+    **{"settle": "#E6550D", "power-ema": "#1B7837", "wsm": "#35978F", "extra-merge": "#DFC27D"},
+    **{"bema": "#A6D854", "swad": "#BC80BD"},
     **{"search-random": "#FDBF6F", "search-single": "#B15928"},
 }
-SPARE_COLOURS = ("#332288", "#AA4499", "#17BECF", "#BCBD22", "#E377C2", "#7F3C8D", "#3969AC")
+SPARE_COLOURS = ("#AA4499", "#BCBD22", "#332288", "#8C6D31", "#E377C2", "#7F3C8D", "#3969AC")
+COLUMN_INCHES, PAGE_INCHES = 3.3, 6.8  # of a two-column paper
 RC: Any = {
-    "font.size": 9,
-    "axes.titlesize": 9,
+    "font.size": 7.5,
+    "axes.titlesize": 8,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#E8E8E8",
     "legend.frameon": False,
-    "lines.markersize": 3.5,
-    "lines.linewidth": 1.3,
+    "legend.columnspacing": 1.0,
+    "legend.handlelength": 1.5,
+    "lines.markersize": 3,
+    "lines.linewidth": 1.1,
     "pdf.fonttype": 42,
     "text.parse_math": False,  # names may be users' text
 }
 
 
 def method_style(view: View, method: str) -> dict[str, Any]:
-    spare = SPARE_COLOURS[zlib.crc32(method.encode()) % len(SPARE_COLOURS)]
+    others = [one for one in view.values("method") if one not in COLOURS]
+    spare = SPARE_COLOURS[others.index(method) % len(SPARE_COLOURS) if method in others else 0]
     name, failed = (
         label(view, "method", method),
         view.failed_seeds({"method": method, "window": ALL}),
@@ -57,10 +64,28 @@ def method_style(view: View, method: str) -> dict[str, Any]:
 def panels(
     rows: int, columns: int, height: float = 2.6, **sharing: Any
 ) -> tuple[Canvas, np.ndarray]:
+    """One panel is a column wide, and several are a page wide. `height` is a row's, uncaptioned."""
     from matplotlib.figure import Figure
 
-    canvas = Figure((max(6.4, 3.0 * columns), height * rows + 0.9), layout="constrained")
+    width = COLUMN_INCHES if columns == 1 else max(PAGE_INCHES, 1.7 * columns)
+    canvas = Figure((width, 0.75 * height * rows), layout="constrained")
     return canvas, canvas.subplots(rows, columns, squeeze=False, **sharing)
+
+
+def panel_per(names: list[str], height: float = 2.6, **sharing: Any) -> tuple[Canvas, list[Any]]:
+    """Up to three in a row."""
+    columns = max(1, min(3, len(names)))
+    canvas, grid = panels(max(1, -(-len(names) // columns)), columns, height, **sharing)
+    for axes in grid.flat[len(names) :]:
+        axes.remove()
+    for axes, name in zip(grid.flat, names, strict=False):
+        axes.set_title(name)
+    return canvas, list(grid.flat[: len(names)])
+
+
+def grow(canvas: Canvas, lines: int) -> None:
+    """Room for that many lines of small text."""
+    canvas.set_figheight(canvas.get_figheight() + 0.15 * lines)
 
 
 def shared_legend(canvas: Canvas) -> None:
@@ -69,7 +94,28 @@ def shared_legend(canvas: Canvas) -> None:
         lines, names = axes.get_legend_handles_labels()
         handles |= dict(zip(names, lines, strict=True))
     if handles:
-        inches = [0.6 + 0.065 * len(name) for name in handles]
+        inches = [0.38 + 0.058 * len(name) for name in handles]
         width = canvas.get_figwidth()
         columns = len(inches) if sum(inches) <= width else max(1, int(width / max(inches)))
         canvas.legend(handles.values(), handles.keys(), loc="outside upper center", ncols=columns)
+        grow(canvas, -(-len(handles) // columns))
+
+
+def tick_values(axes: Any, xs: list[Any], logarithmic: bool) -> None:
+    if logarithmic:
+        axes.set_xscale("log")
+    axes.set_xticks(xs, [f"{x:g}" for x in xs])
+    axes.set_xticks([], minor=True)
+
+
+def plot_interval(axes: Any, interval: Interval, height: float, **style: Any) -> None:
+    half = interval.high - interval.estimate if interval.bounded else None
+    axes.errorbar(interval.estimate, height, xerr=half, fmt="o", **style)
+
+
+def label_rows(axes: Any, names: list[str]) -> None:
+    """For intervals that lie one below the other, about zero."""
+    axes.axvline(0, color="#555555", linewidth=0.8)
+    axes.set_yticks(range(len(names)), names)
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.grid(visible=False, axis="y")

@@ -1,28 +1,25 @@
 """A view's tables: means beside the paper's numbers, paired differences, and cost."""
 
 import itertools
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..records.resampling import resampled
+from ..records.gains import FEWEST_FOR_EMPHASIS, extra_cost, share_recovered
 from ..records.views import ALL, View, measurement
 from ..spec.experiment import Table, Where
 from ..spec.intervals import mean_interval
 from .labels import describe, file_name, label, provenance, seed_counts, shortfall
 from .sheet import Entry, Sheet
+from .summaries import COSTS as COSTS
+from .summaries import cost, lookalike, tuning
+from .summaries import headline as headline
 
 Line = tuple[list[str], dict[str, Any]]  # a row's or column's labels, and its coordinates
-COSTS = {
-    "train_seconds": "training (s)",
-    "select_seconds": "selection (s)",
-    "loss_evaluations": "loss batches",
-    "trials": "validation trials",
-    "evaluate_seconds": "evaluation (s)",
-}
+Cell = Callable[[Where, str], tuple[Entry, dict[str, Any]]]  # from a place and its column's head
+OWN_NAMES = ("cost", "lookalike", "tuning")
 
 
 def sheets(view: View) -> list[Sheet]:
@@ -30,17 +27,16 @@ def sheets(view: View) -> list[Sheet]:
         return []
     found = []
     for table in view.experiment.tables:
-        found += [means(view, table), differences(view, table)]
-    return [sheet for sheet in [*found, lookalike(view), cost(view)] if sheet and sheet.rows]
+        found += [means(view, table), recovered(view, table), differences(view, table)]
+        found.append(gains(view, table))
+    more = lookalike(view), tuning(view), cost(view)
+    return [sheet for sheet in [*found, *more] if sheet and sheet.rows]
 
 
 def sheet_names(view: View) -> list[str]:
     """Those of the empty ones too."""
-    return [
-        "cost",
-        "lookalike",
-        *(_name(one) + end for one in view.experiment.tables for end in ("", "-paired")),
-    ]
+    ends = ("", "-paired", "-gains", "-recovered")
+    return [*OWN_NAMES, *(_name(one) + end for one in view.experiment.tables for end in ends)]
 
 
 def _lines(view: View, table: Table, axes: Sequence[str]) -> Iterator[Line]:
@@ -81,7 +77,7 @@ def _counts(head: str, n: int, failed: set[int]) -> dict[str, int]:
 
 def _name(table: Table) -> str:
     name = "-".join([table.metric, *(f"{axis}-{value}" for axis, value in table.where.items())])
-    return file_name(name) + "-metric" * (name in ("cost", "lookalike"))
+    return file_name(name) + "-metric" * (name in OWN_NAMES)
 
 
 def _title(view: View, table: Table) -> str:
@@ -120,7 +116,8 @@ def means(view: View, table: Table) -> Sheet:
             if values:
                 mean = float(np.mean(values))
                 numbers[head] = float(f"{mean:.7g}")
-                best = not failed and _is_best(view, table, where, mean)
+                enough = len(values) >= FEWEST_FOR_EMPHASIS
+                best = enough and not failed and _is_best(view, table, where, mean)
                 spread = table.spread and len(values) > 1
                 text = metric.format(mean)
                 text += f" ± {metric.format(float(np.std(values, ddof=1)))}" if spread else ""
@@ -145,106 +142,95 @@ def means(view: View, table: Table) -> Sheet:
 def differences(view: View, table: Table) -> Sheet | None:
     if table.versus is None:
         return None
-    metric, versus = view.metric(table.metric), table.versus
+    title = f"{describe(view, table.versus)} minus each other: {_title(view, table)}"
+    return _paired(view, table, table.versus, -1, "-paired", title)
+
+
+def gains(view: View, table: Table) -> Sheet | None:
+    wanted = table.versus is not None if table.gains is None else table.gains
+    if not wanted or "method" not in (*table.rows, *table.columns):
+        return None
+    reference = {"method": view.reference}
+    if table.versus and view.reference != view.experiment.reference:
+        return None  # the declared comparison stands alone
+    title = f"Each method minus {describe(view, reference)}: {_title(view, table)}"
+    return _paired(view, table, reference, +1, "-gains" if table.versus else "-paired", title)
+
+
+def _paired(view: View, table: Table, versus: Where, sign: int, suffix: str, title: str) -> Sheet:
+    """Each cell minus its `versus`, times `sign`."""
+    metric, usual = view.metric(table.metric), seed_counts(view)[-1]
+
+    def cell(where: Where, head: str) -> tuple[Entry, dict[str, Any]]:
+        own, other = view.paired(where, {**where, **versus}, table.metric)
+        failed = view.failed_seeds({**where, **versus}, where)
+        if not (len(own) or failed) or versus.items() <= where.items():
+            return Entry(""), {}
+        numbers = {head: None, f"{head} (95% half-width)": None} | _counts(head, len(own), failed)
+        if not len(own):
+            return Entry(f"{len(failed)} failed"), numbers
+        interval = mean_interval(sign * (own - other))
+        text, half = metric.format(interval.estimate, True), interval.high - interval.estimate
+        text += f" ± {metric.format(half, True)[1:]}" if interval.bounded else ""
+        strong = not failed and len(own) >= FEWEST_FOR_EMPHASIS and interval.low * interval.high > 0
+        return Entry(text + shortfall(len(own), failed, usual), strong=strong), numbers | {
+            head: float(f"{interval.estimate:.5g}"),
+            f"{head} (95% half-width)": float(f"{half:.5g}") if interval.bounded else None,
+        }
+
+    caption = (
+        "Differences paired by seed, with 95% Student's t intervals; bold ones exclude zero, with "
+        "three seeds or more. They aren't corrected for their number."
+    )
+    return _beside(view, table, versus, cell, suffix, title, caption)
+
+
+def recovered(view: View, table: Table) -> Sheet | None:
+    if (target := table.recovers) is None:
+        return None
+    reference, usual = {"method": view.reference}, seed_counts(view)[-1]
+
+    def cell(where: Where, head: str) -> tuple[Entry, dict[str, Any]]:
+        share = share_recovered(view, where, target, table.metric)
+        if share is None or reference.items() <= where.items():
+            return Entry(""), {}
+        n, failed = (
+            len(view.paired(where, {**where, **target}, table.metric)[0]),
+            view.failed_seeds(where),
+        )
+        half = round(share.high - share.estimate, 2) if share.bounded else None
+        text = f"{share.estimate:.0f}%" + (f" ± {half:.0f}" if half else "")
+        extra = extra_cost(view, where)
+        numbers = {head: round(share.estimate, 2), f"{head} (95% half-width)": half}
+        numbers |= {f"{head} (extra cost)": round(extra, 2)} | _counts(head, n, failed)
+        return Entry(
+            text + shortfall(n, failed, usual), f"costs {extra:+.0f}%" * (extra > 0)
+        ), numbers
+
+    title = f"Share of the gain of {describe(view, target)}: {_title(view, table)}"
+    caption = (
+        f"0% is {describe(view, reference)}. The ± is the 95% interval of the paired difference "
+        f"from {describe(view, target)}. A cost is further batches, as a share of the run's."
+    )
+    return _beside(view, table, reference, cell, "-recovered", title, caption)
+
+
+def _beside(
+    view: View, table: Table, versus: Where, cell: Cell, suffix: str, title: str, caption: str
+) -> Sheet:
+    """A table's rows and columns, without `versus` itself, and without rows that stay empty."""
     columns = [
         (", ".join(heads), column)
         for heads, column in _columns(view, replace(table, complete=False))
         if not versus.items() <= column.items()
     ]
-    rows, all_numbers, usual = [], [], seed_counts(view)[-1]
+    rows, all_numbers = [], []
     for names, row in _lines(view, table, table.rows):
         entries, numbers = _start_row(view, table, names)
-        compared = False
-        for head, column in columns:
-            other = {**table.where, **row, **column}
-            a, b = view.paired({**other, **versus}, other, table.metric)
-            failed = view.failed_seeds({**other, **versus}, other)
-            if not (len(a) or failed) or versus.items() <= other.items():
-                entries.append(Entry(""))
-                continue
-            compared = True
-            numbers |= {head: None, f"{head} (95% half-width)": None} | _counts(
-                head, len(a), failed
-            )
-            if not len(a):
-                entries.append(Entry(f"{len(failed)} failed"))
-                continue
-            interval = mean_interval(a - b)
-            text, half = metric.format(interval.estimate, True), interval.high - interval.estimate
-            text += f" ± {metric.format(half, True)[1:]}" if interval.bounded else ""
-            strong = not failed and (interval.low > 0 or interval.high < 0)
-            entries.append(Entry(text + shortfall(len(a), failed, usual), strong=strong))
-            numbers[head] = float(f"{interval.estimate:.5g}")
-            numbers[f"{head} (95% half-width)"] = float(f"{half:.5g}") if interval.bounded else None
-        if compared:
-            rows.append(entries)
-            all_numbers.append(numbers)
-    title = f"{describe(view, versus)} minus each other: {_title(view, table)}"
-    caption = (
-        "Differences paired by seed, with 95% Student's t intervals; bold ones exclude zero. "
-        f"They aren't corrected for their number. {provenance(view, notes=False)}"
-    )
+        cells = [cell({**table.where, **row, **column}, head) for head, column in columns]
+        if any(own for _, own in cells):
+            rows.append(entries + [entry for entry, _ in cells])
+            all_numbers.append(numbers | {k: v for _, own in cells for k, v in own.items()})
+    caption = f"{caption} {provenance(view, notes=False)}"
     header = [*table.rows, *(head for head, _ in columns)]
-    return Sheet(
-        f"{_name(table)}-paired", title, caption, header, rows, len(table.rows), all_numbers
-    )
-
-
-def lookalike(view: View) -> Sheet | None:
-    if not (asked := view.experiment.lookalike) or not (leads := resampled(view)):
-        return None
-    (ours, paper), name = leads, label(view, "method", asked.method)
-    lead = view.metric(asked.metric).format(paper.overall[0], signed=True)
-    as_far, as_often = ours.overall >= paper.overall, ours.tasks_won >= paper.tasks_won
-    events = {
-        f"{name} has the best mean": ours.overall > 0,
-        f"it leads by the paper's {lead} or more": as_far,
-        f"it wins {paper.tasks_won[0]} or more of the tasks, as in the paper": as_often,
-        "both of the last two": as_far & as_often,
-    }
-    rows = [[Entry(event), Entry(f"{found.mean():.1%}")] for event, found in events.items()]
-    start = {"scale": view.scale, "data": " ".join(view.data)}
-    numbers = [
-        start | {"event": event, "share": round(float(found.mean()), 5), "studies": len(found)}
-        for event, found in events.items()
-    ]
-    rivals = ", ".join(label(view, "method", rival) for rival in asked.rivals)
-    caption = f"Of {len(as_far):,} choices among our seeds, against {rivals}. "
-    caption += provenance(view, notes=False)
-    title = f"How often a study of {view.experiment.published_seeds} seeds looks like the paper's"
-    return Sheet("lookalike", title, caption, ["event", "share of studies"], rows, 1, numbers)
-
-
-def headline(view: View) -> str | None:
-    """The first table's metric, if all the tasks have it."""
-    metric = next((table.metric for table in view.experiment.tables), None)
-    return metric if all(metric in record["metrics"] for record in view.records) else None
-
-
-def cost(view: View) -> Sheet:
-    score = headline(view)
-    columns = {score: view.metric(score).title} if score else {}
-    columns |= {k: v for k, v in COSTS.items() if any(r["cost"].get(k) for r in view.records)}
-    rows, all_numbers, usual = [], [], seed_counts(view)[-1]
-    devices = sorted({record["device"] for record in view.records})
-    for method, device in itertools.product(view.values("method"), devices):
-        where = {"method": method}
-        if not (records := [record for record in view.select(where) if record["device"] == device]):
-            continue
-        name = label(view, "method", method) + f" on {device}" * (len(devices) > 1)
-        n = min(Counter((r["task"], str(r["point"])) for r in records).values())
-        failed = view.failed_seeds(where)
-        values = {m: float(np.mean([measurement(r, m) or 0 for r in records])) for m in columns}
-        counts = ("loss_evaluations", "trials")
-        texts = [
-            f"{v:,.0f}" if m in counts else view.metric(m).format(v) for m, v in values.items()
-        ]
-        rows.append([Entry(text) for text in (name + shortfall(n, failed, usual), *texts)])
-        numbers = {"scale": view.scale, "data": " ".join(view.data), "method": name}
-        numbers |= {m: float(f"{v:.6g}") for m, v in values.items()}
-        all_numbers.append(numbers | {"n": n, "failed": len(failed)})
-    caption = (
-        "Means per run, at the last window. Seconds are CPU time (wall-clock time on a GPU), and "
-        f"methods that leave training alone share it. {provenance(view, notes=False)}"
-    )
-    return Sheet("cost", "Cost", caption, ["method", *columns.values()], rows, 1, all_numbers)
+    return Sheet(_name(table) + suffix, title, caption, header, rows, len(table.rows), all_numbers)

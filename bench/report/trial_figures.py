@@ -50,6 +50,6 @@ def lookalike(view: View, figure: Figure) -> Canvas:
         )
         axes.axvline(0, color="#555555", linewidth=0.8)
         lead = f"{label(view, 'method', asked.method)}'s lead over the best rival"
-        axes.set(xlabel=f"{view.metric(asked.metric).title}: {lead}", ylabel="studies")
+        axes.set(xlabel=f"{lead}, in {view.metric(asked.metric).title}", ylabel="studies")
         shared_legend(canvas)
     return canvas

@@ -14,6 +14,7 @@ from ..records.record import FORMAT, Curve, Failure, Record, identity
 from ..spec.job import error_file, outcome_file
 from .backends import Backend
 from .backends.local import Call, run_calls
+from .forecast import Forecast
 from .progress import Meter
 
 
@@ -44,6 +45,8 @@ def _compute(
         cells_of[cell.job].append(cell)
     logs = [_log_file(folder, f"{job.task}-seed{job.seed}-{job.name[:6]}") for job in jobs]
     open_jobs, failures, done = dict(enumerate(jobs)), [], 0
+    forecast = Forecast(cells_of, workers)
+    forecast.start(job.name for job in jobs[:workers])
     try:
         with Meter(f"{cells[0].header['experiment']}: evaluations", len(cells)) as meter:
             for ended in backend(jobs, logs):
@@ -51,9 +54,14 @@ def _compute(
                     own = cells_of[open_jobs.pop(position).name]
                     failures += _close_job(own, folder, crash, logs[position])
                     done += len(own)
+                    forecast.finish(own[0].job)
                 front = [cells_of[job.name] for job in islice(open_jobs.values(), workers)]
                 early = sum(outcome_file(cell.item.key).exists() for own in front for cell in own)
-                meter.update(done + early)
+                forecast.start(own[0].job for own in front)
+                meter.update(
+                    done + early,
+                    lambda: forecast.seconds_left([job.name for job in open_jobs.values()]),
+                )
     except KeyboardInterrupt:
         _harvest([cell for job in open_jobs.values() for cell in cells_of[job.name]], folder)
         raise

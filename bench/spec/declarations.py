@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import claims
-from .experiment import Experiment, Figure, Lookalike, Published, Table
+from .experiment import Experiment, Figure, Lookalike, Published, Table, Tuning
 
 KINDS: dict[str, Any] = {
     kind.__name__: kind
-    for kind in (Experiment, Table, Figure, Published, Lookalike, *vars(claims).values())
+    for kind in (Experiment, Table, Figure, Published, Lookalike, Tuning, *vars(claims).values())
     if isinstance(kind, type) and dataclasses.is_dataclass(kind)
 }
 

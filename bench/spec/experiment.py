@@ -7,6 +7,8 @@ from typing import Any
 from .claims import ALL as ALL
 from .claims import Claim, Where
 
+DEVELOPMENT_SEED = 100  # methods are developed and tuned from here on
+
 
 @dataclass(frozen=True)
 class Table:
@@ -18,6 +20,8 @@ class Table:
     average: bool = False  # adds the mean over tasks
     spread: bool = False  # shows the standard deviation over seeds
     complete: bool = False  # shows cells that were not run
+    gains: bool | None = None  # adds the gains over the reference; by default, with `versus`
+    recovers: Where | None = None  # adds each gain as a share of this cell's
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,20 @@ class Lookalike:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """Each method takes its best point of the grid on these seeds, and is reported on others."""
+
+    grid: Mapping[str, Sequence[Any]]
+    seeds: int = 2
+    first_seed: int = DEVELOPMENT_SEED
+    metric: str = "validation_loss"
+
+    @property
+    def seed_range(self) -> range:
+        return range(self.first_seed, self.first_seed + self.seeds)
+
+
+@dataclass(frozen=True)
 class Experiment:
     name: str
     title: str
@@ -70,6 +88,9 @@ class Experiment:
     registered: bool = False  # its seeds were fixed in advance: all are needed, and no more count
     published_seeds: int = 3  # behind each of the paper's numbers
     lookalike: Lookalike | None = None
+    tuning: Tuning | None = None
+    reference: str = "sgd"  # gains are over this method
+    declared_in: str = ""  # as file.py:NAME, if it isn't built in
 
     def at(self, scale: str) -> "Experiment":
         changes = dict(self.scales.get(scale, {}))

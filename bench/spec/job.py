@@ -54,4 +54,5 @@ def error_file(key: str) -> Path:
 
 
 def schedule_of(task: Task) -> Schedule:
-    return Schedule(task.settings.steps, task.learning_rate, task.settings.lr, task.drop_steps)
+    own = task.settings
+    return Schedule(own.steps, task.learning_rate, own.lr, task.drop_steps, own.warmup * own.steps)

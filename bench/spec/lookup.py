@@ -5,6 +5,7 @@ from typing import Any
 from ...methods.core.plugins import installed, load_object
 from ...tasks.base import Task
 from ...tasks.catalog import TASKS
+from ...tasks.schedules import Shape
 
 
 def task_names() -> list[str]:
@@ -25,4 +26,10 @@ def find_task(name: str) -> type[Task]:
 
 def build_task(name: str, settings: dict[str, Any], data: str | None) -> Task:
     task_class = find_task(name)
-    return task_class(task_class.settings_class(**settings), data)
+    task = task_class(task_class.settings_class(**settings), data)
+    if ":" in (schedule := task.settings.schedule):
+        found = load_object(schedule)
+        if not (isinstance(found, type) and issubclass(found, Shape)):
+            raise ValueError(f"{schedule} is not a subclass of sewa.tasks.schedules.Shape")
+        task.rate_shape = found()
+    return task

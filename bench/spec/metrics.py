@@ -32,6 +32,7 @@ METRICS = {
     "perplexity": Metric("test perplexity", ".1f", -1),
     "validation_perplexity": Metric("validation perplexity", ".1f", -1),
     "train_perplexity": Metric("training perplexity", ".1f", -1),
+    "bits_per_byte": Metric("bits per byte", ".4f", -1),
     "gap": Metric("generalisation gap", "", -1),
     "divergence": Metric("distance between twins", "", -1),
     "bound": Metric("bound of Table 1"),

@@ -1,6 +1,7 @@
 """Values of settings: read from the command line or a TOML file, and checked by type."""
 
 import json
+import re
 import reprlib
 import tomllib
 from collections.abc import Iterable, Mapping
@@ -85,3 +86,14 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterable[tuple[str
 
 def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
     return {key: parse_value(text, key) for key, text in map(split_assignment, assignments)}
+
+
+def read_seeds(text: str | int) -> tuple[int | None, int]:
+    """The first seed and the count in `100-109`; only the count in `10`."""
+    if not (given := re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", str(text))):
+        raise ValueError(f"--seeds must be at least 1, or a range like 100-109, but is {text}")
+    first = int(given[1]) if given[2] else None
+    count = int(given[1]) if first is None else int(given[2]) + 1 - first
+    if count < 1:
+        raise ValueError(f"--seeds must be at least 1, or a rising range, but is {text}")
+    return first, count

@@ -92,7 +92,7 @@ def default_method(settings: dict[str, Any], has_objective: bool) -> tuple[str, 
 
 
 def build_method(method: str | Method, k: int, settings: dict[str, Any]) -> Method:
-    kind = find_method(method) if isinstance(method, str) else type(method)
+    kind = find_method(method).saved_form() if isinstance(method, str) else type(method)
     name = method if isinstance(method, str) else kind.__name__
     known = [field.name for field in dataclasses.fields(kind)]
     own = {key: value for key, value in settings.items() if key in known}
@@ -110,7 +110,7 @@ def build_method(method: str | Method, k: int, settings: dict[str, Any]) -> Meth
 
 def name_of(method: Method) -> str:
     kind = type(method)
-    return next((name for name, one in METHODS.items() if one is kind), kind.__name__)
+    return next((name for name, one in METHODS.items() if one.saved_form() is kind), kind.__name__)
 
 
 def apply_method(run: SavedRun, method: Method) -> Recipe:

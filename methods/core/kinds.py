@@ -23,6 +23,22 @@ class Schedule:
     learning_rate: Callable[[int], float]
     peak_learning_rate: float
     drops: tuple[int, ...] = ()  # the steps after which the learning rate falls
+    warmup: float = 0  # the steps over which it rises
+
+    def undecayed_rate(self, step: int) -> float:
+        """The warm-up, and then the peak."""
+        return self.peak_learning_rate * (min(1, step / self.warmup) if self.warmup else 1)
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What an averager sees of training, at a step that it collects."""
+
+    weights: Tensor
+    step: int
+    count: int  # of the steps that it collected before
+    schedule: Schedule
+    validation_loss: Callable[[int], float]  # of the weights, on that many batches
 
 
 class Run(Protocol):
@@ -59,6 +75,7 @@ class Method:
     needs_pool: ClassVar[bool] = False
     needs_objective: ClassVar[bool] = False
     spreads: ClassVar[bool] = False  # True if it passes what it computes to `across_ranks`
+    only_at_the_end: ClassVar[bool] = False  # True if it has no result for earlier windows
 
     def last_step(self, step: int) -> int:
         """How far to train for the result that is reported at `step`."""
@@ -89,6 +106,11 @@ class Method:
         return watches or (self.training_rule() is None and self.last_step(1) == 1)
 
     @classmethod
+    def saved_form(cls) -> "type[Method]":
+        """The class that its name stands for on saved checkpoints."""
+        return cls
+
+    @classmethod
     def saved_defaults(cls, k: int) -> dict[str, Any]:
         """The settings that have another default on k saved checkpoints than in a run."""
         return {}
@@ -109,6 +131,10 @@ class Rule(Method):
         """The last step that is shared with the plain run."""
         return 0
 
+    def starting_average(self) -> "Averager | None":
+        """The average of the plain run that the fork starts from; None is its last weights."""
+        return None
+
     def optimizer(self, plain: Optimizer, schedule: Schedule) -> Optimizer:
         return plain
 
@@ -126,14 +152,28 @@ class Rule(Method):
 
 @dataclass(frozen=True)
 class Averager(Method, ABC):
-    """Watches training and keeps a running mean: mean += share * (weights - mean)."""
+    """Watches training. By default its state is a running mean: mean += share * (weights - mean).
+
+    A state of its own may be made of tensors, numbers, lists and dicts. It is saved with the run.
+    """
 
     @abstractmethod
     def collected_steps(self, schedule: Schedule) -> range: ...
 
-    @abstractmethod
     def share(self, count: int) -> float:
         """The share of a new checkpoint in a mean that has seen `count` of them."""
+        return 1 / (count + 1)
+
+    def updated(self, state: Any, seen: Observation) -> Any:
+        """`state` is None at first. It leaves `seen.weights` alone, which others see too."""
+        return seen.weights if state is None else state.lerp(seen.weights, self.share(seen.count))
+
+    def mean_in(self, state: Any) -> Tensor:
+        return state
+
+    def details(self, state: Any) -> dict[str, Any]:
+        """JSON values for the record. `loss_evaluations` among them counts as a cost."""
+        return {}
 
     def running_averager(self) -> "Averager":
         return self

@@ -80,11 +80,18 @@ class Objective:
     def gradient(self, weights: Tensor, batch: Any) -> Tensor:
         """The gradient at a vector of weights, or at each row of a stack, in one batched pass."""
         if weights.ndim == 2:
-            if len(weights) == 1 or self._recurrent:  # vmap has no rule for recurrent layers
+            if len(weights) == 1 or not self._can_stack:
                 return torch.stack([self.gradient(row, batch) for row in weights])
             return self._stacked_gradient(weights, batch)
         self.layout.write(weights)
         return self._differentiate(batch)[1]
+
+    @cached_property
+    def _can_stack(self) -> bool:
+        """vmap has no rule for recurrent layers, nor on CUDA for channels-last BatchNorm."""
+        on_gpu = any(parameter.is_cuda for parameter in self.parameters)
+        normalises = any(isinstance(part, nn.BatchNorm2d) for part in self.model.modules())
+        return not (self._recurrent or (on_gpu and normalises))
 
     def loss_and_gradient(self, weights: Tensor, batches: Sequence[Any]) -> tuple[float, Tensor]:
         """Their means over `batches`."""

@@ -2,6 +2,7 @@
 
 from .. import optimizers
 from ..bema import BEMA
+from ..decay import AveragedDecay, Cosine, Decay
 from ..ema import EMA
 from ..ema_tuned import TunedEMA
 from ..extra_merge import ExtraMerge
@@ -12,12 +13,15 @@ from ..newton import Newton
 from ..power_ema import PowerEMA
 from ..random_subset import RandomSubset
 from ..running_mean import RunningMean
+from ..schedule_free import ScheduleFree
 from ..search import BestRandomSubset, BestSingle, Search
+from ..settle import Settle
 from ..sewa import SeWA
 from ..sewa_code import SeWACode
 from ..sgd import SGD, SGDExtended, SGDOwnStatistics
 from ..slrla import CycleSLRLARule, MatchedLookaheadRule, SLRLARule
 from ..swa import SWA
+from ..swad import SWAD
 from ..topk import Best, GreedySoup, TopK
 from ..twa import TWA, LayerwiseTWA
 from ..uniform import Uniform
@@ -56,6 +60,12 @@ METHODS: dict[str, type[Method]] = {
     "search": Search,
     "search-random": BestRandomSubset,
     "search-single": BestSingle,
+    "swad": SWAD,
+    "decay": Decay,
+    "decay-ema": AveragedDecay,
+    "cosine": Cosine,
+    "schedule-free": ScheduleFree,
+    "settle": Settle,
     "sgd-own-lr": optimizers.RetunedSGD,
     "polyak": optimizers.Polyak,
     "adam": optimizers.Adam,

@@ -1,0 +1,53 @@
+"""What a worker has done so far, and how long it took, for the estimate of the time left."""
+
+import json
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from ...tasks.storage import cache_folder, fetch, store
+
+STEP = "a step of training"  # the other kinds of work go by their method's name
+WRITE_SECONDS = 1.0
+
+Done = dict[str, list[float]]  # by kind of work: how many, and their seconds
+
+
+class Heartbeat:
+    def __init__(self) -> None:
+        self.start(None)
+
+    def start(self, job: str | None) -> None:
+        self.job, self.written = job, time.monotonic()
+        self.counts: Counter[str] = Counter()
+        self.seconds: dict[str, float] = {}
+
+    @contextmanager
+    def timing(self, kind: str) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        now = time.monotonic()
+        self.counts[kind] += 1
+        self.seconds[kind] = self.seconds.get(kind, 0) + now - started
+        if self.job and (kind != STEP or now - self.written > WRITE_SECONDS):
+            done = {kind: [count, self.seconds[kind]] for kind, count in self.counts.items()}
+            with suppress(OSError):  # an estimate isn't worth a failure
+                store(_file(self.job), json.dumps(done).encode())
+            self.written = now
+
+
+HEARTBEAT = Heartbeat()  # a process runs one job at a time
+
+
+def _file(job: str) -> Path:
+    return cache_folder() / "outcomes" / f"{job}.done"
+
+
+def work_done(job: str) -> Done:
+    return json.loads(fetch(_file(job)) or "{}")
+
+
+def forget(job: str) -> None:
+    _file(job).unlink(missing_ok=True)

@@ -1,0 +1,44 @@
+"""A tuned experiment in two stages: its grid on the development seeds, and then the picks."""
+
+from dataclasses import replace
+
+from ..records.tuning import picks, place_of
+from ..records.views import View
+from .cells import Cell, Request, plan
+
+
+def development(request: Request) -> Request:
+    experiment, tuning = request.experiment, request.experiment.tuning
+    assert tuning is not None
+    reported, tuned = experiment.seed_range, tuning.seed_range
+    if max(reported.start, tuned.start) < min(reported.stop, tuned.stop):
+        raise ValueError(
+            f"{experiment.name} can't report on seeds {tuned[0]} to {tuned[-1]}: it tunes on them"
+        )
+    if both := experiment.grid.keys() & tuning.grid.keys():
+        raise ValueError(f"{min(both)} can't be both tuned and an axis of the grid")
+    if not tuning.metric.startswith("validation"):
+        raise ValueError(f"tuning on {tuning.metric} may use test data; name a validation_ metric")
+    grid = {**experiment.grid, **tuning.grid}
+    stage = replace(experiment, grid=grid, seeds=tuning.seeds, first_seed=tuning.first_seed)
+    return replace(request, experiment=stage)
+
+
+def development_cells(request: Request) -> list[Cell]:
+    """A method that no tuned axis affects has nothing to choose."""
+    tuned = request.experiment.tuning.grid if request.experiment.tuning else {}
+    cells = plan(development(request)) if tuned else []
+    return [cell for cell in cells if cell.header["point"].keys() & tuned.keys()]
+
+
+def with_picks(request: Request, tried: list[Cell], view: View) -> Request:
+    tuning = request.experiment.tuning
+    assert tuning is not None and view.development is not None
+    chosen, headers = picks(view.development), [cell.header for cell in tried]
+    for one in headers:
+        if place_of(one["task"], one["method"], one["point"], tuning.grid) not in chosen:
+            raise ValueError(
+                f"{one['method']} can't be tuned on {one['task']}: every setting failed, or the "
+                f"task has no metric {tuning.metric}, or its `better` doesn't name that"
+            )
+    return replace(request, picks=chosen)

@@ -1,0 +1,86 @@
+"""The time that a run has left, from the work that its jobs hold and the pace of what is done."""
+
+import heapq
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+
+from ...tasks.storage import digest
+from ..engine.heartbeat import STEP, Done, forget, work_done
+from ..engine.worker import kind_of_work
+from ..plan.cells import Cell
+from ..plan.footprint import training_steps
+
+EVALUATION_STEPS = 30  # what an evaluation is taken to cost, until one has been timed
+MOST_WATCHED = 256
+
+
+class Forecast:
+    """Jobs that differ only in their seed are alike, so one's time tells the others'."""
+
+    def __init__(self, jobs: dict[str, list[Cell]], workers: int) -> None:
+        self.workers, self.kinds = workers, {}
+        self.work: dict[str, Counter[str]] = {}
+        self.guesses: dict[str, dict[str, float]] = {}  # of each piece of work, in steps
+        for name, cells in jobs.items():
+            forget(name)
+            work = Counter(kind_of_work(cell.item) for cell in cells)
+            kind = self.kinds[name] = digest(
+                cells[0].header["task"], cells[0].header["recipe"], work
+            )
+            if kind not in self.work:
+                self.work[kind] = work + Counter({STEP: training_steps(cells)})
+                self.guesses[kind] = {STEP: 1} | {kind_of_work(c.item): _steps(c) for c in cells}
+        self.started: dict[str, float] = {}
+        self.durations: dict[str, list[float]] = defaultdict(list)
+
+    def start(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.started.setdefault(name, time.monotonic())
+
+    def finish(self, name: str) -> None:
+        forget(name)
+        if name in self.started:
+            self.durations[self.kinds[name]].append(time.monotonic() - self.started.pop(name))
+
+    def seconds_left(self, unfinished: Sequence[str]) -> float | None:
+        done = {name: own for name in unfinished[:MOST_WATCHED] if (own := work_done(name))}
+        self.start(done)  # on a cluster, more may be running than there are workers here
+        ages = {name: time.monotonic() - since for name, since in self.started.items()}
+        totals, left = {kind: fmean(own) for kind, own in self.durations.items() if own}, {}
+        for name, own in done.items():
+            if self.kinds[name] not in self.durations and STEP in own:
+                left[name] = self._rest(self.kinds[name], own)
+                totals[self.kinds[name]] = ages[name] + left[name]
+        if not totals:
+            return None
+        pace = sum(totals.values()) / sum(map(self._size, totals))
+        totals = {kind: totals.get(kind) or pace * self._size(kind) for kind in self.work}
+        lanes = [
+            left.get(name, max(0, totals[self.kinds[name]] - age)) for name, age in ages.items()
+        ]
+        heapq.heapify(lanes := lanes + [0.0] * (self.workers - len(lanes)))
+        for name in unfinished:
+            if name not in ages:
+                heapq.heapreplace(lanes, lanes[0] + totals[self.kinds[name]])
+        return max(lanes)
+
+    def _size(self, kind: str) -> float:
+        return sum(count * self.guesses[kind][piece] for piece, count in self.work[kind].items())
+
+    def _rest(self, kind: str, done: Done) -> float:
+        pace = {piece: seconds / count for piece, (count, seconds) in done.items()}
+        return sum(
+            max(0, count - done.get(piece, [0])[0])
+            * pace.get(piece, self.guesses[kind][piece] * pace[STEP])
+            for piece, count in self.work[kind].items()
+        )
+
+
+def _steps(cell: Cell) -> float:
+    settings, batches = cell.item.settings, cell.item.protocol.select_batch
+    iterations = (
+        settings.get("max_iteration", 0) * settings.get("M", 1) * cell.method.needs_objective
+    )
+    return EVALUATION_STEPS + iterations * batches / cell.task.settings.batch_size

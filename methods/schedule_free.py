@@ -1,0 +1,56 @@
+"""Schedule-free optimisation (Defazio et al., 2024), from its authors' library."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from .core.kinds import Rule, Schedule
+
+
+@dataclass(frozen=True)
+class ScheduleFree(Rule):
+    """z takes steps at a constant rate, x is its running mean, and x is evaluated.
+
+    The gradient is taken at (1 - beta) z + beta x. It replaces the task's SGD or AdamW.
+    """
+
+    label = "Schedule-free"
+    beta: float = 0.9
+
+    def __post_init__(self) -> None:
+        if not 0 < self.beta < 1:
+            raise ValueError(f"beta must be above 0 and below 1, but is {self.beta}")
+
+    def optimizer(self, plain: Optimizer, schedule: Schedule) -> Optimizer:
+        import schedulefree
+
+        kept = ("params", "lr", "weight_decay", "rate_share")
+        groups = [{key: own[key] for key in kept if key in own} for own in plain.param_groups]
+        if isinstance(plain, torch.optim.SGD):
+            for group in groups:  # z has no momentum, which lengthened the task's steps this much
+                group["rate_share"] = group.get("rate_share", 1) / (1 - plain.defaults["momentum"])
+            optimizer: Any = schedulefree.SGDScheduleFree(groups, momentum=self.beta)
+        else:
+            betas = self.beta, plain.defaults.get("betas", (0.9, 0.999))[1]
+            optimizer = schedulefree.AdamWScheduleFree(groups, betas=betas)
+        optimizer.train()
+        return optimizer
+
+    def learning_rate(self, step: int, schedule: Schedule) -> float:
+        return schedule.undecayed_rate(step)
+
+    @contextmanager
+    def reported_weights(self, optimizer: Any) -> Iterator[None]:
+        parameters = [one.detach() for group in optimizer.param_groups for one in group["params"]]
+        before = [one.clone() for one in parameters]
+        optimizer.eval()
+        try:
+            yield
+        finally:
+            optimizer.train()
+            for parameter, exact in zip(parameters, before, strict=True):
+                parameter.copy_(exact)  # the library's way back rounds, which would alter the run

@@ -1,0 +1,1 @@
+"""Language modelling with a small decoder, for one pass over any text."""
