@@ -104,6 +104,6 @@ def _timm_model(name: str, size: int, **options: Any) -> Any:
     if not timm.is_model(name):
         raise ValueError("timm has none of that name")
     config: Any = timm.get_pretrained_cfg(name)
-    return timm.create_model(
-        name, **options, **{"img_size": size} if config.fixed_input_size else {}
-    )
+    if config.fixed_input_size:
+        options["img_size"] = size
+    return timm.create_model(name, **options)

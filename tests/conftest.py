@@ -79,6 +79,16 @@ def inline(monkeypatch):
 
 
 @pytest.fixture
+def steps(monkeypatch, inline):
+    """Every training step that is taken."""
+    from sewa.bench.engine.trainer import Trainer
+
+    taken, train_step = [], Trainer._train_step
+    monkeypatch.setattr(Trainer, "_train_step", lambda self: (taken.append(1), train_step(self)))
+    return taken
+
+
+@pytest.fixture
 def follow(sewa, inline, monkeypatch):
     """Does what a page of the docs says: saves its named files, and runs the rest."""
     monkeypatch.syspath_prepend(Path.cwd())

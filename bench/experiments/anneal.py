@@ -14,6 +14,13 @@ AVERAGES = (
 )
 SCHEDULES = ("decay", ROOT, "decay-ema", "cosine", "schedule-free")
 RATES = (0.002, 0.004, 0.008, 0.016, 0.032)
+TUNED = {
+    "lr": RATES,
+    "settle.rate": (0.1, 0.3, 1.0),
+    "twa.lr": (0.02, 0.2, 2.0),
+    "power-ema.width": (0.02, 0.05, 0.1),
+    "wsm.window": (0.05, 0.1, 0.25),
+}
 QUICK = {"newton.rank": 4, "newton.gradient_batches": 2, "swad.checks": 10}
 
 methods = Experiment(
@@ -21,10 +28,10 @@ methods = Experiment(
     "Can averaging replace the decay? A language model",
     ("gpt",),
     ("sgd", *SCHEDULES, *AVERAGES, "settle", SHORT, LONG, WITHIN, FROM_LAST),
-    settings={"newton.rank": 16, "newton.gradient_batches": 40, "twa.lr": 0.2},
+    settings={"newton.rank": 16, "newton.gradient_batches": 40},
     seeds=8,
     registered=True,
-    tuning=Tuning({"lr": RATES, "settle.rate": (0.1, 0.3, 1.0)}),
+    tuning=Tuning(TUNED),
     scales={"smoke": {"seeds": 2, "settings": QUICK, "tuning": Tuning({"lr": RATES[1:3]}, 1)}},
     labels={
         "sgd": "Last checkpoint",
@@ -65,7 +72,7 @@ methods = Experiment(
     ),
     notes=(
         "The decay is linear, over the last 20% of the steps. The pool is the last quarter of the "
-        "run. Only the learning rate and Settle's own are tuned. WSM is arXiv 2507.17634.",
+        "run. WSM is arXiv 2507.17634.",
     ),
 )
 

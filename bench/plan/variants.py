@@ -30,7 +30,7 @@ class Variant:
     @property
     def params(self) -> dict[str, Any]:
         names = COMMON_SETTINGS + (POOL_SETTINGS if self.protocol.needs_pool(self.method) else ())
-        rare: set[str] = set(RARE_SETTINGS) - set(POOL_SETTINGS).difference(names)
+        rare: set[str] = {n for n in RARE_SETTINGS if n in names or n not in POOL_SETTINGS}
         protocol = {name: getattr(self.protocol, name) for name in names if name not in rare}
         protocol |= self.protocol.model_dump(include=rare, exclude_defaults=True)
         own = dataclasses.asdict(self.method).items()

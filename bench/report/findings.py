@@ -30,8 +30,8 @@ class Row:
     task: str
 
     def gain(self, pair: Pair) -> Interval | None:
-        cells = ({"task": self.task, "method": method} for method in pair)
-        found = relative_gain(self.view, *cells, self.view.headline(self.task))
+        own, base = ({"task": self.task, "method": method} for method in pair)
+        found = relative_gain(self.view, own, base, self.metric)
         return found[0] if found and found[1] >= FEWEST_FOR_EMPHASIS else None
 
     @property

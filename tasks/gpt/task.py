@@ -131,7 +131,7 @@ class LanguageModel(Task[GPTSettings]):
         )
         sequences = (stretches[:, None] * STRETCH + np.arange(STRETCH)).ravel()
         parts = np.split(sequences, [own.held_out, 2 * own.held_out])
-        self.splits = dict(zip(("test", "validation", "train"), parts, strict=True))
+        self.splits = {"test": parts[0], "validation": parts[1], "train": parts[2]}
 
     def _batch(self, sequences: np.ndarray) -> Batch:
         context = self.settings.context

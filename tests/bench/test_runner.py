@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from sewa.bench.engine.trainer import Trainer
 from sewa.bench.experiments import EXPERIMENTS
 from sewa.bench.plan.cells import plan
 from sewa.bench.plan.options import Options
@@ -14,14 +13,6 @@ HOPPER = "run hopper-medium --scale smoke --seeds 2"
 CIFAR = (
     "run cifar10-vgg --scale smoke --seeds 1 --set dropout=0.3 --set steps=24 --set k=8 --set K=3"
 )
-
-
-@pytest.fixture
-def steps(monkeypatch, inline):
-    """Every training step that is taken."""
-    taken, train_step = [], Trainer._train_step
-    monkeypatch.setattr(Trainer, "_train_step", lambda self: (taken.append(1), train_step(self)))
-    return taken
 
 
 def test_a_rerun_computes_nothing_even_on_another_machine(sewa, inline, records):
