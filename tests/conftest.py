@@ -112,7 +112,9 @@ def follow(sewa, inline, monkeypatch):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("sewa.bench.report.build.draw", lambda *arguments: None)
+    monkeypatch.setattr(
+        "sewa.bench.report.drawing.save", lambda paint, footer, png, mark: png.write_text(mark)
+    )
 
 
 @pytest.fixture

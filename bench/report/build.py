@@ -6,8 +6,8 @@ from ...tasks.storage import replacing
 from ..records.folder import RecordFolder, Study
 from ..records.loading import experiment_folders, load_views
 from .drawing import carries, draw, figure_name, stamp
-from .index import TITLE, Index
-from .pages import Page
+from .index import Index
+from .pages import TITLE, Page
 from .tables import sheet_names
 
 

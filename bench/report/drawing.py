@@ -28,7 +28,7 @@ KINDS = {
     "bounds": theory_figures.bounds,
     "landscape": theory_figures.landscape,
 }
-PNG_PIXELS = 1000  # across a page; a column gets two thirds of that
+PNG_DPI = 145  # across a page; a column gets half as many more
 DRAWN_FIELDS = ("key", "task", "method", "point", "window", "metrics", "cost", "selected")
 
 
@@ -86,7 +86,7 @@ def save(paint: Callable[[], Canvas], footer: str, png: Path, mark: str) -> None
         lines = textwrap.wrap(footer, int(canvas.get_figwidth() * 21))
         canvas.supxlabel("\n".join(lines), fontsize=6, color="#555555")
         grow(canvas, len(lines))
-        canvas.set_dpi(PNG_PIXELS / min(PAGE_INCHES, 1.5 * canvas.get_figwidth()))
+        canvas.set_dpi(PNG_DPI * PAGE_INCHES / min(PAGE_INCHES, 1.5 * canvas.get_figwidth()))
         # Once for both files: with a layout engine, each would draw everything twice.
         if engine := canvas.get_layout_engine():
             engine.execute(canvas)

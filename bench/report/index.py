@@ -11,11 +11,9 @@ from ..experiments import EXPERIMENTS
 from ..records.views import View
 from . import drawing, findings
 from .labels import provenance
-from .pages import Page, html_figure
+from .pages import TITLE, Page, html_figure
 from .scorecard import scorecards, tally
 from .sheet import markdown_text
-
-TITLE = "sewa-bench: results"
 
 
 @dataclass(frozen=True)

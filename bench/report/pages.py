@@ -15,6 +15,8 @@ from .scorecard import claims_sheet
 from .sheet import Sheet, markdown_text
 from .tables import sheets
 
+TITLE = "sewa-bench: results"
+
 
 @dataclass(frozen=True)
 class Page:

@@ -41,7 +41,8 @@ MOVED = {
     "methods.averaging": "methods.checkpoints.averaging",
     "methods.base": "methods.core.kinds",
     "methods.batchnorm": "methods.core.batchnorm",
-    "methods.checkpoints.formats": "methods.checkpoints.folders methods.checkpoints.checkpoint",
+    "methods.checkpoints.formats": "methods.checkpoints.folders methods.checkpoints.parts "
+    "methods.checkpoints.checkpoint methods.checkpoints.writing",
     "methods.directions": "methods.core.directions",
     "methods.layout": "methods.core.layout",
     "methods.objective": "methods.core.objective",

@@ -48,7 +48,7 @@ def test_an_entry_point_is_found_by_name(sewa, inline, records, monkeypatch):
         "[sewa.methods]\nold = packaged:Oldest"
     )
     monkeypatch.syspath_prepend(Path.cwd())
-    assert " old " in sewa("list").out
+    assert "\nold " in sewa("list").out
     sewa(
         "reproduce table2 --scale smoke --seeds 1 --tasks hopper-medium",
         "--methods old --set old.count=1",

@@ -19,7 +19,7 @@ def test_a_rerun_computes_nothing_even_on_another_machine(sewa, inline, records)
     first = sewa(HOPPER).out
     shutil.rmtree(cache_folder())
     inline.clear()
-    assert sewa(HOPPER).out.split("W&B")[0] == first.split("W&B")[0]
+    assert sewa(HOPPER).out.partition("Return")[1:] == first.partition("Return")[1:] != ("", "")
     assert not inline
     sewa(HOPPER, "--seeds 3")
     assert [job.seed for job in inline] == [2]

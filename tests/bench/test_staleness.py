@@ -194,7 +194,7 @@ def test_one_method_runs_twice_under_labels_of_its_own(sewa, records):
 
 def test_a_tasks_own_metric_has_a_best_only_if_the_task_says_which_way(sewa):
     edit("my_task.py", '{"loss":', '{"f1":')
-    page, command = FOLDER / "small-sine-v1.md", "run my_task.py:Sine --seeds 1 --methods sgd,lawa"
+    page, command = FOLDER / "small-sine-v1.md", "run my_task.py:Sine --seeds 3 --methods sgd,lawa"
     sewa(command)
     assert "**" not in page.read_text()
     edit("my_task.py", "    presets", '    better = {"f1": "higher"}\n    presets')

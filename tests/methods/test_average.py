@@ -9,7 +9,11 @@ from sewa.methods import Averager, Selector, average
 from sewa.methods.core.batchnorm import recompute_batchnorm
 from sewa.methods.core.registry import METHODS
 
-SELECTORS = [name for name, kind in METHODS.items() if issubclass(kind, Selector | Averager)]
+SELECTORS = [
+    name
+    for name, kind in METHODS.items()
+    if issubclass(kind, Selector | Averager) and kind().works_on_saved()
+]
 
 
 @pytest.mark.parametrize("method", ["swa", "ema"])
