@@ -19,6 +19,7 @@ table4 = Experiment(
     ("sgd-own-bn", "sgd", *TABLE4_GAINS),
     {"K": TABLE4_KS},
     scales={
+        "paper": {"settings": {"swa.start": 0.755}},  # just after the rate's last drop
         "small": {"settings": {"width": 16, "steps": 12_000, "stride": 120}},
         "smoke": {"seeds": 2},
     },
@@ -40,7 +41,12 @@ table4 = Experiment(
             beats("sewa", ("sgd", "swa", "lawa", "ema"), "accuracy"),
         ),
     ),
-    notes=("The paper prints gains over SGD's 72.9%; here they are added to it.", BATCHNORM_NOTE),
+    notes=(
+        "The paper prints gains over SGD's 72.9%; here they are added to it.",
+        "Below paper scale, SWA keeps the rate from before the last drop, and the pool has 50 "
+        "checkpoints, so that K = 50 leaves nothing to select.",
+        BATCHNORM_NOTE,
+    ),
     recipe_assumed=True,
 )
 

@@ -127,6 +127,18 @@ def compare() -> Iterator[Row]:
     yield "peak memory", t["peak_mb"], "MB", ""
 
 
+def networks() -> Iterator[Row]:
+    """Training on made-up examples: the CIFAR ResNet and AG News at medium, the ViT at small"""
+    for task in ("cifar100-resnet", "agnews", "imagenet-vit"):
+        t = isolated("networks:seconds_per_step", task)
+        yield f"{task}: ours", 1 / t["ours"], "steps/s", ""
+        yield f"{task}: ours / the bare passes", t["ours"] / t["floor"], "x", "1.1"
+        yield f"{task}: a plain script / ours", t["plain"] / t["ours"], "x", "1.5"
+        for lever, target in {"bfloat16": "2.5", "compiled": ""}.items():
+            if lever in t:
+                yield f"{task}: a plain script / ours, {lever}", t["plain"] / t[lever], "x", target
+
+
 def growth() -> Iterator[Row]:
     """Ten times the usual size"""
     cases = {
@@ -182,7 +194,8 @@ def main(parts: dict[str, Callable[[], Iterator[Row]]], wanted: list[str], out: 
 
 if __name__ == "__main__":
     parts = {
-        part.__name__: part for part in (sewa, cell, disk_pool, average, large, compare, growth)
+        part.__name__: part
+        for part in (sewa, cell, networks, disk_pool, average, large, compare, growth)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/local"))

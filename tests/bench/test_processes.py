@@ -88,7 +88,7 @@ def test_kills_at_random_moments_change_no_number(monkeypatch, capsys):
 
 def test_two_ranks_give_the_single_process_result(sewa, inline, records):
     run = (
-        "run imagenet-vit --scale smoke --seeds 1 --methods sgd,swa,lawa,sewa,twa,lookahead "
+        "run imagenet-vit,gpt --scale smoke --seeds 1 --methods sgd,swa,lawa,sewa,twa,lookahead "
         "--set max_iteration=20 --set twa.lr=0.01"
     )
     with socket.create_server(("127.0.0.1", 0)) as probe:

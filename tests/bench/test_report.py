@@ -10,6 +10,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from sewa.bench import load_results
+from sewa.bench.records.loading import load_views
+from sewa.bench.report.findings import Findings
 from sewa.bench.report.sheet import Entry, Sheet
 from sewa.bench.report.tracking import choose_mode
 from sewa.tasks.storage import cache_folder
@@ -149,3 +152,18 @@ def test_the_offline_wandb_run_holds_the_tables_and_curves(sewa, inline, no_figu
     command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", run]
     logged = subprocess.check_output(command, text=True)
     assert logged.count("curves/hopper-medium/sgd/training_loss") >= 40
+
+
+def test_the_findings_count_the_tasks_as_a_paired_t_test_does():
+    committed = Path(__file__).parents[2] / "results/table2"
+    (view,) = (one for one in load_views(committed) if "builtin-v1" in one.data)
+    returns = load_results(committed).query("data == 'builtin-v1'")
+    returns = returns.pivot(index="seed", columns=["method", "task"], values="return")
+    answers = list(Findings([view]).answers().values())
+    for answer, (own, base) in zip(answers, [("lawa", "sgd"), ("sewa", "lawa")], strict=False):
+        low, high = stats.ttest_rel(returns[own], returns[base]).confidence_interval()
+        gains = 100 * (returns[own].mean() / returns[base].mean() - 1)
+        assert f"better on {sum(low > 0)} of 6 tasks" in answer
+        assert f"worse on {sum(high < 0)}" in answer
+        assert f"median gain is {gains.median():+.1f}%" in answer
+    assert answers[2].startswith("Not measured")
