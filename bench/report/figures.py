@@ -144,14 +144,14 @@ def tradeoff(view: View, figure: Figure) -> Canvas:
     canvas, grid = panel_per(view.tasks)
     for axes, task in zip(grid, view.tasks, strict=True):
         metric = figure.metric or view.headline(task)
-        for method in view.values("method"):
+        for method, marker in zip(view.values("method"), itertools.cycle("os^Dv")):
             where = {"task": task, "method": method}
             if values := list(view.by_seed(where, metric).values()):
                 seconds = np.mean(list(view.by_seed(where, "select_seconds").values()) or [0])
                 interval = mean_interval(values)
                 half = interval.high - interval.estimate if interval.bounded else None
                 style = method_style(view, method)
-                axes.errorbar(seconds, interval.estimate, half, fmt="o", elinewidth=0.6, **style)
+                axes.errorbar(seconds, interval.estimate, half, fmt=marker, elinewidth=0.6, **style)
         axes.set_xscale("symlog", linthresh=0.1, linscale=0.4)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.set(xlabel="seconds of selection", ylabel=view.metric(metric).title)

@@ -10,7 +10,7 @@ from ..records.gains import FEWEST_FOR_EMPHASIS, relative_gain, share_recovered
 from ..records.views import View
 from ..spec.intervals import Interval
 from .labels import counted, data_text, label, seed_count
-from .style import COLOURS, Canvas, label_rows, panels, plot_interval
+from .style import COLOURS, Canvas, label_rows, panels, plot_interval, shared_legend
 
 # Each task is read from the first of these that has enough seeds of it, at its largest scale.
 SOURCES = ("trial-policies", "table2", "figure3", "figure4", "figure6", "table5", "anneal-methods")
@@ -32,7 +32,9 @@ class Row:
     def gain(self, pair: Pair) -> Interval | None:
         own, base = ({"task": self.task, "method": method} for method in pair)
         found = relative_gain(self.view, own, base, self.metric)
-        return found[0] if found and found[1] >= FEWEST_FOR_EMPHASIS else None
+        experiment = self.view.experiment
+        needed = experiment.seeds if experiment.registered else FEWEST_FOR_EMPHASIS
+        return found[0] if found and found[1] >= needed else None
 
     @property
     def name(self) -> str:
@@ -77,9 +79,11 @@ class Findings:
         selection = f"Against LAWA, SeWA {self._tally(SELECTING)}"
         if any(row.gain(SOLVING) for row in self.rows):
             selection += f" Our own selector, Newton, {self._tally(SOLVING)}"
+        small = sum(row.view.scale == "small" for row in self.rows)
+        caution = f" On {small} of them the runs are small, and the networks weak." * bool(small)
         return {
             "Does averaging help?": "Against the last checkpoint, the plain mean of evenly spaced "
-            f"ones (LAWA) {self._tally(AVERAGING)}",
+            f"ones (LAWA) {self._tally(AVERAGING)}{caution}",
             "Does learned selection beat a plain mean?": selection,
             "Does either replace a decay of the learning rate?": self._decay(),
             "What should I use?": self._advice(),
@@ -164,5 +168,5 @@ def forest(findings: Findings) -> Canvas:
     for axes, (title, base) in zip(grid[0], titles.items(), strict=True):
         label_rows(axes, [row.name for row in rows])
         axes.set(title=title, xlabel=f"% better than {base}")
-        axes.legend(loc="lower right", handletextpad=0.2, borderaxespad=0.1)
+    shared_legend(canvas)
     return canvas

@@ -16,8 +16,12 @@ DATA_TITLES = {
     **{"d4rl-v2": "D4RL's v2 files", "hdf5": "files in D4RL's format", "minari": "Minari's sets"},
     "builtin-v1": "rollouts of the built-in policies",
     "policies": "rollouts of a folder of policies",
-    "policies-2cf7c6": "rollouts of D4RL's medium policies and stand-in experts",
     "synthetic-sphere": "synthetic points",
+    # Behind the committed results, and not what the plain name would promise.
+    "policies-2cf7c6": "rollouts of D4RL's medium policies and stand-in experts",
+    "imagenet-local-761188": "1,700 images of ten ImageNet classes",
+    "cifar10-local-2644bb": "a tenth of CIFAR-10",
+    "ag_news-local-8ecd84": "a third of AG News",
 }
 
 

@@ -62,52 +62,58 @@ STUDIES = {
 }
 
 
+def sewa(folder: Path, command: str) -> list[str]:
+    words = [sys.executable, "-m", "sewa.bench", *command.split()]
+    return subprocess.check_output(words, cwd=folder, text=True).splitlines()
+
+
 def measure(name: str, work: Path, data: Path | None, out: Path) -> None:
     study, folder = STUDIES[name], work / name
     if not (folder / "run").exists():
         study.train(folder, data)
     command = f"compare run {study.arguments} --budget {BUDGET} -o {study.output}"
-    words = [sys.executable, "-m", "sewa.bench", *command.split(), "--json", "comparison.json"]
-    printed = subprocess.run(
-        words, cwd=folder, check=True, stdout=subprocess.PIPE, text=True
-    ).stdout
     record = {
         "command": f"sewa {command}",
-        "printed": printed.splitlines()[:-1],  # the last line is where the plot went
+        "printed": sewa(folder, f"{command} --json comparison.json")[:-1],  # less the plot's place
         "threads": torch.get_num_threads(),
         "data": "partial copies" if data else "the hub's",
         "versions": {one: version(one) for one in ("torch", "transformers", "peft", "timm")},
         "comparison": json.loads((folder / "comparison.json").read_text()),
-        "reloaded": None,
     }
+    record["reloaded"] = reloaded_loss(study, folder, record["comparison"])
     (out / f"{name}.json").write_text(json.dumps(record) + "\n")
-    if record["comparison"]["verdict"] != "none":
-        batches = study.objective(folder)["held_out"]
-        record["reloaded"] = study.reloaded_loss(folder / study.output, batches)
-        (out / f"{name}.json").write_text(json.dumps(record) + "\n")
+
+
+def best_average(comparison: dict[str, Any]) -> dict[str, Any]:
+    """On the data that chooses."""
+    averages = (one for one in comparison["candidates"] if one["held_out"] and one["window"] != 1)
+    return min(averages, key=lambda one: one["choosing"])
+
+
+def reloaded_loss(study: Study, folder: Path, comparison: dict[str, Any]) -> float:
+    if comparison["verdict"] == "none":  # it wrote nothing
+        best = best_average(comparison)
+        settings = " ".join(f"--set {key}={value}" for key, value in best["settings"].items())
+        sewa(folder, f"average run --method {best['method']} {settings} -o {study.output}")
+    return study.reloaded_loss(folder / study.output, study.objective(folder)["held_out"])
 
 
 def page(out: Path) -> str:
     """From the records alone, as are the figures, which it draws."""
     summary = [
-        "| fine-tune | chosen | last checkpoint | chosen, held out | difference, 95% interval "
-        "| reloaded in its library | time in the model |",
-        "| --- | --- | --: | --: | --- | --: | --: |",
+        "| fine-tune | verdict | best average | last checkpoint | best average, held out "
+        "| difference, 95% interval | reloaded in its library | time in the model |",
+        "| --- | --- | --- | --: | --: | --- | --: | --: |",
     ]
     sections = []
     for name in (name for name in STUDIES if (out / f"{name}.json").exists()):
         record = json.loads((out / f"{name}.json").read_text())
         found, reloaded = record["comparison"], record["reloaded"]
         draw_comparison(found, out / f"{name}.png")
-        last = found["candidates"][0]
-        best = next(one for one in found["candidates"] if one["label"] == found["chosen"])
-        change = (
-            "{:+.4f} [{:+.4f}, {:+.4f}]".format(best["difference"], *best["interval"])
-            if best["interval"]
-            else ""
-        )
-        cells = [name, best["label"], f"{last['held_out']:.5f}", f"{best['held_out']:.5f}", change]
-        cells.append("nothing was written" if reloaded is None else f"{reloaded:.5f}")
+        last, best = found["candidates"][0], best_average(found)
+        change = "{:+.4f} [{:+.4f}, {:+.4f}]".format(best["difference"], *best["interval"])
+        cells = [name, found["verdict"], best["label"], f"{last['held_out']:.5f}"]
+        cells += [f"{best['held_out']:.5f}", change, f"{reloaded:.5f}"]
         cells.append(f"{found['seconds']['model'] / found['seconds']['all']:.0%}")
         summary.append(f"| {' | '.join(cells)} |")
         transcript = "\n".join([f"$ {record['command']}", *record["printed"]])
@@ -120,6 +126,8 @@ def page(out: Path) -> str:
         "# `sewa compare` on real fine-tunes\n\nWritten by `python scripts/compare`. Each is one "
         "short run at a constant learning rate, with ten checkpoints. The numbers are losses, and "
         "an interval covers the choice of held-out batches, not that of the training seed. "
+        "The machine was busy with other work, so the seconds are no benchmark. Where the "
+        "verdict is `none`, `compare` writes nothing, and `sewa average` made what was reloaded. "
         "[The default rule](default-rule.md) has a study of its own.\n"
     )
     return "\n".join([heading, *summary, *sections]) + "\n"
