@@ -92,6 +92,8 @@ def default_method(settings: dict[str, Any], has_objective: bool) -> tuple[str, 
 
 
 def build_method(method: str | Method, k: int, settings: dict[str, Any]) -> Method:
+    if isinstance(method, str) and "=" in method.rpartition(":")[2]:
+        raise ValueError(f"{method} is the command line's form; pass an object, such as LAWA(K=5)")
     kind = find_method(method).saved_form() if isinstance(method, str) else type(method)
     name = method if isinstance(method, str) else kind.__name__
     known = [field.name for field in dataclasses.fields(kind)]

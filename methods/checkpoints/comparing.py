@@ -18,7 +18,7 @@ from .candidates import TRIED, Plan, fixed_rules, learned, only
 from .cautions import not_one_run
 from .comparison import Candidate, Comparison, Verdict
 from .mean import Mean
-from .meter import OverBudget
+from .meter import GRADIENT, OverBudget
 from .progress import progress
 from .results import Recipe
 from .saved_run import SavedRun
@@ -121,7 +121,9 @@ class Contest:
         for given, method in self.others:
             plain = type(method).__dataclass_fields__
             own = {k: v for k, v in dataclasses.asdict(method).items() if v != plain[k].default}
-            self._try(Plan(given if isinstance(given, str) else name_of(method), own), method)
+            passes = GRADIENT * getattr(method, "max_iteration", 0) / len(self.judge.validation)
+            name = given if isinstance(given, str) else name_of(method)
+            self._try(Plan(name, own, passes), method)
 
     def _try(self, plan: Plan, method: Method) -> None:
         candidate, meter = Candidate(plan.method, plan.settings), self.judge.meter

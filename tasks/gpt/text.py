@@ -91,6 +91,8 @@ class Text:
                 for batch in rows.iter(1000):
                     if self.column not in batch:
                         raise ValueError(f"it has {', '.join(batch)}; choose one with column=NAME")
+                    if source == "csv" and "__index_level_0__" in batch:  # pandas' guess
+                        raise ValueError("its rows have more cells than its header; quote the text")
                     yield from ((str(text), True) for text in batch[self.column] if text)
         except Exception as error:
             raise ValueError(f"can't read {self.column} from {origin}: {error}") from error

@@ -13,11 +13,11 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from sewa.bench.engine.conformance import Regression
 from sewa.bench.engine.trainer import Trainer, initial_model
-from sewa.methods import Observation, Schedule, average
+from sewa.methods import Observation, Schedule, average, compare
 from sewa.methods.decay import Cosine, Decay
 from sewa.methods.power_ema import PowerEMA
 from sewa.methods.schedule_free import ScheduleFree
-from sewa.methods.settle import Settle
+from sewa.methods.settle import Settle, SettleSaved
 from sewa.methods.swad import SWAD
 from sewa.tasks.base import Settings
 
@@ -110,6 +110,9 @@ def test_settle_on_saved_checkpoints_leaves_their_span_for_the_minimum():
     }
     result = average(states, "settle", lr=0.3, max_iteration=200, **objective)
     torch.testing.assert_close(result.state_dict["weight"], torch.ones(1, 2), atol=1e-2, rtol=0)
+    objective["batches"] *= 4
+    comparison = compare(states, ["latest", SettleSaved(lr=0.3)], budget=999, **objective)
+    assert comparison.chosen.method == "settle"
     with pytest.raises(ValueError, match="settle needs lr"):
         average(states, "settle", **objective)
 

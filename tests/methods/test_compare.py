@@ -11,6 +11,7 @@ from sewa.methods import Selection, Selector, average, compare
 from sewa.methods.checkpoints import comparing, saved_run
 from sewa.methods.checkpoints.batches import paired_interval
 from sewa.methods.checkpoints.stored import InFile
+from sewa.methods.settle import SettleSaved
 
 
 def error(model, batch):
@@ -87,11 +88,14 @@ def test_the_budget_holds_and_what_it_cuts_is_named():
     states, objective = problem(torch.randn(10, 3))
     calls = []
     objective["loss"] = lambda model, batch: calls.append(1) or error(model, batch)
-    comparison = compare(states, ["latest", "sewa", Endless()], budget=9, **objective)
+    comparison = compare(
+        states, ["latest", "sewa", SettleSaved(lr=1), Endless()], budget=9, **objective
+    )
     assert len(calls) == 8 * (comparison.spent + len(comparison.table)) <= 8 * (9 + 2)
     skipped = {one.method: one.skipped for one in comparison.candidates if one.skipped}
     assert skipped == {
         "sewa": "over budget: it needs 25 passes",
+        "settle": "over budget: it needs 39 passes",
         "Endless": "over budget: it was stopped",
     }
 

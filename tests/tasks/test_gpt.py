@@ -68,9 +68,10 @@ def test_every_form_of_a_text_gives_the_same_tokens(monkeypatch):
         ("a.txt", TEXT.encode("utf-16"), "not text in UTF-8"),
         ("a.txt", b"too short", "lower steps or held_out"),
         ("a.jsonl", b'{"body": "x"}', "it has body; choose one with column=NAME"),
+        ("a.csv", b"text\nStocks rise, again\n", "more cells than its header"),
         ("b.txt", None, "is no file"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_unusable_text_is_named(name, content, cause):
     if content:
