@@ -73,6 +73,8 @@ methods = Experiment(
     notes=(
         "The decay is linear, over the last 20% of the steps. The pool is the last quarter of the "
         "run. WSM is arXiv 2507.17634.",
+        "Methods at one rate fork from one run, so their differences are precise. Those at "
+        "different rates, as listed under Tuning, share only the initialisation and the batches.",
     ),
 )
 

@@ -17,18 +17,23 @@ def relative_gain(view: View, a: Where, b: Where, metric: str) -> tuple[Interval
     return mean_interval(100 * sign * (first - second) / abs(second.mean())), len(first)
 
 
+def full_gain(view: View, where: Where, target: Where, metric: str) -> Interval | None:
+    """`target` minus the reference."""
+    own, base = view.paired({**where, **target}, {**where, "method": view.reference}, metric)
+    return mean_interval(own - base) if len(own) else None
+
+
 def share_recovered(view: View, where: Where, target: Where, metric: str) -> Interval | None:
     """In percent: 0 is the reference, and 100 is `target`.
 
     The interval is that of the difference from the target, so it excludes 100 just when the two
-    can be told apart.
+    can be told apart. It takes the full gain as exact.
     """
-    whole = {**where, **target}
-    own, aim = view.paired(where, whole, metric)
-    gain = np.subtract(*view.paired(whole, {**where, "method": view.reference}, metric))
-    if not (len(own) and len(gain) and gain.mean()):
+    own, aim = view.paired(where, {**where, **target}, metric)
+    gain = full_gain(view, where, target, metric)
+    if not (len(own) and gain and gain.estimate):
         return None
-    return mean_interval(100 * (1 + (own - aim) / gain.mean()))
+    return mean_interval(100 * (1 + (own - aim) / gain.estimate))
 
 
 def extra_cost(view: View, where: Where) -> float:

@@ -11,6 +11,7 @@ from ..records.views import View
 from ..spec.intervals import Interval
 from .labels import counted, data_text, label, seed_count
 from .style import COLOURS, Canvas, label_rows, panels, plot_interval, shared_legend
+from .tables import shaky_scale
 
 # Each task is read from the first of these that has enough seeds of it, at its largest scale.
 SOURCES = ("trial-policies", "table2", "figure3", "figure4", "figure6", "table5", "anneal-methods")
@@ -113,22 +114,26 @@ class Findings:
         averages = self._shares(anneal.AVERAGES)
         if not (self.annealed and averages):
             return "Not measured here: `make anneal` does that."
-        shown = dict([next(iter(averages.items()))]) | self._shares(["lawa", "sewa"])
-        shown |= self._shares(["settle"])
+        behind = sum(share.high < 100 for share in averages.values())
+        ahead = sum(share.low > 100 for share in averages.values())
+        shown = self._shares(["lawa", "sewa", "power-ema", "settle"])
         text = ", ".join(f"{name} {_percent(share)}" for name, share in shown.items())
         return (
-            "On a language model, with each method at its own best rate, the share of a decay's "
-            f"gain that is recovered is: {text}. The first is the best average, and Settle trains "
-            f"on from an average. That is one model at {self.annealed.scale} scale, with "
-            f"{seed_count(self.annealed)}."
-        )
+            f"On a language model ({self.annealed.scale} scale, {seed_count(self.annealed)}), with "
+            f"each method at its own best rate, {behind} of {len(averages)} averages are behind "
+            f"a decay and {ahead} ahead. Of its gain they recover: {text}. Settle trains on from "
+            f"an average. {shaky_scale(self.annealed, {}, anneal.DECAY, 'loss')}"
+        ).strip()
 
     def _advice(self) -> str:
         advice = []
         if trained := self._shares([*anneal.SCHEDULES, anneal.WITHIN]):
             advice.append(f"If you can choose how to train, {next(iter(trained))} did best there.")
-        if free := self._shares(["lawa", "power-ema", "wsm", "bema"]):
-            advice.append(f"With only checkpoints, {next(iter(free))} did.")
+        if free := self._shares(["power-ema"]):
+            advice.append(
+                "With only checkpoints, `sewa average` takes a power EMA, which recovered "
+                f"{free.popitem()[1].estimate:.0f}% with no data."
+            )
         return " ".join([*advice, "With some held-out data, `sewa compare` measures the averages "
             "on your own model, and keeps the last checkpoint if none beats it."])  # fmt: skip
 

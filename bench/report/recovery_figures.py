@@ -48,12 +48,11 @@ def recovered(view: View, figure: Figure) -> Canvas:
         colour, cost = method_style(view, method)["color"], extra_cost(view, {"method": method})
         plot_interval(ranking, share, row, color=colour)
         by_cost.plot(cost, share.estimate, "o", color=colour, markersize=4)
-        if cost:
-            name = method_style(view, method)["label"]
-            by_cost.annotate(
-                name, (cost, share.estimate), (3, 1), textcoords="offset points", size=6
-            )
-    label_rows(ranking, [method_style(view, method)["label"] for method, _ in ranked])
+        side = (4, -2) if row % 2 else (-4, -2)  # neighbours in rank often coincide
+        place = {"textcoords": "offset points", "ha": "left" if row % 2 else "right"}
+        by_cost.annotate(str(row + 1), (cost, share.estimate), side, size=6, **place)
+    names = (method_style(view, method)["label"] for method, _ in ranked)
+    label_rows(ranking, [f"{name}  {rank}" for rank, name in enumerate(names, 1)])
     ranking.axvline(100, color="#555555", linewidth=0.8)
     by_cost.axhline(100, color="#555555", linewidth=0.8)
     by_cost.margins(x=0.1)

@@ -24,7 +24,7 @@ COLOURS = {
     **{"swa-all": "#A67200", "polyak": "#E377C2", "adamw": "#332288", "sgd-own-lr": "#444444"},
     **{"sewa-code": "#F08080", "latest": "#17BECF"},
     **{"decay": "#000075", "decay-ema": "#7A7AD1", "cosine": "#808000", "schedule-free": "#B15928"},
-    **{"settle": "#E6550D", "power-ema": "#1B7837", "wsm": "#35978F", "extra-merge": "#DFC27D"},
+    **{"settle": "#E6550D", "power-ema": "#C51B7D", "wsm": "#8C510A", "extra-merge": "#DFC27D"},
     **{"bema": "#A6D854", "swad": "#BC80BD"},
     **{"search-random": "#FDBF6F", "search-single": "#B15928"},
 }

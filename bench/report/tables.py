@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..records.gains import FEWEST_FOR_EMPHASIS, extra_cost, share_recovered
+from ..records.gains import FEWEST_FOR_EMPHASIS, extra_cost, full_gain, share_recovered
 from ..records.views import ALL, View, measurement
 from ..spec.experiment import Table, Where
 from ..spec.intervals import mean_interval
@@ -118,9 +118,9 @@ def means(view: View, table: Table) -> Sheet:
                 numbers[head] = float(f"{mean:.7g}")
                 enough = len(values) >= FEWEST_FOR_EMPHASIS
                 best = enough and not failed and _is_best(view, table, where, mean)
-                spread = table.spread and len(values) > 1
                 text = metric.format(mean)
-                text += f" ± {metric.format(float(np.std(values, ddof=1)))}" if spread else ""
+                if table.spread and len(values) > 1:
+                    text += f" ± {metric.format(float(np.std(values, ddof=1)), beside=mean)}"
                 text += shortfall(len(values), failed, usual)
             if paper is not None:
                 numbers[f"{head} (paper)"], any_paper = round(paper, 4), True
@@ -130,7 +130,7 @@ def means(view: View, table: Table) -> Sheet:
         rows.append(entries)
         all_numbers.append(numbers)
 
-    caption = "Mean ± standard deviation over seeds" if table.spread else "Mean over seeds"
+    caption = f"Mean{' ± standard deviation' * (table.spread and usual > 1)} over seeds"
     caption += ", with the paper's number in brackets" if any_paper else ""
     header = [*table.rows, *(", ".join(heads) for heads, _ in columns)]
     title = _title(view, table)
@@ -210,9 +210,28 @@ def recovered(view: View, table: Table) -> Sheet | None:
     title = f"Share of the gain of {describe(view, target)}: {_title(view, table)}"
     caption = (
         f"0% is {describe(view, reference)}. The ± is the 95% interval of the paired difference "
-        f"from {describe(view, target)}. A cost is further batches, as a share of the run's."
+        f"from {describe(view, target)}. A cost is further batches, as a share of the run's. "
     )
-    return _beside(view, table, reference, cell, "-recovered", title, caption)
+    axes = [axis for axis in (*table.rows, *table.columns) if axis != "method"]
+    places = (place for _, place in _lines(view, table, axes))
+    caption += " ".join(
+        filter(None, (shaky_scale(view, one, target, table.metric) for one in places))
+    )
+    return _beside(view, table, reference, cell, "-recovered", title, caption.strip())
+
+
+def shaky_scale(view: View, where: Where, target: Where, metric: str) -> str:
+    """A warning, if the gain that counts as 100% may be no gain."""
+    gain = full_gain(view, where, target, metric)
+    if gain is None or not gain.bounded or gain.low * gain.high > 0:
+        return ""
+    ends = (gain.estimate, gain.low, gain.high)
+    size = "{} [{}, {}]".format(*(view.metric(metric).format(end, True) for end in ends))
+    place = f" ({describe(view, where)})" if where else ""
+    return (
+        f"The gain that counts as 100%{place} is {size}, which includes zero, so the size of every "
+        "share is uncertain."
+    )
 
 
 def _beside(

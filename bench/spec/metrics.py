@@ -10,12 +10,14 @@ class Metric:
     style: str = ""  # without one: four significant digits, or two of a difference
     sign: int = 0  # +1 if higher is better, -1 if lower is, 0 if unknown
 
-    def format(self, value: float, signed: bool = False) -> str:
+    def format(self, value: float, signed: bool = False, beside: float = 0) -> str:
+        """`beside` a larger number, it has that one's decimals."""
         if self.style:
             return format(value, "+" * signed + self.style)
         # Without an exponent, which is hard to compare down a column.
         digits = 2 if signed else 4
-        magnitude = math.floor(math.log10(abs(value))) if value and math.isfinite(value) else 0
+        size = max(abs(value), abs(beside))
+        magnitude = math.floor(math.log10(size)) if size and math.isfinite(size) else 0
         return format(value, f"{'+' * signed}.{min(12, max(0, digits - 1 - magnitude))}f")
 
 

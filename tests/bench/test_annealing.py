@@ -9,10 +9,13 @@ import schedulefree
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
+from sewa.bench import load_results
 from sewa.bench.engine.conformance import Regression
 from sewa.bench.engine.trainer import Trainer, initial_model
+from sewa.bench.report.build import load_pages
 from sewa.methods import Observation, Schedule, average, compare
 from sewa.methods.decay import Cosine, Decay
 from sewa.methods.power_ema import PowerEMA
@@ -163,3 +166,15 @@ def test_swad_is_the_mean_of_every_step_in_the_valley(losses, first_wait, last_w
 def test_forks_repeat_none_of_the_plain_runs_steps(sewa, steps, no_figures):
     sewa("run gpt --scale smoke --seeds 1 --methods sgd,decay,settle,settle:within=true,swad")
     assert len(steps) == 60 + 12 + 3 + 3
+
+
+def test_a_share_is_of_the_decays_gain_and_says_if_that_gain_is_in_doubt():
+    folder = Path(__file__).parents[2] / "results/anneal-methods"
+    (page,), results = load_pages(folder), load_results(folder).query("not development")
+    loss = results.pivot(index="seed", columns="method", values="loss")
+    sheet = next(sheet for sheet in page.tables if sheet.name == "loss-recovered")
+    (found,) = (row["gpt"] for row in sheet.numbers if row["method"] == "LAWA")
+    gains = (loss.sgd.mean() - loss[method].mean() for method in ("lawa", "decay"))
+    assert found == pytest.approx(100 * np.divide(*gains), abs=0.01)
+    in_doubt = stats.ttest_rel(loss.sgd, loss.decay).pvalue > 0.05
+    assert ("includes zero" in sheet.caption) == in_doubt
