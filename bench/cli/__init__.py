@@ -1,5 +1,6 @@
 """The `sewa` command. Libraries are imported inside the commands, so that --help is instant."""
 
+import atexit
 import gc
 import sys
 import warnings
@@ -36,6 +37,7 @@ def _show_warning(message: Warning | str, *place: Any, **more: Any) -> None:
 
 def main() -> None:
     gc.set_threshold(100_000)  # with the default, a third of importing torch is collecting
+    atexit.register(gc.freeze)  # and a last collection of its objects only delays the exit
     warnings.showwarning = _show_warning
     try:
         app()

@@ -54,11 +54,12 @@ def _samples(series: Series, indices: list[int]) -> np.ndarray:
     matrices = [n for n in series.shapes if len(newest[n].shape) > 1 and series.owners[n] == n]
     matrices = [n for n in matrices if newest[n].dtype.is_floating_point and newest[n].size > 1]
     columns = [np.zeros((len(indices), 0))]
+    span = slice(0, max(FEWEST_ELEMENTS, ELEMENTS // (1 + len(indices) // 16)))  # bounds the memory
     for name in matrices[:: max(1, len(matrices) // TENSORS)]:
         sources = [series.source(index, name) for index in indices]
         if not sources[-1].divisible and sources[-1].read().layout != torch.strided:
             continue
-        rows = np.stack([one.read(slice(0, ELEMENTS)).cpu().double().numpy() for one in sources])
+        rows = np.stack([one.read(span).cpu().double().numpy() for one in sources])
         if np.isfinite(rows).all() and np.ptp(rows, axis=0).any() and np.ptp(rows, axis=1).all():
             centred = rows - np.mean(rows, axis=1, keepdims=True)
             columns.append(centred / centred[-1].std())

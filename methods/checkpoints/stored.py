@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -126,15 +127,18 @@ class InFile(Stored):
         return self._elements(*span.indices(self.size)[:2], digests)
 
     def _elements(self, start: int, stop: int, digests: Digests | None) -> Tensor:
-        flat = torch.empty(stop - start, dtype=self.dtype)
-        offset, data = self.offset + start * self.dtype.itemsize, _bytes_of(flat)
+        if start == stop:
+            return torch.empty(0, dtype=self.dtype)
+        # The aligned blocks of torch.empty would fragment the heap.
+        raw = np.empty((stop - start) * self.dtype.itemsize, np.uint8)
+        offset, data = self.offset + start * self.dtype.itemsize, raw.data
         with self.path.open("rb") as file:
             file.seek(offset)
             if file.readinto(data) != len(data):
                 raise ValueError(f"{self.path} is damaged or half-written")
         if digests:
             digests.saw(self.path, offset, data)
-        return flat
+        return torch.from_numpy(raw).view(self.dtype)
 
     def overwrite(
         self, copy: BinaryIO, span: slice | None, values: Tensor

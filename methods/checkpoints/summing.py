@@ -14,7 +14,7 @@ from .digests import CORES, Digests
 from .series import is_averaged, same_values
 from .stored import InFile, Stored
 
-CHUNK = 2**20  # elements at a time
+CHUNK = 2**18  # elements at a time; the allocator reuses pieces this small, without page faults
 WORTH_A_THREAD = 2**15
 
 Span = slice | None  # None is the whole tensor, in its shape
