@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from PIL import Image
 
 os.environ.update(WANDB_MODE="disabled", WANDB_ERROR_REPORTING="false", HF_HUB_OFFLINE="1")
 torch.set_num_threads(1)
@@ -112,9 +113,10 @@ def follow(sewa, inline, monkeypatch):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(
-        "sewa.bench.report.drawing.save", lambda paint, footer, png, mark: png.write_text(mark)
-    )
+    def save_a_pixel(paint, footer, png, mark):
+        Image.new("1", (1, 1)).save(png)
+
+    monkeypatch.setattr("sewa.bench.report.drawing.save", save_a_pixel)
 
 
 @pytest.fixture
