@@ -86,7 +86,7 @@ length = replace(
     settings={},
     grid={"steps": (300, 1200, 4800)},
     seeds=5,
-    tuning=Tuning({"lr": RATES}, seeds=1),
+    tuning=Tuning({"lr": (0.0005, 0.001, *RATES)}, seeds=1),
     scales={
         "smoke": {"seeds": 2, "grid": {"steps": (20, 40)}, "tuning": Tuning({"lr": RATES[1:3]}, 1)}
     },

@@ -84,9 +84,14 @@ def cost(view: View) -> Sheet:
 def tuning(view: View) -> Sheet | None:
     if not (view.development and (asked := view.experiment.tuning)):
         return None
-    metric, order = view.metric(asked.metric), view.development.values("method")
+    metric, tried = view.metric(asked.metric), view.development
     header = ["task", "method", "chosen", "settings tried", "failed", metric.title]
-    chosen = sorted(picks(view.development).items(), key=lambda p: (p[0][0], order.index(p[0][1])))
+
+    def position(task: str, method: str, point: str) -> tuple[str, list[int], int]:
+        along = [tried.values(axis).index(value) for axis, value in json.loads(point).items()]
+        return task, along, tried.values("method").index(method)
+
+    chosen = sorted(picks(tried).items(), key=lambda pair: position(*pair[0]))
     rows, numbers = [], []
     for (task, method, point), pick in chosen:
         place = [label(view, *pair) for pair in [("method", method), *json.loads(point).items()]]
