@@ -195,11 +195,11 @@ class View:
 
 def coordinates(record: Header) -> dict[str, Any]:
     fixed = {axis: record[axis] for axis in ("task", "method", "window", "step", "seed")}
-    return fixed | {axis: _hashable(value) for axis, value in record["point"].items()}
+    return fixed | {axis: hashable(value) for axis, value in record["point"].items()}
 
 
-def _hashable(value: Any) -> Any:
-    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+def hashable(value: Any) -> Any:
+    return tuple(map(hashable, value)) if isinstance(value, list) else value
 
 
 def matches(record: Header, where: Where) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..records.resampling import resampled
 from ..records.tuning import picks
-from ..records.views import View, measurement
+from ..records.views import View, hashable, measurement
 from .labels import counted, label, provenance, seed_counts, shortfall
 from .sheet import Entry, Sheet
 
@@ -88,7 +88,7 @@ def tuning(view: View) -> Sheet | None:
     header = ["task", "method", "chosen", "settings tried", "failed", metric.title]
 
     def position(task: str, method: str, point: str) -> tuple[str, list[int], int]:
-        along = [tried.values(axis).index(value) for axis, value in json.loads(point).items()]
+        along = [tried.values(axis).index(hashable(v)) for axis, v in json.loads(point).items()]
         return task, along, tried.values("method").index(method)
 
     chosen = sorted(picks(tried).items(), key=lambda pair: position(*pair[0]))
