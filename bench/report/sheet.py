@@ -34,6 +34,11 @@ class Entry:
     def suffix(self) -> str:
         return f" ({self.aside})" if self.aside else ""
 
+    def rich(self, stacked: bool) -> Text:
+        """`stacked` puts the aside on a line of its own."""
+        suffix = self.suffix.replace(" ", "\n", 1) if stacked else self.suffix
+        return Text.assemble((self.text, "bold" * self.strong), (suffix, "dim"))
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -49,7 +54,8 @@ class Sheet:
         """Numbers are never cut: too wide a table is continued below. `wrap` is for words."""
         console = Console(markup=False, highlight=False, width=terminal_width())
         console.print(f"\n{self.title}", style="bold")
-        for columns in [range(len(self.header))] if wrap else self._blocks(console.width):
+        stacked = len(self._blocks(console.width)) > len(self._blocks(console.width, True))
+        for columns in [range(len(self.header))] if wrap else self._blocks(console.width, stacked):
             table = Table(
                 box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False
             )
@@ -58,15 +64,16 @@ class Sheet:
                 table.add_column(Text(self.header[i]), justify=side, overflow="fold")
             for row in self.rows:
                 own = [row[i] for i in columns]
-                table.add_row(
-                    *(Text.assemble((e.text, "bold" * e.strong), (e.suffix, "dim")) for e in own)
-                )
+                table.add_row(*(entry.rich(stacked) for entry in own))
             console.print("", table)
         console.print(f"\n{self.caption}", style="dim")
 
-    def _blocks(self, width: int) -> list[list[int]]:
+    def _blocks(self, width: int, stacked: bool = False) -> list[list[int]]:
+        def size(entry: Entry) -> int:
+            return max(map(cell_len, entry.rich(stacked).plain.split("\n")))
+
         sizes = [
-            2 + max([cell_len(head), *(cell_len(row[i].text + row[i].suffix) for row in self.rows)])
+            2 + max([cell_len(head), *(size(row[i]) for row in self.rows)])
             for i, head in enumerate(self.header)
         ]
         start = list(range(self.text_columns))
