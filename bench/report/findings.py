@@ -78,8 +78,14 @@ class Findings:
         if not self.rows:
             return {}
         selection = f"Against LAWA, SeWA {self._tally(SELECTING)}"
-        if any(row.gain(SOLVING) for row in self.rows):
+        if sum(bool(row.gain(SOLVING)) for row in self.rows) > 1:
             selection += f" Our own selector, Newton, {self._tally(SOLVING)}"
+        for row in self.rows:
+            if gain := row.gain(("sewa", "power-ema")):
+                selection += (
+                    f" On {row.task}, SeWA's gain over a power EMA, which learns nothing, is "
+                    f"{gain.estimate:+.2f}% [{gain.low:+.2f}, {gain.high:+.2f}]."
+                )
         small = sum(row.view.scale == "small" for row in self.rows)
         caution = f" On {small} of them the runs are small, and the networks weak." * bool(small)
         return {
