@@ -6,6 +6,7 @@ from functools import cached_property
 from statistics import median
 
 from ..experiments import anneal
+from ..experiments.d4rl import SEWA
 from ..records.gains import FEWEST_FOR_EMPHASIS, relative_gain, share_recovered
 from ..records.views import View
 from ..spec.intervals import Interval
@@ -78,6 +79,23 @@ class Findings:
         if not self.rows:
             return {}
         selection = f"Against LAWA, SeWA {self._tally(SELECTING)}"
+        first = self.rows[0]
+        if len(first.view.tasks) > 1:
+            rivals = {
+                label(first.view, "method", m): relative_gain(
+                    first.view, SEWA, {"method": m}, first.metric
+                )
+                for m in ("lawa", "swa", "ema")
+            }
+            selection += (
+                " On the mean of the D4RL tasks, it gains "
+                + ", ".join(
+                    f"{g[0].estimate:+.1f}% [{g[0].low:+.1f}, {g[0].high:+.1f}] over {name}"
+                    for name, g in rivals.items()
+                    if g
+                )
+                + "."
+            )
         if sum(bool(row.gain(SOLVING)) for row in self.rows) > 1:
             selection += f" Our own selector, Newton, {self._tally(SOLVING)}"
         for row in self.rows:
