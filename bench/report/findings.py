@@ -6,7 +6,6 @@ from functools import cached_property
 from statistics import median
 
 from ..experiments import anneal
-from ..experiments.d4rl import SEWA
 from ..records.gains import FEWEST_FOR_EMPHASIS, relative_gain, share_recovered
 from ..records.views import View
 from ..spec.intervals import Interval
@@ -31,8 +30,9 @@ class Row:
     view: View
     task: str
 
-    def gain(self, pair: Pair) -> Interval | None:
-        own, base = ({"task": self.task, "method": method} for method in pair)
+    def gain(self, pair: Pair, over_all_tasks: bool = False) -> Interval | None:
+        where = {} if over_all_tasks else {"task": self.task}
+        own, base = (where | {"method": method} for method in pair)
         found = relative_gain(self.view, own, base, self.metric)
         experiment = self.view.experiment
         needed = experiment.seeds if experiment.registered else FEWEST_FOR_EMPHASIS
@@ -78,41 +78,34 @@ class Findings:
         """By question. Empty, if the folder has none of the experiments that they rest on."""
         if not self.rows:
             return {}
-        selection = f"Against LAWA, SeWA {self._tally(SELECTING)}"
-        first = self.rows[0]
-        if len(first.view.tasks) > 1:
-            rivals = {
-                label(first.view, "method", m): relative_gain(
-                    first.view, SEWA, {"method": m}, first.metric
-                )
-                for m in ("lawa", "swa", "ema")
-            }
-            selection += (
-                " On the mean of the D4RL tasks, it gains "
-                + ", ".join(
-                    f"{g[0].estimate:+.1f}% [{g[0].low:+.1f}, {g[0].high:+.1f}] over {name}"
-                    for name, g in rivals.items()
-                    if g
-                )
-                + "."
-            )
-        if sum(bool(row.gain(SOLVING)) for row in self.rows) > 1:
-            selection += f" Our own selector, Newton, {self._tally(SOLVING)}"
-        for row in self.rows:
-            if gain := row.gain(("sewa", "power-ema")):
-                selection += (
-                    f" On {row.task}, SeWA's gain over a power EMA, which learns nothing, is "
-                    f"{gain.estimate:+.2f}% [{gain.low:+.2f}, {gain.high:+.2f}]."
-                )
         small = sum(row.view.scale == "small" for row in self.rows)
         caution = f" On {small} of them the runs are small, and the networks weak." * bool(small)
         return {
             "Does averaging help?": "Against the last checkpoint, the plain mean of evenly spaced "
             f"ones (LAWA) {self._tally(AVERAGING)}{caution}",
-            "Does learned selection beat a plain mean?": selection,
+            "Does learned selection beat a plain mean?": self._selection(),
             "Does either replace a decay of the learning rate?": self._decay(),
             "What should I use?": self._advice(),
         }
+
+    def _selection(self) -> str:
+        parts, first = [f"Against LAWA, SeWA {self._tally(SELECTING)}"], self.rows[0]
+        pooled = [
+            f"{_signed(gain, 1)} over {label(first.view, 'method', rival)}"
+            for rival in ("lawa", "swa", "ema")
+            if (gain := first.gain(("sewa", rival), over_all_tasks=True))
+        ]
+        if pooled and len(first.view.tasks) > 1:
+            parts.append(f"On the mean of the D4RL tasks, it gains {', '.join(pooled)}.")
+        if sum(bool(row.gain(SOLVING)) for row in self.rows) > 1:
+            parts.append(f"Our own selector, Newton, {self._tally(SOLVING)}")
+        parts += [
+            f"On {row.task}, SeWA's gain over a power EMA, which learns nothing, is "
+            f"{_signed(gain, 2)}."
+            for row in self.rows
+            if (gain := row.gain(("sewa", "power-ema")))
+        ]
+        return " ".join(parts)
 
     def _tally(self, pair: Pair) -> str:
         gains = {row.task: gain for row in self.rows if (gain := row.gain(pair))}
@@ -174,6 +167,11 @@ class Findings:
 
 def _listed(tasks: list[str], among: dict[str, Interval]) -> str:
     return f" ({', '.join(tasks)})" if 0 < len(tasks) <= min(3, len(among) - 1) else ""
+
+
+def _signed(gain: Interval, decimals: int) -> str:
+    estimate, low, high = (f"{one:+.{decimals}f}" for one in (gain.estimate, gain.low, gain.high))
+    return f"{estimate}% [{low}, {high}]"
 
 
 def _percent(share: Interval) -> str:
