@@ -2,11 +2,11 @@
 
 TUNED: dict[str, dict[str, float]] = {
     "hopper-medium": {"slrla.beta": 0.0001, "twa.lr": 0.2},
-    "hopper-medium-expert": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "hopper-medium-expert": {"slrla.beta": 1e-05, "twa.lr": 0.2},
     "walker2d-medium": {"slrla.beta": 0.0001, "twa.lr": 0.2},
-    "walker2d-medium-expert": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "walker2d-medium-expert": {"slrla.beta": 1e-06, "twa.lr": 0.2},
     "halfcheetah-medium": {"slrla.beta": 0.0001, "twa.lr": 0.2},
-    "halfcheetah-medium-expert": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "halfcheetah-medium-expert": {"slrla.beta": 1e-06, "twa.lr": 0.2},
     "cifar100-resnet": {"slrla.beta": 0.0001, "twa.lr": 0.2},
     "cifar100-resnet18": {"slrla.beta": 0.01, "twa.lr": 0.02},
     "cifar10-vgg": {"twa.lr": 0.002},
