@@ -8,7 +8,7 @@ EXPERIMENTS := table1 table2 table3 table4 table5 table6 table7 table8 table9 ta
 	lookahead slrla ptb newton leaderboard leaderboard-d4rl leaderboard-supervised \
 	tuning tuning-d4rl tuning-supervised tuning-sewa tuning-iterations \
 	trial trial-policies trial-author trial-builtin trial-planted trial-rates trial-rank \
-	anneal anneal-methods anneal-length
+	anneal anneal-methods anneal-length networks iterations
 
 # Only from make's command line: DATA or OUT in the environment usually means something else.
 given = $(if $(findstring command line,$(origin $(1))),$(value $(1)))

@@ -32,6 +32,11 @@ class ViTSettings(SupervisedSettings):
 
 
 NARROW = preset(ViTSettings(model="vit_tiny_patch16_224", layers=3, width=96, patch=8))
+# DINOv2 was trained without labels, so it has seen none of a task's answers.
+FINE_TUNE = preset(
+    ViTSettings(model="facebook/dinov2-small", pretrained=True),
+    ViTSettings(lr=2e-5, weight_decay=0.01, warmup=0.05, clip=1.0),
+)
 
 
 def build_vit(settings: ViTSettings, size: tuple[int, int], classes: int) -> Any:

@@ -11,7 +11,11 @@ EXPERIMENTS: dict[str, Experiment] = {
     for module in (trial, anneal, d4rl, ablations, curves, vision, theory, poster, leaderboard)
     for experiment in module.EXPERIMENTS
 }
-GROUPS = trial.GROUPS | anneal.GROUPS | leaderboard.GROUPS
+NETWORKS = (
+    *("figure4", "figure3", "table5", "figure6", "figure7"),
+    *("leaderboard-supervised", "slrla", "table4", "table12"),
+)
+GROUPS = trial.GROUPS | anneal.GROUPS | leaderboard.GROUPS | {"networks": NETWORKS}
 
 
 def find_experiments(name: str, tasks: Sequence[str] = ()) -> list[Experiment]:

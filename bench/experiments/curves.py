@@ -3,18 +3,23 @@
 from dataclasses import replace
 from typing import Any
 
-from ..spec.claims import Beats, Claim, GainsMore, Smoother, Sooner, all_beat, beats
+from ..spec.claims import Beats, Claim, GainsMore, Smoother, Sooner, all_beat, beats, within
 from ..spec.experiment import ALL, Experiment, Figure, Table
 
 METHODS = ("sgd", "swa", "ema", "lawa", "random", "sewa")
 RIVALS = ("sgd", "lawa", "random")  # the paper's; SWA and EMA are ours
 AVERAGES = ("lawa", "random", "sewa")
 KS = (10, 20, 50)
+ONE_K = {"K": KS[1:2]}
 SEWA = {"method": "sewa"}
 WINDOWS = {"window": ALL}
 NOTE = (
     "The paper's figure has no numbers to compare with. Claims are judged on the mean over all "
     "windows and all K. SWA and EMA are additions; before its last quarter, SWA is SGD."
+)
+ITERATIONS_NOTE = (
+    "At medium scale SeWA has one K, and so few iterations that all windows together see fewer "
+    "examples than training does. `make iterations` compares that with ten times as many."
 )
 BATCHNORM_NOTE = (
     "All methods, SGD included, have their BatchNorm statistics recomputed. SGD (own BN) keeps "
@@ -22,9 +27,10 @@ BATCHNORM_NOTE = (
 )
 
 
-def windows(paper: int, small: int, **small_settings: int) -> dict[str, Any]:
+def windows(paper: int, medium: int, small: int, **small_settings: int) -> dict[str, Any]:
     return {
         "paper": {"settings": {"windows": paper}},
+        "medium": {"settings": {"windows": medium, "spacing": 500}, "grid": ONE_K, "seeds": 5},
         "small": {"settings": {"windows": small, **small_settings}},
         "smoke": {"settings": {"windows": 2, "spacing": 10}, "seeds": 2},
     }
@@ -53,6 +59,7 @@ def by_size(
     base: Experiment, name: str, title: str, axis: str, source: str, *more: Claim
 ) -> Experiment:
     sizes = (1, 3, 5)
+    medium = {**base.scales["medium"], "grid": {axis: sizes, **ONE_K}, "seeds": 3}
     everywhere = tuple(
         one
         for size in sizes
@@ -68,6 +75,7 @@ def by_size(
         name=name,
         title=title,
         grid={axis: sizes, "K": KS},
+        scales={**base.scales, "medium": medium},
         tables=(Table("accuracy", (axis, "K"), where=WINDOWS, versus=SEWA),),
         figures=(Figure("lines", "accuracy", rows=axis, columns="K"),),
         claims=(
@@ -84,7 +92,7 @@ figure3 = Experiment(
     ("cifar100-resnet",),
     ("sgd-own-bn", *METHODS),
     {"K": KS},
-    scales=windows(30, 3, steps=4800, spacing=1600),
+    scales=windows(30, 10, 3, steps=4800, spacing=1600),
     tables=(
         Table("accuracy", ("K",), where=WINDOWS, versus=SEWA),
         Table("accuracy", ("K", "window")),
@@ -99,7 +107,7 @@ figure3 = Experiment(
             (Beats({"method": "sgd", **WINDOWS}, {"method": "sgd-own-bn", **WINDOWS}, "accuracy"),),
         ),
     ),
-    notes=(NOTE, BATCHNORM_NOTE),
+    notes=(NOTE, BATCHNORM_NOTE, ITERATIONS_NOTE),
     recipe_assumed=True,
 )
 
@@ -109,9 +117,9 @@ figure4 = replace(
     title="SeWA Figure 4: AG News, a transformer of 2 layers",
     tasks=("agnews",),
     methods=METHODS,
-    scales=windows(50, 3, spacing=200),
+    scales=windows(50, 12, 3, spacing=200),
     claims=(*best("5.3"), Claim("Averaging steadies the curve", "5.3", against_sgd(Smoother))),
-    notes=(NOTE,),
+    notes=(NOTE, ITERATIONS_NOTE, "At medium scale the network and the recipe are an author's."),
 )
 
 DEEPER = tuple(
@@ -144,6 +152,7 @@ figure6 = Experiment(
     METHODS,
     scales={
         "paper": {"settings": {"windows": 18}},
+        "medium": {"settings": {"windows": 10, "spacing": 35}},  # an epoch
         "small": {"settings": {"windows": 3}},
         "smoke": {"settings": {"windows": 2}, "seeds": 2},
     },
@@ -152,9 +161,32 @@ figure6 = Experiment(
     claims=best("B.3"),
     notes=(
         NOTE,
-        "At small scale, a ViT of three narrow blocks learns ten classes at 48 pixels.",
+        "At small scale, a ViT of three narrow blocks learns ten classes at 48 pixels. At medium "
+        "scale, DINOv2-small is fine-tuned on them at 70 pixels.",
     ),
     recipe_assumed=True,
 )
 
-EXPERIMENTS = (figure3, figure4, figure5, figure6, figure7)
+USUAL, TENFOLD = ({"method": "sewa", "max_iteration": count} for count in (200, 2000))
+iterations = Experiment(
+    "iterations",
+    "SeWA with ten times the iterations, on the runs of Figures 3 and 4",
+    (*figure3.tasks, *figure4.tasks),
+    ("sewa",),
+    {"max_iteration": (USUAL["max_iteration"], TENFOLD["max_iteration"])},
+    default_scale="medium",
+    scales={"smoke": {"grid": {"max_iteration": (2, 20)}, "seeds": 2}},
+    tables=(Table("accuracy", columns=("max_iteration",), versus=USUAL),),
+    claims=(
+        Claim(
+            "Ten times the iterations change the accuracy by less than 1% of itself",
+            "ours",
+            tuple(
+                within(0.01, TENFOLD | {"task": task}, USUAL | {"task": task}, "accuracy")
+                for task in (*figure3.tasks, *figure4.tasks)
+            ),
+        ),
+    ),
+)
+
+EXPERIMENTS = (figure3, figure4, figure5, figure6, figure7, iterations)

@@ -16,6 +16,7 @@ METHODS = (
 CONTROLS = ("search-random", "search-single")
 NEWTON, SEARCH = {"method": "newton"}, {"method": "search"}
 QUICK = {"newton.rank": 4, "newton.gradient_batches": 2, "budget": 10}
+CUT_DOWN = {"newton.rank": 8, "newton.gradient_batches": 10, "budget": 60}
 SMOKE = {"seeds": 1, "settings": QUICK}
 
 
@@ -65,10 +66,8 @@ supervised = Experiment(
     ("cifar100-resnet", "imagenet-vit", "agnews", "nyuv2", "ptb"),
     METHODS,
     scales={
-        "small": {
-            "seeds": 2,
-            "settings": {"newton.rank": 8, "newton.gradient_batches": 10, "budget": 60},
-        },
+        "medium": {"settings": CUT_DOWN, "skipped": ("ptb",)},
+        "small": {"settings": CUT_DOWN, "seeds": 2},
         "smoke": SMOKE,
     },
     tables=tuple(map(ranking, ("accuracy", "rmse", "perplexity", "loss"))),

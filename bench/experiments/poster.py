@@ -38,6 +38,15 @@ slrla = Experiment(
     COLUMNS,
     (*TABLE3, "slrla-code", "lookahead-matched"),
     scales={
+        "medium": {
+            "methods": ("sgd", "lookahead", "slrla"),
+            "claims": (
+                *on_each(COLUMNS, "Lookahead beats SGD", "poster", "lookahead", "sgd"),
+                *on_each(
+                    COLUMNS, "SLRLA beats SGD and Lookahead", "poster", "slrla", "sgd", "lookahead"
+                ),
+            ),
+        },
         "small": {"skipped": tuple(task for task in COLUMNS if task not in RESNETS)},
         "smoke": {"seeds": 1},
     },

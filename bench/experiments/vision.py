@@ -5,6 +5,7 @@ from ..spec.experiment import ALL, Experiment, Figure, Published, Table, publish
 from .curves import BATCHNORM_NOTE, SEWA
 
 TABLE4_KS, TABLE4_SGD = (10, 20, 30, 40, 50), 72.9
+AFTER_THE_DROPS = {"settings": {"swa.start": 0.755}}
 TABLE4_GAINS = {
     "swa": (-0.05, 0.03, 0.09, 0.12, 0.06),
     "lawa": (-0.01, 0.01, 0.01, 0.05, 0.04),
@@ -19,7 +20,8 @@ table4 = Experiment(
     ("sgd-own-bn", "sgd", *TABLE4_GAINS),
     {"K": TABLE4_KS},
     scales={
-        "paper": {"settings": {"swa.start": 0.755}},  # just after the rate's last drop
+        "paper": AFTER_THE_DROPS,
+        "medium": AFTER_THE_DROPS,
         "small": {"settings": {"width": 16, "steps": 12_000, "stride": 120}},
         "smoke": {"seeds": 2},
     },
@@ -43,7 +45,7 @@ table4 = Experiment(
     ),
     notes=(
         "The paper prints gains over SGD's 72.9%; here they are added to it.",
-        "Below paper scale, SWA keeps the rate from before the last drop, and the pool has 50 "
+        "At small scale, SWA keeps the rate from before the last drop, and the pool has 50 "
         "checkpoints, so that K = 50 leaves nothing to select.",
         BATCHNORM_NOTE,
     ),
@@ -65,6 +67,8 @@ table5 = Experiment(
     settings={"windows": 4},
     scales={
         "paper": {"settings": {"spacing": 2000}},
+        # The paper's four reports have no counterparts among ten.
+        "medium": {"settings": {"windows": 10, "spacing": 100}, "published": ()},
         "small": {"settings": {"spacing": 150}},
         "smoke": {"seeds": 2},
     },
@@ -105,6 +109,7 @@ table5 = Experiment(
 )
 
 TABLE12_KS = (10, 20, 30)
+ON_THE_PAPERS_POOL = (Claim("SeWA beats TWA", "B.7", beats("sewa", ["twa"], "accuracy", k=100)),)
 
 table12 = Experiment(
     "table12",
@@ -114,10 +119,8 @@ table12 = Experiment(
     {"k": (100, 140), "K": TABLE12_KS},
     settings={"schedule": "swa", "drops": (), "weight_decay": 5e-4},
     scales={
-        "paper": {
-            "settings": {"steps": 300 * 371, "twa.lr": 2.0},
-            "claims": (Claim("SeWA beats TWA", "B.7", beats("sewa", ["twa"], "accuracy", k=100)),),
-        },
+        "paper": {"settings": {"steps": 300 * 371, "twa.lr": 2.0}, "claims": ON_THE_PAPERS_POOL},
+        "medium": {"settings": {"steps": 300 * 20, "stride": 20}, "claims": ON_THE_PAPERS_POOL},
         "small": {"grid": {"k": (50,), "K": TABLE12_KS}, "settings": {"steps": 1500, "stride": 14}},
         "smoke": {"grid": {"k": (40,), "K": TABLE12_KS}, "seeds": 2},
     },

@@ -25,6 +25,7 @@ class NewsSettings(SupervisedSettings):
     min_count: Annotated[PositiveInt, ADDED] = 1  # rarer words are unknown
     trim: Annotated[bool, ADDED] = False  # pad a batch to its longest text, and not to `length`
     readout: Annotated[Literal["mean", "first"], ADDED] = "mean"  # "first" also masks no padding
+    shortcut: Annotated[bool, ADDED] = False  # with "first": less work, but other dropout masks
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -48,18 +49,35 @@ class TextClassifier(nn.Module):
             for _ in range(settings.layers)
         )
         self.head, self.readout = nn.Linear(width, CLASSES), settings.readout
+        self.shortcut = settings.shortcut
 
     def forward(self, tokens: Tensor) -> Tensor:
         padding = tokens == PAD
         hidden = self.tokens(tokens) + self.positions.weight[: tokens.shape[1]]
         if self.readout == "first":
-            for layer in self.layers:
+            *earlier, last = self.layers
+            for layer in earlier:
                 hidden = layer(hidden)
-            return self.head(hidden[:, 0])
+            return self.head(first_output(last, hidden) if self.shortcut else last(hidden)[:, 0])
         for layer in self.layers:
             hidden = layer(hidden, src_key_padding_mask=padding)
         words = (~padding)[..., None]
         return self.head((hidden * words).sum(dim=1) / words.sum(dim=1))
+
+
+def first_output(layer: Any, hidden: Tensor) -> Tensor:
+    """`layer(hidden)[:, 0]`, without the work for the tokens that nothing reads."""
+    first = hidden[:, :1]
+    attended = layer.self_attn(first, hidden, hidden, need_weights=False)[0]
+    first = layer.norm1(first + layer.dropout1(attended))
+    widened = layer.dropout(layer.activation(layer.linear1(first)))
+    return layer.norm2(first + layer.dropout2(layer.linear2(widened)))[:, 0]
+
+
+AUTHOR = preset(
+    NewsSettings(min_count=5, trim=True, readout="first"),
+    NewsSettings(lr=1e-3, weight_decay=0.0, batch_size=32),
+)
 
 
 class News(Classification[NewsSettings]):
@@ -67,8 +85,9 @@ class News(Classification[NewsSettings]):
     presets: ClassVar = {
         "paper": preset(NewsSettings(steps=5000, lr=5e-4, weight_decay=0.01), k=100),
         "medium": preset(
-            NewsSettings(steps=5000, lr=5e-4, weight_decay=0.01, vocabulary=20_000, trim=True),
-            preset(k=100, max_iteration=200, select_batch=64),
+            AUTHOR,
+            NewsSettings(steps=6235, vocabulary=18_000, shortcut=True),  # 5 epochs of 40,000
+            preset(k=100, max_iteration=200, select_batch=32),
         ),
         "small": preset(
             NewsSettings(width=32, heads=2, dropout=0.0, vocabulary=8000, length=32),
@@ -83,10 +102,7 @@ class News(Classification[NewsSettings]):
     }
 
     recipes: ClassVar = {
-        "author": preset(
-            NewsSettings(min_count=5, trim=True, readout="first"),
-            NewsSettings(lr=1e-3, weight_decay=0.0, batch_size=32),
-        ),
+        "author": AUTHOR,
         # Five epochs, and room for every text and for every word that is frequent enough.
         "author/paper": preset(NewsSettings(steps=17_800, length=256, vocabulary=32_000)),
     }

@@ -35,6 +35,7 @@ class CifarSettings(SupervisedSettings):
     resize: Annotated[NonNegativeInt, ADDED] = 0  # pixels that such a model sees; 0 is 32
 
 
+MEDIUM = preset(max_iteration=200, bn_batches=50)
 SMALL = preset(
     CifarSettings(stem_stride=2, batch_size=64, test_examples=2000),
     preset(max_iteration=30, select_batch=64, bn_batches=10, validation_size=256),
@@ -103,11 +104,7 @@ class CifarResNet(Cifar[ResNetSettings]):
     recipe: ClassVar = preset(CifarSettings(lr=0.05, weight_decay=5e-4))
     presets: ClassVar = {
         "paper": preset(recipe, CifarSettings(steps=13_000), k=100, bn_batches=EPOCH),
-        "medium": preset(
-            recipe,
-            CifarSettings(width=32, steps=5000, lr=0.1),
-            preset(k=100, max_iteration=200, bn_batches=50),
-        ),
+        "medium": preset(recipe, MEDIUM, CifarSettings(width=32, steps=5000, lr=0.1), k=100),
         "small": preset(recipe, SMALL, CifarSettings(width=16, steps=1200), k=100),
         "smoke": preset(recipe, SMOKE),
     }
@@ -134,6 +131,12 @@ class CifarVGG(Cifar[VGGSettings]):
             CifarSettings(steps=200 * EPOCH),
             preset(k=100, stride=EPOCH, max_iteration=10 * EPOCH, bn_batches=EPOCH),
         ),
+        "medium": preset(
+            recipe,
+            MEDIUM,
+            VGGSettings(width=16, stem_stride=2, dropout=0.0, lr=0.02, steps=12_000, batch_size=64),
+            preset(k=100, stride=60, select_batch=64),
+        ),
         "small": preset(
             recipe, SMALL, VGGSettings(width=8, dropout=0.0, lr=0.02, steps=2000), k=50, stride=20
         ),
@@ -153,9 +156,11 @@ def stagewise(paper: Preset, cut_down: Preset) -> dict[str, Preset]:
     """The recipe of the poster's Table 3."""
     recipe = CifarSettings(lr=0.1, weight_decay=1e-3, drops=(0.3, 0.6, 0.8), drop_factor=0.2)
     long = preset(CifarSettings(steps=200 * EPOCH), k=40, stride=EPOCH, bn_batches=EPOCH)
+    middling = preset(CifarSettings(width=24, stem_stride=2, steps=3000), k=40, stride=15)
     short = preset(CifarSettings(width=8, steps=600), k=50, stride=3)
     return {
         "paper": preset(recipe, long, paper),
+        "medium": preset(recipe, MEDIUM, middling, cut_down),
         "small": preset(recipe, SMALL, short, cut_down),
         "smoke": preset(recipe, SMOKE, cut_down),
     }
@@ -180,6 +185,7 @@ class CifarWideResNet(Cifar[CifarSettings]):
 class CifarPlainVGG(Cifar[VGGSettings]):
     settings_class = VGGSettings
     presets: ClassVar = stagewise({}, preset(VGGSettings(dropout=0.0, lr=0.02, clip=5.0)))
+    presets["medium"] |= preset(CifarSettings(width=16))  # its head grows with the width's square
 
     def network(self) -> nn.Module:
         return plain_vgg16(

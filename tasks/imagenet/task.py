@@ -17,7 +17,7 @@ from ..corpus import Allocate, Archive, Corpus
 from ..images import crop_and_flip, normalised, resized_crop_and_flip, tinted_noise
 from ..presets import preset
 from ..supervised import Batch, Classification, SupervisedSettings
-from ..vit import MEAN, NARROW, STD, ViTSettings, build_vit
+from ..vit import FINE_TUNE, MEAN, NARROW, STD, ViTSettings, build_vit
 
 IMAGENETTE = (0, 217, 482, 491, 497, 566, 569, 571, 574, 701)
 EPOCH = 4954  # steps: 99% of 1,281,167 images in batches of 256
@@ -119,6 +119,9 @@ class ImageNetViT(ImageNet[ImageNetViTSettings]):
         "paper": preset(
             PAPER, ViTSettings(lr=5e-4, weight_decay=0.1, warmup=0.05, schedule="cosine", clip=1.0)
         ),
+        "medium": preset(
+            FINE_TUNE, SMALL, ImageNetSettings(size=70, steps=14 * SMALL_EPOCH), max_iteration=30
+        ),
         "small": preset(
             NARROW, SMALL, ViTSettings(lr=1e-3, weight_decay=0.05, warmup=0.05, clip=1.0)
         ),
@@ -163,6 +166,12 @@ class ImageNetResNet(ImageNet[ImageNetResNetSettings]):
     )
     presets: ClassVar = {
         "paper": preset(recipe, PAPER),
+        "medium": preset(
+            recipe,
+            SMALL,
+            ImageNetResNetSettings(width=16, size=64, steps=90 * SMALL_EPOCH),
+            bn_batches=SMALL_EPOCH,
+        ),
         "small": preset(recipe, SMALL, ImageNetResNetSettings(width=8), bn_batches=10),
         "smoke": preset(
             recipe, SMOKE, ImageNetResNetSettings(width=4, steps=40, lr=0.03), bn_batches=2

@@ -17,7 +17,7 @@ from ..corpus import Allocate
 from ..images import normalised
 from ..presets import preset
 from ..supervised import Batch, Supervised
-from ..vit import MEAN, NARROW, STD, ViTSettings, build_vit
+from ..vit import FINE_TUNE, MEAN, NARROW, STD, ViTSettings, build_vit
 
 TYPICAL_METRES = 2.5
 CELLS = 4  # the head predicts CELLS x CELLS depths per patch
@@ -25,8 +25,8 @@ TRAIN_METRIC_EXAMPLES = 100
 
 
 class DepthSettings(ViTSettings):
-    image_height: int = Field(default=288, ge=16, multiple_of=16)
-    image_width: int = Field(default=384, ge=16, multiple_of=16)
+    image_height: int = Field(default=288, ge=16)
+    image_width: int = Field(default=384, ge=16)
 
 
 class DepthModel(nn.Module):
@@ -45,7 +45,10 @@ class DepthModel(nn.Module):
         patches = self.backbone.forward_features(images)[:, -rows * columns :]
         grid = self.head(patches).transpose(1, 2).unflatten(2, (rows, columns))
         coarse = nn.functional.pixel_shuffle(grid, CELLS)
-        return nn.functional.interpolate(coarse, images.shape[2:], mode="bilinear")[:, 0]
+        seen = nn.functional.interpolate(coarse, (rows * patch, columns * patch), mode="bilinear")
+        # Pixels beyond the last whole patch take their neighbours' depth.
+        below, right = (side % patch for side in images.shape[2:])
+        return nn.functional.pad(seen, (0, right, 0, below), mode="replicate")[:, 0]
 
 
 class TransformersBackbone(nn.Module):
@@ -69,6 +72,11 @@ class Depth(Supervised[DepthSettings]):
             DepthSettings(model="vit_base_patch16_224.augreg2_in21k_ft_in1k", pretrained=True),
             DepthSettings(steps=8300, batch_size=16, lr=1e-4, weight_decay=0.01),
             preset(k=100, select_batch=16),
+        ),
+        "medium": preset(
+            FINE_TUNE,
+            DepthSettings(image_height=70, image_width=98, steps=1000, batch_size=8),
+            preset(k=20, K=5, max_iteration=60, select_batch=8, validation_size=32),
         ),
         "small": preset(
             NARROW,

@@ -8,6 +8,7 @@ from sewa.bench.experiments.leaderboard import TUNED_GRID
 from sewa.bench.experiments.tuned import TUNED
 from sewa.bench.plan.cells import plan
 from sewa.bench.plan.options import Options
+from sewa.bench.plan.variants import resolve
 from sewa.bench.records.folder import RecordFolder
 from sewa.bench.records.views import View
 from sewa.bench.run.runner import missing_cells
@@ -75,3 +76,26 @@ def test_the_committed_table_2_leaves_nothing_to_do():
     cells = plan(Options(seeds=30).request(EXPERIMENTS["table2"]))
     assert len(cells) == 1080
     assert not missing_cells(cells, RecordFolder(ROOT / "results/table2"))
+
+
+@pytest.mark.parametrize("name", GROUPS["networks"])
+def test_at_medium_scale_curves_have_ten_points_and_sewa_sees_fewer_examples_than_training(name):
+    experiment = EXPERIMENTS[name]
+    request = Options(scale="medium").request(experiment)
+    medium, layers = request.experiment, [request.experiment.settings]
+    assert medium.seeds >= 3
+    for task in medium.tasks:
+        for method in medium.methods:
+            resolve(task, method, "medium", layers, {})  # the windows fit
+        sewa = resolve(task, "sewa", "medium", layers, {})
+        protocol, training = sewa.protocol, sewa.task.steps * sewa.task.batch_size
+        assert protocol.windows * sewa.method.max_iteration * protocol.select_batch <= training
+        if any(figure.kind == "lines" for figure in medium.figures):
+            assert protocol.windows >= 10
+            assert len(medium.grid.get("K", [0])) == 1
+
+
+def test_the_check_of_iterations_starts_from_those_of_the_figures():
+    usual, tenfold = EXPERIMENTS["iterations"].grid["max_iteration"]
+    for task in EXPERIMENTS["iterations"].tasks:
+        assert resolve(task, "sewa", "medium", [], {}).method.max_iteration == usual == tenfold / 10

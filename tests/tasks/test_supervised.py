@@ -215,6 +215,30 @@ def test_the_authors_recipes_conform(name):
     check_task(type("Author", (kind,), {"presets": {"smoke": smoke}}))
 
 
+def test_reading_out_the_first_token_equals_running_the_whole_last_layer():
+    model = task("agnews", recipe="author", dropout=0.0, shortcut=True).build_model()
+    tokens = torch.randint(64, (5, 8), generator=torch.Generator().manual_seed(0))
+    hidden = model.tokens(tokens) + model.positions.weight
+    for layer in model.layers:
+        hidden = layer(hidden)
+    outputs = model(tokens), model.head(hidden[:, 0])
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), model.parameters()) for y in outputs))
+
+
+def test_depth_stays_over_its_patches_when_they_dont_fill_the_image():
+    whole, ragged = (
+        initial_model(task("nyuv2", image_height=height, image_width=width), 0).eval()
+        for height, width in ((16, 24), (21, 27))
+    )
+    torch.nn.init.normal_(whole.head.weight)
+    ragged.load_state_dict(whole.state_dict())
+    images = torch.randn(2, 3, 21, 27)
+    depths = ragged(images)
+    assert depths.shape == (2, 21, 27)
+    torch.testing.assert_close(depths[:, :16, :24], whole(images[..., :16, :24]))
+
+
 def test_the_authors_resnet_halves_the_image_in_every_block_but_the_first():
     model = task("cifar100-resnet", "paper", recipe="author", blocks=5, width=2).build_model()
     assert model[:-3](torch.zeros(2, 3, 32, 32)).shape == (2, 16, 2, 2)
