@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
@@ -19,6 +19,7 @@ from pydantic import (
     field_validator,
 )
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .presets import Preset
 from .schedules import SHAPES, Shape
@@ -147,7 +148,7 @@ class Task(ABC, Generic[SettingsType]):
         for part in (
             zip(*(one.chunk(passes) for one in batch), strict=True) if passes > 1 else [batch]
         ):
-            with torch.autocast(self.device.type, torch.bfloat16) if narrow else nullcontext():
+            with _in_bfloat16(self.device) if narrow else nullcontext():
                 own = self.training_loss(model, part)
             if passes > 1:
                 own = own * (len(part[0]) / len(batch[0]))
@@ -212,3 +213,11 @@ class Task(ABC, Generic[SettingsType]):
         if recipe.warmup:
             factor *= min(1, step / (recipe.warmup * recipe.steps))
         return recipe.lr * (factor * self.rate_shape.factor(progress))
+
+
+@contextmanager
+def _in_bfloat16(device: torch.device) -> Iterator[None]:
+    """On a CPU, fused attention's backward pass can be many times slower than in float32."""
+    attention = sdpa_kernel(SDPBackend.MATH) if device.type == "cpu" else nullcontext()
+    with torch.autocast(device.type, torch.bfloat16), attention:
+        yield
