@@ -1,7 +1,6 @@
 """Runs one job. Each outcome goes to the cache as soon as it exists."""
 
 import json
-import math
 import os
 import traceback
 from collections import defaultdict
@@ -11,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 import torch
 from torch import nn
 
-from ...methods.core.kinds import Method
+from ...methods.core.kinds import Averager, Method, Schedule
 from ...methods.core.pool import Pool
 from ...methods.core.registry import find_method
 from ...tasks.base import Task
@@ -79,37 +78,42 @@ def _run_items(job: Job, items: list[Item], finish: Finish) -> None:
             kind = find_method(item.method)
             _require_as_planned(f"the code of {item.method}", version_of(kind), item.version)
             runs[item.run].append((item, kind(**item.settings)))
-    _walk_all(task, job, runs, finish)
+    _walk_all(task, job, runs, finish, protocol.compile)
 
 
-def _walk_all(task: Task, job: Job, runs: dict[str, Work], finish: Finish) -> None:
+def _walk_all(task: Task, job: Job, runs: dict[str, Work], finish: Finish, compiled: bool) -> None:
     """The plain run first. It keeps all that the forks need, so none repeats its steps."""
-    compiled, schedule = (
-        next(i.protocol.compile for w in runs.values() for i, _ in w),
-        schedule_of(task),
-    )
-    watching = {
-        run: {key: one for pair in work for key, one in averagers_of(*pair).items()}
-        for run, work in runs.items()
-    }
+    schedule = schedule_of(task)
+    watching = {run: _averagers(work) for run, work in runs.items()}
     rules = {
         run: rule for run, work in runs.items() if work and (rule := work[0][1].training_rule())
     }
     forks = {run: rule.fork_step(schedule) for run, rule in rules.items()}
     for run, rule in rules.items():
-        for key, averager in (watching[run] | starting_averagers(rule)).items():
-            if min(averager.collected_steps(schedule)[:1], default=math.inf) <= forks[run]:
-                watching[job.plain_run][key] = averager
+        needed = watching[run] | starting_averagers(rule)
+        watching[job.plain_run] |= _started_by(forks[run], needed, schedule)
 
     plain = Trainer(task, job.seed, job.plain_run, watching[job.plain_run], compiled=compiled)
     plain.kept_steps |= set(forks.values())
     _walk(plain, runs[job.plain_run], finish)
     for run in sorted(rules, key=forks.__getitem__):
         with failing_together([item for item, _ in runs[run]]):
-            if plain.step < forks[run] < min(m.last_step(i.step) for i, m in runs[run]):
+            first_stop = min(method.last_step(item.step) for item, method in runs[run])
+            if plain.step < forks[run] < first_stop:
                 plain.seek(forks[run])
             fork = Trainer(task, job.seed, run, watching[run], rules[run], plain, compiled)
             _walk(fork, runs[run], finish)
+
+
+def _averagers(work: Work) -> dict[str, Averager]:
+    return {key: one for item, method in work for key, one in averagers_of(item, method).items()}
+
+
+def _started_by(
+    step: int, averagers: dict[str, Averager], schedule: Schedule
+) -> dict[str, Averager]:
+    starts = {key: one.collected_steps(schedule)[:1] for key, one in averagers.items()}
+    return {key: one for key, one in averagers.items() if starts[key] and starts[key][0] <= step}
 
 
 def _require_as_planned(what: str, found: str, planned: str) -> None:

@@ -9,6 +9,7 @@ from ..records.loading import experiment_folders, load_views
 from ..records.record import Record, identity
 from ..records.views import View
 from ..spec.job import Job
+from ..spec.values import assignments_text
 from .cells import Request, jobs_for, plan
 
 
@@ -34,7 +35,7 @@ def find_record(root: Path, wanted: Mapping[str, Any]) -> tuple[View, Record]:
 
 def _description(record: Record) -> dict[str, Any]:
     fields = ("experiment", "task", "method", "seed", "step", "scale", "data")
-    overrides = " ".join(f"{key}={value}" for key, value in record["overrides"].items())
+    overrides = assignments_text(record["overrides"])
     own = {name: record[name] for name in fields} | {"overrides": overrides or "none"}
     return record["overrides"] | record["point"] | own
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..spec.values import assignments_text
 from .loading import experiment_folders, load_views
 from .record import Record, identity
 
@@ -31,7 +32,7 @@ def load_results(folder: str | Path = "results/local") -> "pandas.DataFrame":
 
 def _row(record: Record, development: bool) -> dict[str, Any]:
     row = {name: record[name] for name in PLACE} | {"development": development}
-    row["overrides"] = " ".join(f"{key}={value}" for key, value in record["overrides"].items())
+    row["overrides"] = assignments_text(record["overrides"])
     # A method's own `lr` isn't the task's, which a grid or an override calls by that name.
     given = record["overrides"] | record["point"]
     own = {f"params.{name}": value for name, value in record["params"].items()}

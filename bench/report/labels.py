@@ -9,6 +9,7 @@ from ...tasks.storage import digest
 from ..records.migration import FORMAT_1_LABELS
 from ..records.views import View
 from ..spec.experiment import ALL, Where
+from ..spec.values import assignments_text
 
 DATA_TITLES = {
     **{"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "imagenet": "ImageNet", "nyuv2": "NYUv2"},
@@ -82,7 +83,7 @@ def file_name(text: str) -> str:
 
 
 def scale_text(view: View) -> str:
-    changed = " ".join(f"{key}={value}" for key, value in view.overrides.items())
+    changed = assignments_text(view.overrides)
     return view.scale + (f" with {changed}" if changed else "")
 
 

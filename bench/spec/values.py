@@ -40,6 +40,10 @@ def names(text: str | None) -> tuple[str, ...]:
     return tuple(dict.fromkeys(filter(None, (name.strip() for name in (text or "").split(",")))))
 
 
+def assignments_text(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={value}" for key, value in values.items())
+
+
 def split_assignment(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
