@@ -27,7 +27,7 @@ BATCHNORM_NOTE = (
 )
 
 
-def windows(paper: int, medium: int, small: int, **small_settings: int) -> dict[str, Any]:
+def windows(paper: int, small: int, *, medium: int = 10, **small_settings: int) -> dict[str, Any]:
     return {
         "paper": {"settings": {"windows": paper}},
         "medium": {"settings": {"windows": medium, "spacing": 500}, "grid": ONE_K, "seeds": 5},
@@ -92,7 +92,7 @@ figure3 = Experiment(
     ("cifar100-resnet",),
     ("sgd-own-bn", *METHODS),
     {"K": KS},
-    scales=windows(30, 10, 3, steps=4800, spacing=1600),
+    scales=windows(30, 3, steps=4800, spacing=1600),
     tables=(
         Table("accuracy", ("K",), where=WINDOWS, versus=SEWA),
         Table("accuracy", ("K", "window")),
@@ -117,7 +117,7 @@ figure4 = replace(
     title="SeWA Figure 4: AG News, a transformer of 2 layers",
     tasks=("agnews",),
     methods=METHODS,
-    scales=windows(50, 12, 3, spacing=200),
+    scales=windows(50, 3, medium=12, spacing=200),
     claims=(*best("5.3"), Claim("Averaging steadies the curve", "5.3", against_sgd(Smoother))),
     notes=(NOTE, ITERATIONS_NOTE, "At medium scale the network and the recipe are an author's."),
 )
