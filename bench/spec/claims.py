@@ -116,7 +116,8 @@ class Beats(Comparison):
 
     def paper_value(self, evidence: Evidence) -> float | None:
         a, b = (evidence.published(side, self.metric) for side in (self.a, self.b))
-        return None if a is None or b is None else a - b
+        # Two forms of a method share the paper's one number, which says nothing of their gap.
+        return None if a is None or b is None or a == b else a - b
 
     def falls_short(
         self, a: np.ndarray, b: np.ndarray, evidence: Evidence, seeds: int, comparisons: int

@@ -125,6 +125,13 @@ def test_the_papers_own_spread_counts_where_it_gives_one():
     assert [status(0.1), status(10)] == ["not replicated", "inconclusive"]
 
 
+@pytest.mark.parametrize(("printed", "gap"), [(12, 3), (9, None)])
+def test_one_printed_number_for_both_sides_is_no_gap(printed, gap):
+    means = [Published({"method": m}, "return", v) for m, v in {"x": printed, "y": 9}.items()]
+    data = view({"x": [0, 1], "y": [1, 0]}, published=means)
+    assert judge(Claim("", "", beats("x", "y", "return")), data).deciding.paper == gap
+
+
 def test_only_a_papers_claim_at_its_scale_gets_a_verdict():
     returns, comparisons = {"x": [5, 5.1], "y": [0, 0]}, beats("x", "y", "return")
     timed = (Ratio({"method": "x"}, {"method": "y"}, "select_seconds"),)
