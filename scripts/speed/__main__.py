@@ -18,6 +18,7 @@ import commands
 from probe import call
 
 Row = tuple[str, float, str, str]  # what, how much, in which unit, and the target
+NETWORKS = ("cifar100-resnet", "agnews", "imagenet-vit")
 
 
 def isolated(reference: str, *arguments: Any) -> dict[str, float]:
@@ -129,14 +130,21 @@ def compare() -> Iterator[Row]:
 
 def networks() -> Iterator[Row]:
     """Training on made-up examples: the CIFAR ResNet and AG News at medium, the ViT at small"""
-    for task in ("cifar100-resnet", "agnews", "imagenet-vit"):
+    for task in NETWORKS:
         t = isolated("networks:seconds_per_step", task)
         yield f"{task}: ours", 1 / t["ours"], "steps/s", ""
         yield f"{task}: ours / the bare passes", t["ours"] / t["floor"], "x", "1.1"
         yield f"{task}: a plain script / ours", t["plain"] / t["ours"], "x", "1.5"
-        for lever, target in {"bfloat16": "2.5", "compiled": ""}.items():
-            if lever in t:
-                yield f"{task}: a plain script / ours, {lever}", t["plain"] / t[lever], "x", target
+        if "bfloat16" in t:
+            yield f"{task}: a plain script / ours, bfloat16", t["plain"] / t["bfloat16"], "x", "2.5"
+
+
+def compiled() -> Iterator[Row]:
+    """The same training with `compile=true`, in float32, leaving out the time to compile"""
+    for task in NETWORKS:
+        t = isolated("networks:seconds_per_compiled_step", task)
+        yield f"{task}: ours / ours, compiled", t["ours"] / t["compiled"], "x", ""
+        yield f"{task}: a plain script / ours, compiled", t["plain"] / t["compiled"], "x", "1.5"
 
 
 def growth() -> Iterator[Row]:
@@ -195,7 +203,7 @@ def main(parts: dict[str, Callable[[], Iterator[Row]]], wanted: list[str], out: 
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (sewa, cell, networks, disk_pool, average, large, compare, growth)
+        for part in (sewa, cell, networks, compiled, disk_pool, average, large, compare, growth)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/local"))

@@ -87,7 +87,6 @@ def our_steps(task: Any, precision: str = "float32", compiled: bool = False) -> 
 
 
 def seconds_per_step(name: str) -> dict[str, float]:
-    """The loops take turns, so that a change in the machine's speed meets them all."""
     loops = {
         "plain": plain_steps(loaded(name)),
         "floor": bare_passes(loaded(name)),
@@ -95,8 +94,21 @@ def seconds_per_step(name: str) -> dict[str, float]:
     }
     if torch.backends.mkldnn.is_available() and torch.cpu._is_avx512_bf16_supported():
         loops["bfloat16"] = our_steps(loaded(name), "bfloat16")
-    if os.environ.get("SEWA_SPEED_COMPILE"):  # it takes minutes, and a C++ compiler
-        loops["compiled"] = our_steps(loaded(name), compiled=True)
+    return quickest_steps(loops)
+
+
+def seconds_per_compiled_step(name: str) -> dict[str, float]:
+    return quickest_steps(
+        {
+            "plain": plain_steps(loaded(name)),
+            "ours": our_steps(loaded(name)),
+            "compiled": our_steps(loaded(name), compiled=True),
+        }
+    )
+
+
+def quickest_steps(loops: dict[str, Iterator[None]]) -> dict[str, float]:
+    """The loops take turns, so that a change in the machine's speed meets them all."""
     with tempfile.TemporaryDirectory() as os.environ["SEWA_CACHE"]:
         rounds = [
             {
