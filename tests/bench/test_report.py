@@ -12,6 +12,7 @@ from scipy import stats
 
 from sewa.bench import load_results
 from sewa.bench.records.loading import load_views
+from sewa.bench.report import trial_figures
 from sewa.bench.report.findings import Findings
 from sewa.bench.report.sheet import Entry, Sheet
 from sewa.bench.report.tracking import choose_mode
@@ -19,6 +20,7 @@ from sewa.tasks.storage import cache_folder
 
 TABLE = "reproduce table2 --scale smoke --seeds 3 --tasks hopper-medium --out out"
 FOLDER = Path("out/table2")
+RESULTS = Path(__file__).parents[2] / "results"
 
 
 def table(name):
@@ -155,7 +157,7 @@ def test_the_offline_wandb_run_holds_the_tables_and_curves(sewa, inline, no_figu
 
 
 def test_the_findings_count_the_tasks_as_a_paired_t_test_does():
-    committed = Path(__file__).parents[2] / "results/table2"
+    committed = RESULTS / "table2"
     (view,) = (one for one in load_views(committed) if "builtin-v1" in one.data)
     returns = load_results(committed).query("data == 'builtin-v1'")
     returns = returns.pivot(index="seed", columns=["method", "task"], values="return")
@@ -167,3 +169,15 @@ def test_the_findings_count_the_tasks_as_a_paired_t_test_does():
         assert f"worse on {sum(high < 0)}" in answer
         assert f"median gain is {gains.median():+.1f}%" in answer
     assert answers[2].startswith("Not measured")
+
+
+def test_a_control_shows_unsteadiness_only_where_it_changes_training():
+    def ticks(name):
+        (view,) = load_views(RESULTS / name)
+        (axes,) = trial_figures.gains(view, view.experiment.figures[0]).axes
+        return [tick.get_text() for tick in axes.get_xticklabels()]
+
+    loss = load_results(RESULTS / "trial-rates").pivot_table("loss", "lr", "method")
+    factors = loss["sgd"] / loss["lawa"]
+    assert ticks("trial-rates") == [f"{lr:g}\n×{factor:.2f}" for lr, factor in factors.items()]
+    assert ticks("trial-planted") == ["0", "0.1", "0.3"]
