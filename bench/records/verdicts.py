@@ -117,5 +117,8 @@ def _find(comparison: Comparison, view: View, comparisons: int) -> Finding:
     elif claimed and comparison.falls_short(a, b, view, experiment.published_seeds, comparisons):
         status, reason = "not replicated", "no gain is detected, and the paper's is beyond noise"
     elif interval.bounded:
-        needed = comparison.seeds_needed(a, b, claimed or interval.estimate, comparisons)
+        # If these seeds were enough for the paper's gap, the measured one is left to resolve.
+        gaps = [gap for gap in (claimed, interval.estimate) if gap]
+        counts = (comparison.seeds_needed(a, b, gap, comparisons) for gap in gaps)
+        needed = next((count for count in counts if count and count > seeds), None)
     return Finding(comparison, status, paper, interval, seeds, reason, needed, slack)

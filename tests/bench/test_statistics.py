@@ -91,6 +91,16 @@ def test_verdicts():
     )
 
 
+def test_a_study_with_the_seeds_for_the_papers_gap_is_told_those_for_its_own():
+    noise = np.tile([1.0, -1.0], 15)
+    paper = [Published({"method": m}, "return", v) for m, v in {"x": 0.8, "y": 0}.items()]
+    data = view({"x": 0.2 + noise, "y": 0 * noise}, published=paper)
+    verdict = judge(Claim("", "", beats("x", "y", "return")), data)
+    assert verdict.status == "inconclusive"
+    assert seeds_to_resolve(0.8, noise.std(ddof=1)) < 30
+    assert verdict.deciding.seeds_needed == seeds_to_resolve(0.2, noise.std(ddof=1)) > 30
+
+
 def test_one_comparison_is_enough_where_the_claim_says_so():
     data = view({"x": [5, 5.1, 5.2], "y": [0, 0, 0], "z": [9, 9, 9]})
     comparisons = beats("x", "yz", "return")
