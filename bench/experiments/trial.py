@@ -79,7 +79,11 @@ author = replace(
     name="trial-author",
     title="The trial: an author's recipe on D4RL's medium policies",
     settings={**policies.settings, "recipe": "author"},
-    notes=("The recipe and the code's masks follow charleshsc/SeWAEXT, by one of SeWA's authors.",),
+    notes=(
+        "The recipe and the code's masks follow charleshsc/SeWAEXT, by one of SeWA's authors. "
+        "SWA's schedule is ours: it lowers the rate from 75% of training, while this recipe's "
+        "rate is still rising.",
+    ),
 )
 
 builtin = replace(
