@@ -139,14 +139,14 @@ tuning_sewa = Experiment(
     scales={"smoke": {"data": None}},
     tables=(Table("validation_loss", ("normalise", "t"), ("sewa.lr",)),),
     notes=(
-        "One setting serves all six tasks: the one with the lowest mean loss here. Its iterations "
-        "are then chosen in the same way from 300, 1,000 and 3,000.",
+        "One setting serves all six tasks. The trial has t = 0.3 and a rate of 0.01, which were "
+        "picked on a run of this grid whose records are lost.",
     ),
 )
 tuning_iterations = replace(
     tuning_sewa,
     name="tuning-iterations",
-    title="Tuning SeWA on validation data: its iterations, at the best t and rate",
+    title="Tuning SeWA on validation data: its iterations, at the trial's t and rate",
     grid={"max_iteration": (300, 1000, 3000)},
     settings={"episodes": 1, "t": TUNED_SEWA["t"], "sewa.lr": TUNED_SEWA["lr"]},
     scales={"smoke": {"data": None, "grid": {"max_iteration": (3, 10)}}},

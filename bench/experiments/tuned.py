@@ -17,5 +17,5 @@ TUNED: dict[str, dict[str, float]] = {
     "ptb": {"slrla.beta": 0.0001, "twa.lr": 0.2},
 }
 
-# From `make tuning-sewa tuning-iterations`; its other defaults won. Only the trial uses this.
+# Fixed with the trial, which alone uses it. Near the best of `make tuning-sewa` (docs/choices.md).
 TUNED_SEWA = {"t": 0.3, "lr": 0.01}
