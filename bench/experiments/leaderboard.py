@@ -139,8 +139,8 @@ tuning_sewa = Experiment(
     scales={"smoke": {"data": None}},
     tables=(Table("validation_loss", ("normalise", "t"), ("sewa.lr",)),),
     notes=(
-        "One setting serves all six tasks. The trial has t = 0.3 and a rate of 0.01, which were "
-        "picked on a run of this grid whose records are lost.",
+        f"One setting serves all six tasks. The trial has t = {TUNED_SEWA['t']} and a rate of "
+        f"{TUNED_SEWA['lr']}, which were picked on a run of this grid whose records are lost.",
     ),
 )
 tuning_iterations = replace(
