@@ -42,39 +42,6 @@ table2 = Experiment(
     notes=("In the paper's own Table 2, EMA beats SeWA on walker2d-medium.",),
 )
 
-table3 = Experiment(
-    "table3",
-    "SeWA Table 3: behaviour cloning at K = 10, 20, 50 and 100",
-    TASKS,
-    METHODS,
-    GRID,
-    default_scale="paper",
-    recipe_assumed=True,
-    scales={"smoke": {"seeds": 2}},
-    tables=(
-        Table("return", ("K", "task"), versus=SEWA, average=True),
-        Table("loss", ("K", "task"), average=True),
-    ),
-    published=TABLE3_PUBLISHED,
-    claims=(
-        Claim(
-            "SeWA beats every baseline at every K",
-            "5.1",
-            tuple(one for K in RETURNS for one in beats("sewa", BASELINES, "return", K=K)),
-        ),
-        Claim(
-            "SeWA at K = 10 beats the baselines at K = 100",
-            "5.1",
-            tuple(Beats(SEWA | {"K": 10}, {"method": m, "K": 100}, "return") for m in AVERAGING),
-        ),
-    ),
-    notes=(
-        "In the paper's own table, EMA beats SeWA in 3 of the 24 rows.",
-        "The paper prints SWA's mean at K = 50 as 3280.8, but its six rows give 3266.9. "
-        "The paper's means shown here are computed from its rows.",
-    ),
-)
-
 figure2 = Experiment(
     "figure2",
     "SeWA Figure 2: mean return over the six tasks, against K",
@@ -104,6 +71,42 @@ figure2 = Experiment(
                 for m in METHODS[1:]
             ),
         ),
+    ),
+    part_of="table3",
+)
+
+table3 = Experiment(
+    "table3",
+    "SeWA Table 3 and Figure 2: behaviour cloning at K = 10, 20, 50 and 100",
+    TASKS,
+    METHODS,
+    GRID,
+    default_scale="paper",
+    recipe_assumed=True,
+    scales={"smoke": {"seeds": 2}},
+    tables=(
+        Table("return", ("K", "task"), versus=SEWA, average=True),
+        Table("loss", ("K", "task"), average=True),
+    ),
+    figures=figure2.figures,
+    published=TABLE3_PUBLISHED,
+    claims=(
+        Claim(
+            "SeWA beats every baseline at every K",
+            "5.1",
+            tuple(one for K in RETURNS for one in beats("sewa", BASELINES, "return", K=K)),
+        ),
+        Claim(
+            "SeWA at K = 10 beats the baselines at K = 100",
+            "5.1",
+            tuple(Beats(SEWA | {"K": 10}, {"method": m, "K": 100}, "return") for m in AVERAGING),
+        ),
+        *figure2.claims,
+    ),
+    notes=(
+        "In the paper's own table, EMA beats SeWA in 3 of the 24 rows.",
+        "The paper prints SWA's mean at K = 50 as 3280.8, but its six rows give 3266.9. "
+        "The paper's means shown here are computed from its rows.",
     ),
 )
 

@@ -1,6 +1,7 @@
 """Draws a declared figure, and saves it as PNG and PDF."""
 
 import inspect
+import io
 import textwrap
 from collections.abc import Callable
 from functools import partial
@@ -94,5 +95,15 @@ def save(paint: Callable[[], Canvas], footer: str, png: Path, mark: str) -> None
         with replacing(pdf) as scratch:  # undated, so that equal records give equal files
             canvas.savefig(scratch, format="pdf", metadata={"CreationDate": None, "Subject": mark})
         if not current:
-            with replacing(png) as scratch:
-                canvas.savefig(scratch, format="png", dpi=canvas.dpi, metadata={"Comment": mark})
+            _save_png(canvas, png, mark)
+
+
+def _save_png(canvas: Canvas, png: Path, mark: str) -> None:
+    """In 256 colours, which look the same in a third of the bytes. report.html embeds them all."""
+    from PIL import Image, PngImagePlugin
+
+    canvas.savefig(pixels := io.BytesIO(), format="tiff", dpi=canvas.dpi)
+    image = Image.open(pixels).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE)
+    (text := PngImagePlugin.PngInfo()).add_text("Comment", mark)
+    with replacing(png) as scratch:
+        image.save(scratch, "png", pnginfo=text, dpi=(canvas.dpi, canvas.dpi))

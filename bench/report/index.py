@@ -49,9 +49,8 @@ class Index:
                 f"The papers' claims, from runs at their scale: {counts}. A claim counts once for "
                 "each run that tests it. Indications and our own claims stand apart, uncounted."
             )
-        absent = [
-            name for name in EXPERIMENTS if all(name != v.experiment.name for v in self.views)
-        ]
+        present = {view.experiment.name for view in self.views}
+        absent = [name for name, one in EXPERIMENTS.items() if not {name, one.part_of} & present]
         if 0 < len(absent) < len(EXPERIMENTS) / 2:
             parts.append(f"No records are here of {', '.join(absent)}.")
         return " ".join(parts)

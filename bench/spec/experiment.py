@@ -91,6 +91,7 @@ class Experiment:
     tuning: Tuning | None = None
     reference: str = "sgd"  # gains are over this method
     declared_in: str = ""  # as file.py:NAME, if it isn't built in
+    part_of: str = ""  # an experiment with the same runs, which shows and judges all of this one
 
     def at(self, scale: str) -> "Experiment":
         changes = dict(self.scales.get(scale, {}))

@@ -51,6 +51,25 @@ def test_every_experiment_has_a_make_target():
     assert set(listed[1].replace("\\", "").split()) == {*EXPERIMENTS, *GROUPS}
 
 
+@pytest.mark.parametrize("part", [one for one in EXPERIMENTS.values() if one.part_of])
+def test_a_part_of_an_experiment_has_its_runs_and_nothing_of_its_own(part):
+    whole = EXPERIMENTS[part.part_of]
+    ours, theirs = (
+        [cell.header["key"] for cell in plan(Options(scale="smoke").request(one))]
+        for one in (part, whole)
+    )
+    assert ours == theirs
+    assert all(claim in whole.claims for claim in part.claims)
+    assert all(figure in whole.figures for figure in part.figures)
+
+
+def test_the_committed_results_are_under_30_mb():
+    kept = ("*/records.jsonl", "*/curves.jsonl", "*/*.json", "**/*.md", "**/*.png")
+    files = {path for pattern in kept for path in (ROOT / "results").glob(pattern)}
+    local = ROOT / "results/local"
+    assert 1e6 < sum(path.stat().st_size for path in files if local not in path.parents) < 30e6
+
+
 def test_the_published_table_3_has_the_inconsistencies_that_the_notes_name():
     view = View(table3 := EXPERIMENTS["table3"], [])
     rows = [{"task": task, "K": K} for task in table3.tasks for K in table3.grid["K"]]

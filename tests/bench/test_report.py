@@ -6,15 +6,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
+from PIL import Image
 from scipy import stats
 
 from sewa.bench import load_results
 from sewa.bench.records.loading import load_views
-from sewa.bench.report import trial_figures
+from sewa.bench.report import drawing, trial_figures
 from sewa.bench.report.findings import Findings
 from sewa.bench.report.sheet import Entry, Sheet
+from sewa.bench.report.style import RC
 from sewa.bench.report.tracking import choose_mode
 from sewa.tasks.storage import cache_folder
 
@@ -78,6 +82,26 @@ def test_tables_are_a_function_of_the_records(sewa, inline, records):
 def test_each_kind_of_figure_is_drawn(sewa, inline, command, figures):
     sewa(command, "--scale smoke --seeds 2")
     assert len([path for path in Path().rglob("*.png") if path.stat().st_size > 4000]) == figures
+
+
+def test_a_png_file_shows_what_was_drawn():
+    def paint():
+        canvas = Figure(figsize=(4, 3))
+        axes = canvas.subplots()
+        for slope in range(8):
+            axes.plot([0, 1], [0, slope])
+            axes.fill_between([0, 1], [0, slope - 1], [0, slope + 1], alpha=0.15)
+        return drawn.setdefault("canvas", canvas)
+
+    drawn = {}
+    drawing.save(paint, "", png := Path("figure.png"), "a-mark")
+    with matplotlib.rc_context(RC):
+        drawn["canvas"].savefig("exact.png", dpi=drawn["canvas"].dpi)
+    ours, exact = (np.asarray(Image.open(p).convert("RGB"), int) for p in (png, "exact.png"))
+    assert np.abs(ours - exact).max() < 24
+    assert ours[0, 0].tolist() == [255, 255, 255]
+    assert png.stat().st_size < Path("exact.png").stat().st_size / 2
+    assert drawing.carries(png, "a-mark")
 
 
 def test_records_saved_on_windows_open_and_damaged_ones_are_named(sewa, inline, no_figures):
