@@ -120,7 +120,10 @@ tuning_supervised = replace(
     name="tuning-supervised",
     title="Tuning on validation data: images, text and depth",
     tasks=tuple(name for name in CATALOG if name not in TASKS and not name.startswith("twins")),
-    grid=TUNED_GRID,
+    grid={
+        "slrla.beta": (*tuning_d4rl.grid["slrla.beta"], 0.1),
+        "twa.lr": (2e-5, 2e-4, *tuning_d4rl.grid["twa.lr"]),
+    },
     default_scale="small",
     scales={},
 )
