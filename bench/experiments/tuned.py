@@ -7,14 +7,14 @@ TUNED: dict[str, dict[str, float]] = {
     "walker2d-medium-expert": {"slrla.beta": 1e-06, "twa.lr": 0.2},
     "halfcheetah-medium": {"slrla.beta": 0.0001, "twa.lr": 0.2},
     "halfcheetah-medium-expert": {"slrla.beta": 1e-06, "twa.lr": 0.2},
-    "cifar100-resnet": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "cifar100-resnet": {"slrla.beta": 1e-06, "twa.lr": 0.2},
     "cifar100-resnet18": {"slrla.beta": 0.01, "twa.lr": 0.02},
-    "cifar10-vgg": {"twa.lr": 0.002},
+    "cifar10-vgg": {"twa.lr": 0.0002},
     "cifar10-resnet18": {"slrla.beta": 0.001, "twa.lr": 0.002},
     "imagenet-vit": {"slrla.beta": 0.0001, "twa.lr": 0.2},
-    "agnews": {"slrla.beta": 0.0001, "twa.lr": 0.002},
-    "nyuv2": {"slrla.beta": 0.001, "twa.lr": 0.02},
-    "ptb": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "agnews": {"slrla.beta": 1e-06, "twa.lr": 0.002},
+    "nyuv2": {"slrla.beta": 1e-06, "twa.lr": 0.02},
+    "ptb": {"slrla.beta": 1e-06, "twa.lr": 2.0},
 }
 
 # Fixed with the trial, which alone uses it. Near the best of `make tuning-sewa` (docs/choices.md).
