@@ -1,5 +1,7 @@
 """SeWA section 5.1: Tables 2 and 3, and Figure 2."""
 
+from dataclasses import replace
+
 from ...tasks.catalog import D4RL_TASKS
 from ..spec.claims import Beats, Claim, all_beat, beats, within
 from ..spec.experiment import Experiment, Figure, Table, published
@@ -75,21 +77,15 @@ figure2 = Experiment(
     part_of="table3",
 )
 
-table3 = Experiment(
-    "table3",
-    "SeWA Table 3 and Figure 2: behaviour cloning at K = 10, 20, 50 and 100",
-    TASKS,
-    METHODS,
-    GRID,
-    default_scale="paper",
-    recipe_assumed=True,
-    scales={"smoke": {"seeds": 2}},
+table3 = replace(
+    figure2,
+    name="table3",
+    title="SeWA Table 3 and Figure 2: behaviour cloning at K = 10, 20, 50 and 100",
+    part_of="",
     tables=(
         Table("return", ("K", "task"), versus=SEWA, average=True),
         Table("loss", ("K", "task"), average=True),
     ),
-    figures=figure2.figures,
-    published=TABLE3_PUBLISHED,
     claims=(
         Claim(
             "SeWA beats every baseline at every K",
