@@ -20,6 +20,7 @@ from sewa.bench.plan.variants import resolve
 from sewa.bench.spec.job import Item
 from sewa.bench.spec.lookup import build_task, find_task
 from sewa.tasks.catalog import TASKS
+from sewa.tasks.supervised import GENERATED
 
 METHODS = (
     "sgd",
@@ -53,7 +54,8 @@ CALM = {
     "regularisation": 0.0,
 }
 TOLERANCE = 0.02  # of the loss. Dropout is off, since a GPU draws other masks
-TIMED_STEPS = 10
+TIMED_SECONDS = 1.0
+MOST_TIMED_STEPS = 1000  # gpt generates all the text that its steps will read
 
 
 def loaded(name: str, settings: Any, device: str, precision: str | None) -> Any:
@@ -89,15 +91,18 @@ def loss_of(name: str, method: str, device: str, stop: int | None = None) -> flo
 def examples_per_second(name: str, device: str, scale: str) -> float:
     """Of the scale's network and batch, on generated data, at the device's default precision."""
     settings = resolve(name, "sgd", scale, [{"pretrained": False}], {}).task
-    task = loaded(name, settings, device, None)
+    settings = settings.model_copy(update={"steps": min(settings.steps, MOST_TIMED_STEPS)})
+    with mock.patch.dict(GENERATED, train=2 * settings.batch_size):  # enough for a whole batch
+        task = loaded(name, settings, device, None)
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, SEWA_CACHE=cache):
         trainer = Trainer(task, 0, "speed", {})
         trainer.seek(3)
-        started = time.perf_counter()
-        trainer.seek(3 + TIMED_STEPS)  # it waits for the GPU
-        seconds = time.perf_counter() - started
-    examples = task.training_batch(1, 0)[1].shape[name == "ptb"]
-    return TIMED_STEPS * examples / seconds
+        steps, seconds = 2, 0.0
+        while seconds < TIMED_SECONDS and trainer.step + 2 * steps <= settings.steps:
+            steps, started = 2 * steps, time.perf_counter()
+            trainer.seek(trainer.step + steps)  # it waits for the GPU
+            seconds = time.perf_counter() - started
+    return steps * settings.batch_size / seconds
 
 
 def problems(name: str, device: str) -> Iterator[str]:

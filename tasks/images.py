@@ -1,9 +1,13 @@
 """Batches of images: crops, flips and normalisation, on whichever device holds them."""
 
+from functools import cache
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from .transfer import sent
 
 
 def crop_and_flip(images: Tensor, size: int, rng: np.random.Generator) -> Tensor:
@@ -14,18 +18,21 @@ def crop_and_flip(images: Tensor, size: int, rng: np.random.Generator) -> Tensor
     columns = rng.integers(width - size + 1, size=(count, 1)) + span
     columns = np.where(rng.random((count, 1)) < 0.5, columns[:, ::-1], columns)
     pixels = (np.arange(count)[:, None] * height + rows)[:, :, None] * width + columns[:, None, :]
-    chosen = torch.from_numpy(pixels.ravel()).to(images.device)
+    chosen = sent(pixels.ravel(), images.device)
     return images.flatten(0, 2).index_select(0, chosen).view(count, size, size, -1)
 
 
 def normalised(images: Tensor, mean: tuple[float, ...], std: tuple[float, ...]) -> Tensor:
     """From N x H x W x C bytes to N x C x H x W floats, channels last in memory."""
-    # One row of statistics, since broadcasting over three channels at a time is slow.
-    shift, scale = (
-        torch.tensor(v, device=images.device).repeat(images.shape[2]) for v in (mean, std)
-    )
-    rows = images.flatten(2).float().sub_(255 * shift).div_(255 * scale)
+    shift, scale = (_row_of(tuple(v), images.shape[2], images.device) for v in (mean, std))
+    rows = images.flatten(2).float().sub_(shift).div_(scale)
     return rows.view(images.shape).permute(0, 3, 1, 2)
+
+
+@cache
+def _row_of(statistic: tuple[float, ...], pixels: int, device: torch.device) -> Tensor:
+    """In bytes, and a whole row, since broadcasting over three channels at a time is slow."""
+    return 255 * torch.tensor(statistic, device=device).repeat(pixels)
 
 
 def tinted_noise(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -47,7 +54,7 @@ def resized_crop_and_flip(images: Tensor, size: int, rng: np.random.Generator) -
     )
     affine[:, 1, 1], affine[:, 1, 2] = height, (2 * top - 1) * (1 - height)
     wanted = [len(images), 3, size, size]
-    grid = functional.affine_grid(torch.from_numpy(affine).to(images.device), wanted, False)
+    grid = functional.affine_grid(sent(affine, images.device), wanted, False)
     crops = functional.grid_sample(
         images.permute(0, 3, 1, 2).float(), grid, "bilinear", "border", False
     )

@@ -14,6 +14,7 @@ from .base import BATCH_STREAM, DataInfo, Evaluation, Settings, Split, Task
 from .corpus import PASSED_OVER, Allocate, Arrays, Corpus
 from .shares import Share
 from .storage import digest
+from .transfer import sent
 
 GENERATED = {"train": 96, "test": 32}
 EVALUATION_BATCH = 250
@@ -146,7 +147,7 @@ class Supervised(Task[SettingsType]):
             yield model(inputs), targets
 
     def take(self, name: str, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.asarray(self.arrays[name][rows])).to(self.device)
+        return sent(np.asarray(self.arrays[name][rows]), self.device)
 
 
 class Classification(Supervised[SettingsType]):
@@ -165,11 +166,11 @@ class Classification(Supervised[SettingsType]):
         return Evaluation({"accuracy": accuracy, "loss": loss, "validation_loss": validation_loss})
 
     def _measure(self, model: nn.Module, split: str, rows: np.ndarray) -> tuple[float, float]:
-        correct = loss = 0.0
+        correct, loss = torch.zeros(2, dtype=torch.float64, device=self.device)
         for logits, labels in self.predictions(model, split, rows):
-            correct += float((logits.argmax(1) == labels).sum())
-            loss += float(nn.functional.cross_entropy(logits, labels, reduction="sum"))
-        return 100 * correct / len(rows), loss / len(rows)
+            correct += (logits.argmax(1) == labels).sum()
+            loss += nn.functional.cross_entropy(logits.detach(), labels, reduction="sum")
+        return 100 * float(correct) / len(rows), float(loss) / len(rows)
 
 
 @lru_cache(maxsize=2)

@@ -38,7 +38,7 @@ def engine_files() -> list[Path]:
     shared = ("kinds", "batchnorm", "directions", "layout", "objective", "pool")
     own = sorted(path for path in PINS.parent.glob("*.py") if path.stem not in NO_NUMBERS)
     spec = [PINS.parents[1] / "spec" / f"{name}.py" for name in ("job", "settings")]
-    bases = [TASKS / f"{name}.py" for name in ("base", "schedules")]
+    bases = [TASKS / f"{name}.py" for name in ("base", "schedules", "transfer")]
     return [*own, *spec, *(METHODS / "core" / f"{name}.py" for name in shared), *bases]
 
 

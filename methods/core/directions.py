@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .pool import Pool, as_array
+from .pool import Pool
 
 ENERGY = 0.995
 SLOW_WAVES = 96
@@ -57,17 +57,19 @@ def _principal_directions(
     count = len(pool) if waves is None else len(waves)
     sketch = None if waves is None else pool.empty(count)
     mean = torch.empty(pool.size, dtype=pool.dtype, device=pool.device)
-    gram, total = np.zeros((count, count)), 0.0
+    gram = mean.new_zeros((count, count), dtype=torch.float64)
+    squares = gram.new_zeros(())  # both stay on the device, so that no block waits for it
     for columns, block in pool.blocks():
         mean[columns] = block.mean(dim=0)
         centred = block - mean[columns]
-        total += float(centred.view(-1) @ centred.view(-1))
+        squares += centred.view(-1) @ centred.view(-1)
         if waves is not None and sketch is not None:
             centred = pool.as_tensor(waves) @ centred
             sketch.write(0, columns.start, centred)
-        gram += as_array(centred @ centred.T)
+        gram += centred @ centred.T
 
-    values, vectors = (array.flip(-1).numpy() for array in torch.linalg.eigh(torch.tensor(gram)))
+    values, vectors = (array.flip(-1).numpy() for array in torch.linalg.eigh(gram.cpu()))
+    total = float(squares)
     kept = np.cumsum(values.clip(0)) / total if total else np.ones(count)
     rank = min(rank or int(np.searchsorted(kept, energy)) + 1, count)
     leading = vectors[:, :rank]

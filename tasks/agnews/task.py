@@ -11,6 +11,7 @@ from ..base import ADDED, MOST_LAYERS
 from ..corpus import Allocate, Corpus
 from ..presets import preset
 from ..supervised import Batch, Classification, SupervisedSettings
+from ..transfer import sent
 from .files import CLASSES, read_csv
 from .text import PAD, build_vocabulary, encode
 
@@ -136,10 +137,10 @@ class News(Classification[NewsSettings]):
         return 2 + 3 * labels[:, None] + rng.integers(5, size=(count, self.settings.length)), labels
 
     def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch:
-        tokens = self.take(f"{split}_inputs", rows).long()
+        tokens = self.arrays[f"{split}_inputs"][rows]
         if self.settings.trim:
-            tokens = tokens[:, : int((tokens != PAD).sum(dim=1).max())]
-        return tokens, self.take(f"{split}_targets", rows)
+            tokens = tokens[:, : (tokens != PAD).sum(axis=1).max()]
+        return sent(np.array(tokens, np.int64), self.device), self.take(f"{split}_targets", rows)
 
     def build_model(self) -> nn.Module:
         return TextClassifier(self.settings)

@@ -14,6 +14,7 @@ from ..corpus import Allocate
 from ..images import crop_and_flip, normalised, tinted_noise
 from ..presets import Preset, preset
 from ..supervised import Batch, Classification, SupervisedSettings
+from ..transfer import sent
 from .networks import plain_vgg16, resnet, resnet18, vgg16, wide_resnet16
 
 SIZE, PADDING = 32, 4
@@ -86,7 +87,7 @@ class Cifar(Classification[SettingsType]):
         }
 
     def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch:
-        chosen = torch.from_numpy(rows).to(self.device)
+        chosen = sent(rows, self.device)
         images = self.tensors[f"{split}_inputs"].index_select(0, chosen)
         if augment:
             images = crop_and_flip(nn.functional.pad(images, (0, 0, *[PADDING] * 4)), SIZE, augment)

@@ -14,6 +14,7 @@ from ..base import MOST_LAYERS, DataInfo, Evaluation, Settings, Split, Task
 from ..presets import preset
 from ..shares import WHOLE, Share
 from ..storage import digest
+from ..transfer import sent
 from .network import Decoder
 from .text import Text
 from .tokens import Tokenizer, find_tokenizer, tokenised
@@ -136,7 +137,7 @@ class LanguageModel(Task[GPTSettings]):
     def _batch(self, sequences: np.ndarray) -> Batch:
         context = self.settings.context
         rows = self.tokens[sequences[:, None] * context + np.arange(context + 1)]
-        tokens = torch.from_numpy(rows.astype(np.int64)).to(self.device)
+        tokens = sent(rows.astype(np.int64), self.device)
         return tokens[:, :-1], tokens[:, 1:]
 
     def sample(self, split: Split, size: int, rng: np.random.Generator) -> Batch:

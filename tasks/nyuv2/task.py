@@ -6,7 +6,6 @@ from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 from PIL import Image
 from pydantic import Field
 from torch import Tensor, nn
@@ -17,6 +16,7 @@ from ..corpus import Allocate
 from ..images import normalised
 from ..presets import preset
 from ..supervised import Batch, Supervised
+from ..transfer import sent
 from ..vit import FINE_TUNE, MEAN, NARROW, STD, ViTSettings, build_vit
 
 TYPICAL_METRES = 2.5
@@ -124,7 +124,7 @@ class Depth(Supervised[DepthSettings]):
     def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch:
         images, depths = self.take(f"{split}_inputs", rows), self.take(f"{split}_targets", rows)
         if augment:
-            mirrored = torch.from_numpy(augment.random(len(rows)) < 0.5).to(self.device)
+            mirrored = sent(np.flatnonzero(augment.random(len(rows)) < 0.5), self.device)
             images[mirrored], depths[mirrored] = images[mirrored].flip(2), depths[mirrored].flip(2)
         return normalised(images, MEAN, STD), depths
 

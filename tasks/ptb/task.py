@@ -13,6 +13,7 @@ from ..base import MOST_LAYERS, DataInfo, Evaluation, Settings, Split, Task
 from ..corpus import data_folder
 from ..presets import preset
 from ..storage import digest
+from ..transfer import sent
 from .network import LanguageModel
 from .text import FILES, numbered, read_words
 
@@ -94,7 +95,7 @@ class Treebank(Task[TreebankSettings]):
         return LanguageModel(own.vocabulary, sizes, own.batch_size, own.regularisation)
 
     def _batch(self, split: str, starts: np.ndarray, length: int) -> Batch:
-        places = torch.from_numpy(starts + np.arange(length + 1)[:, None]).to(self.device)
+        places = sent(starts + np.arange(length + 1)[:, None], self.device)
         words = self.streams[split][places]
         return words[:-1], words[1:]
 

@@ -85,7 +85,7 @@ def test_the_one_command(sewa, hf, gpt2, tokenizer, texts):
     reloaded = hf.AutoModelForCausalLM.from_pretrained("best")
     assert loss_per_token(reloaded, objective["held_out"]) == pytest.approx(chosen["held_out"])
     assert f"* {found['chosen']}" in out
-    assert "device: cpu" in out
+    assert ("device: cuda" if torch.cuda.is_available() else "device: cpu") in out
     assert Path("best.compare.png").read_bytes().startswith(b"\x89PNG")
 
     result = average("run", "all", **objective)
