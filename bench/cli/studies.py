@@ -16,6 +16,7 @@ from ..records.record import Failure
 from ..records.views import View
 from ..report import tracking
 from ..report.build import load_pages, write_page
+from ..report.labels import failure_text
 from ..report.pages import Page
 from ..report.terminal import show_page
 from ..run import cache
@@ -114,9 +115,7 @@ def _run(cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend
         if _holds(page.view, cells):
             _present(page, publish=bool(missing))
     for line in dict.fromkeys(
-        f"failed: {f['task']}, {f['method']}, seed {f['seed']}: {f['error']} "
-        f"(log: {folder.path / f['log']})"
-        for f in failures
+        f"failed: {failure_text(one)} (log: {folder.path / one['log']})" for one in failures
     ):
         _say(line)
     return not failures

@@ -7,6 +7,7 @@ from typing import Any
 
 from ...tasks.storage import digest
 from ..records.migration import FORMAT_1_LABELS
+from ..records.record import Failure
 from ..records.views import View
 from ..spec.experiment import ALL, Where
 from ..spec.values import assignments_text
@@ -67,6 +68,11 @@ def failures_text(view: View) -> str:
         for method in view.values("method")
         if method in seeds
     )
+
+
+def failure_text(failure: Failure) -> str:
+    place = [failure["task"], failure["method"], assignments_text(failure["point"])]
+    return f"{', '.join(filter(None, place))}, seed {failure['seed']}: {failure['error']}"
 
 
 def shortfall(n: int, failed: Collection[int], usual: int) -> str:

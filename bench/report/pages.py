@@ -10,7 +10,7 @@ from urllib.parse import quote
 from ..records.views import View
 from . import notices
 from .drawing import figure_caption, figure_name
-from .labels import provenance
+from .labels import failure_text, provenance
 from .scorecard import claims_sheet
 from .sheet import Sheet, markdown_text
 from .tables import sheets
@@ -43,10 +43,7 @@ class Page:
 
     @property
     def notes(self) -> list[str]:
-        failed = [
-            f"Failed: {f['task']}, {f['method']}, seed {f['seed']}: {f['error']} (see {f['log']})."
-            for f in self.view.failures
-        ]
+        failed = [f"Failed: {failure_text(one)}." for one in self.view.failures]
         return [
             provenance(self.view),
             *self.warnings,

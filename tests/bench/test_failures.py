@@ -18,6 +18,15 @@ def test_a_method_that_diverges_fails_alone(sewa, inline, records):
     assert {record["method"] for record in records()} == {"sgd"}
 
 
+def test_a_failure_names_its_point_of_the_grid(sewa, inline):
+    sweep = RUN.replace("run", "sweep")
+    outcome = sewa(sweep, "--methods polyak --grid polyak.lr=0.01,1e30", fails=True)
+    page = next(Path("results/local").rglob("smoke*.md")).read_text()
+    for text in (outcome.err, page):
+        assert "polyak, polyak.lr=1e+30, seed 0: FloatingPointError" in text
+        assert "polyak.lr=0.01, seed" not in text
+
+
 @pytest.mark.parametrize("stride", [1, 2])
 def test_a_damaged_cache_changes_no_number(sewa, inline, numbers, stride):
     command = f"{RUN} --set k=40 --set stride={stride}"
