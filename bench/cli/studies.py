@@ -45,33 +45,40 @@ def _lead(experiments: Sequence[Experiment], options: Options) -> bool:
     requests = [options.request(experiment) for experiment in experiments]
     succeeded = True
     if options.dry_run:
-        stages = [
+        parts = [
             one for r in requests for one in ([development(r)] if r.experiment.tuning else []) + [r]
         ]
-        for sheet in [dry_run(request, options.worker_count) for request in stages]:
+        for sheet in [dry_run(request, options.worker_count) for request in parts]:
             sheet.show()
         return True
     with cache.in_use() as keep:
         plans = [(development_cells(request), plan(request)) for request in requests]
         runs = _runs(cell for stages in plans for cells in stages for cell in cells)
         keep(runs)
-        for experiment, request, (tried, cells) in zip(experiments, requests, plans, strict=True):
+        folders = [RecordFolder(options.out / experiment.name) for experiment in experiments]
+        # With tuning, what is wanted is known only after the picks.
+        wanted = [
+            [] if tried else missing_cells(cells, folder)
+            for (tried, cells), folder in zip(plans[1:], folders[1:], strict=True)
+        ]
+        stages = zip(experiments, requests, plans, folders, strict=True)
+        for done, (experiment, request, (tried, cells), folder) in enumerate(stages):
             workers = options.worker_count(max(cell.item.protocol.threads for cell in cells))
             if not options.workers and any(cell.header["device"] == "cuda" for cell in cells):
                 workers = len(gpus.visible()) or workers
-            folder = RecordFolder(options.out / experiment.name)
             declared = experiment.at(request.scale) if experiment.title else None
             backend = remote or partial(local.run_jobs, workers)
             if tried:  # a setting that diverges there is a finding, and no failure
                 review(folder, request, declared, tried)
-                _fill(tried, folder, workers, backend, "tuning ")
+                _fill(tried, folder, workers, backend, stage="tuning ")
                 view = next(v for v in load_views(folder.path) if _holds(v, tried))
                 cells = plan(with_picks(request, tried, view))
                 keep(runs := runs | _runs(cells))
             review(folder, request, declared, cells)
             if options.reference:
                 folder.note(Study(reference={"method": options.reference}))
-            succeeded &= _run(cells, folder, workers, backend)
+            later = [cell for own in wanted[done:] for cell in own]
+            succeeded &= _run(cells, folder, workers, backend, later)
     cache.trim()
     return succeeded
 
@@ -98,18 +105,25 @@ def _holds(view: View, cells: list[Cell]) -> bool:
 
 
 def _fill(
-    cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend, stage: str = ""
+    cells: list[Cell],
+    folder: RecordFolder,
+    workers: int,
+    backend: Backend,
+    later: Sequence[Cell] = (),
+    stage: str = "",
 ) -> tuple[list[Cell], list[Failure]]:
     """Returns what was missing, and what of that failed."""
     missing, name = missing_cells(cells, folder), cells[0].header["experiment"]
     _say(f"{name}: {len(cells) - len(missing)} of {len(cells)} {stage}evaluations are recorded")
     if missing:
         _say_where(missing)
-    return missing, fill(missing, folder, workers, backend)
+    return missing, fill(missing, folder, workers, backend, later)
 
 
-def _run(cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend) -> bool:
-    missing, failures = _fill(cells, folder, workers, backend)
+def _run(
+    cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend, later: list[Cell]
+) -> bool:
+    missing, failures = _fill(cells, folder, workers, backend, later)
     for page in load_pages(folder.path):
         write_page(page)  # the others too: the run may have shown some of their records to be stale
         if _holds(page.view, cells):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -23,29 +24,40 @@ def missing_cells(cells: list[Cell], folder: RecordFolder) -> list[Cell]:
     return [cell for cell in cells if (identity(cell.header), cell.item.key) not in held]
 
 
-def fill(cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend) -> list[Failure]:
-    """Returns the failures. A failed job never stops the others."""
+def fill(
+    cells: list[Cell],
+    folder: RecordFolder,
+    workers: int,
+    backend: Backend,
+    later: Sequence[Cell] = (),
+) -> list[Failure]:
+    """Returns the failures. A failed job never stops the others.
+
+    The `later` cells that share a job with these are computed on the way, and wait in the cache.
+    A second pass would train again, and on a GPU it would not retrace the first.
+    """
     folder.path.mkdir(parents=True, exist_ok=True)
     cells = _harvest(cells, folder)
-    failures = _compute(cells, folder, workers, backend) if cells else []
+    failures = _compute(cells, later, folder, workers, backend) if cells else []
     folder.tidy()
     return failures
 
 
 def _compute(
-    cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend
+    cells: list[Cell], later: Sequence[Cell], folder: RecordFolder, workers: int, backend: Backend
 ) -> list[Failure]:
-    require_space(cells, workers)
+    cells_of, keys = _by_job(cells), {cell.item.key for cell in cells}
+    along = [cell for cell in later if cell.job in cells_of and cell.item.key not in keys]
+    work = cells + [cell for cell in along if not outcome_file(cell.item.key).exists()]
+    require_space(work, workers)
     _prepare(cells, folder, workers)
     for cell in cells:
         error_file(cell.item.key).unlink(missing_ok=True)
 
-    jobs, cells_of = jobs_for(cells), defaultdict(list)
-    for cell in cells:
-        cells_of[cell.job].append(cell)
+    jobs = jobs_for(work)
     logs = [_log_file(folder, f"{job.task}-seed{job.seed}-{job.name[:6]}") for job in jobs]
     open_jobs, failures, done = dict(enumerate(jobs)), [], 0
-    forecast = Forecast(cells_of, workers)
+    forecast = Forecast(_by_job(work), workers)
     forecast.start(job.name for job in jobs[:workers])
     try:
         with Meter(f"{cells[0].header['experiment']}: evaluations", len(cells)) as meter:
@@ -66,6 +78,13 @@ def _compute(
         _harvest([cell for job in open_jobs.values() for cell in cells_of[job.name]], folder)
         raise
     return failures
+
+
+def _by_job(cells: list[Cell]) -> dict[str, list[Cell]]:
+    jobs = defaultdict(list)
+    for cell in cells:
+        jobs[cell.job].append(cell)
+    return jobs
 
 
 def _prepare(cells: list[Cell], folder: RecordFolder, workers: int) -> None:

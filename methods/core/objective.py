@@ -71,8 +71,8 @@ class Objective:
     def loss(self, weights: Tensor, batches: Sequence[Any]) -> float:
         self.layout.write(weights)
         self.evaluations += len(batches)
-        losses = [float(self._loss(self.model, batch)) for batch in batches]
-        return float(np.mean(np.multiply(losses, self._shares(batches))))
+        losses = [self._loss(self.model, batch) for batch in batches]  # before any waits for a GPU
+        return float(np.mean(np.multiply(list(map(float, losses)), self._shares(batches))))
 
     def validation_loss(self, weights: Tensor) -> float:
         return self.loss(weights, self.validation)

@@ -62,6 +62,18 @@ def test_a_sweep_trains_once_and_later_ones_only_replay_the_window(sewa, steps, 
     assert len(steps) == 120 + 99
 
 
+def test_experiments_of_one_command_share_a_pass_over_their_run(sewa, steps, numbers, monkeypatch):
+    names = "leaderboard-supervised", "figure4"  # the second has EMAs that the first has not
+    options = "--tasks agnews --scale smoke --seeds 1 --methods sgd,ema"
+    sewa("reproduce", *names, options, "--out together")
+    assert len(steps) == 60
+    monkeypatch.setenv("SEWA_CACHE", "another")
+    for name in names:
+        sewa("reproduce", name, options, "--out apart")
+    assert len(steps) == 3 * 60
+    assert numbers("together") == numbers("apart")
+
+
 def test_swa_forks_from_the_plain_run(sewa, steps):
     sewa("run hopper-medium --scale smoke --seeds 1")
     assert len(steps) == 120 + 30
