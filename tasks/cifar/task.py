@@ -170,6 +170,7 @@ def stagewise(paper: Preset, cut_down: Preset) -> dict[str, Preset]:
 class CifarResNet18(Cifar[CifarSettings]):
     settings_class = CifarSettings
     presets: ClassVar = stagewise({}, {})
+    presets["medium"] |= preset(CifarSettings(steps=5000))
 
     def network(self) -> nn.Module:
         return resnet18(self.settings.width, self.settings.classes, self.settings.stem_stride)
