@@ -45,7 +45,8 @@ def log_ratios(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def ratio_interval(a: np.ndarray, b: np.ndarray, comparisons: int = 1) -> Interval:
     """The geometric mean of the paired ratios a / b of positive values."""
     logs = mean_interval(log_ratios(a, b), comparisons)
-    return Interval(*np.exp(np.minimum([logs.estimate, logs.low, logs.high], 700)).tolist())
+    with np.errstate(over="ignore"):  # a bound beyond any float is no bound
+        return Interval(*np.exp([logs.estimate, logs.low, logs.high]).tolist())
 
 
 def spread_ratio_interval(a: np.ndarray, b: np.ndarray, comparisons: int = 1) -> Interval:

@@ -19,6 +19,14 @@ from sewa.bench.spec.intervals import (
 )
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("a", "estimate"), [([2.0], 2), ([1e-10, 1e50], 1e20)])
+def test_a_ratio_that_the_seeds_do_not_bound_has_no_bounds(a, estimate):
+    interval = ratio_interval(np.array(a), np.ones(len(a)))
+    assert interval.estimate == pytest.approx(estimate)
+    assert not interval.bounded
+
+
 @pytest.mark.parametrize("seeds", [3, 10])
 def test_intervals_cover_95_percent(seeds):
     rng, hits = np.random.default_rng(0), []
