@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .convolutions import with_safe_strides
+
 Statistics = tuple[tuple[float, ...], tuple[float, ...]]  # each channel's mean and deviation
 IMAGENET: Statistics = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -73,7 +75,7 @@ def named_model(
         network = _timm_model(name, size, num_classes=classes)
         if pretrained and not on_meta:
             network.load_state_dict(source.state_dict(), strict=False)
-    return Renormalised(network, given, wanted, size * resize)
+    return Renormalised(with_safe_strides(network), given, wanted, size * resize)
 
 
 @cache

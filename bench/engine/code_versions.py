@@ -19,7 +19,7 @@ from ...tasks.storage import digest
 PINS = Path(__file__).with_name("pins.json")
 METHODS, TASKS = Path(methods.__file__).parent, Path(tasks.__file__).parent
 ENGINE = "engine"
-SUPERVISED_HELPERS = ("backbones", "corpus", "images", "shares", "vit")
+SUPERVISED_HELPERS = ("backbones", "convolutions", "corpus", "images", "shares", "vit")
 METHOD_HELPERS = {
     "decay": ("wsm",),
     "newton": ("core/quadratic",),

@@ -10,6 +10,7 @@ from torch import nn
 
 from ..backbones import named_model
 from ..base import ADDED, MOST_LAYERS
+from ..convolutions import with_safe_strides
 from ..corpus import Allocate
 from ..images import crop_and_flip, normalised, tinted_noise
 from ..presets import Preset, preset
@@ -63,7 +64,7 @@ class Cifar(Classification[SettingsType]):
             raise ValueError(
                 "pretrained and resize need a named model, as in model=resnet18.a1_in1k"
             )
-        return self.network().to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
+        return with_safe_strides(self.network()).to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
 
     def corpus_names(self) -> tuple[str, str]:
         name = f"cifar{self.settings.classes}"

@@ -13,6 +13,7 @@ from torch import nn
 
 from ..backbones import is_from_transformers, named_model
 from ..base import ADDED, DataInfo
+from ..convolutions import with_safe_strides
 from ..corpus import Allocate, Archive, Corpus
 from ..images import crop_and_flip, normalised, resized_crop_and_flip, tinted_noise
 from ..presets import preset
@@ -190,4 +191,4 @@ class ImageNetResNet(ImageNet[ImageNetResNetSettings]):
             self.settings.classes,
             channels=(width, 2 * width, 4 * width, 8 * width),
         )
-        return model.to(memory_format=torch.channels_last)
+        return with_safe_strides(model).to(memory_format=torch.channels_last)
