@@ -176,7 +176,11 @@ iterations = Experiment(
     {"max_iteration": (USUAL["max_iteration"], TENFOLD["max_iteration"])},
     default_scale="medium",
     scales={"smoke": {"grid": {"max_iteration": (2, 20)}, "seeds": 2}},
-    tables=(Table("accuracy", columns=("max_iteration",), versus=USUAL),),
+    tables=(
+        Table(
+            "accuracy", columns=("max_iteration",), versus={"max_iteration": USUAL["max_iteration"]}
+        ),
+    ),
     claims=(
         Claim(
             "Ten times the iterations change the accuracy by less than 1% of itself",
