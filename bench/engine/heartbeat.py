@@ -10,6 +10,7 @@ from pathlib import Path
 from ...tasks.storage import cache_folder, fetch, store
 
 STEP = "a step of training"  # the other kinds of work go by their method's name
+RESUMED = "a step that an earlier command trained"
 WRITE_SECONDS = 1.0
 
 Done = dict[str, list[float]]  # by kind of work: how many, and their seconds
@@ -23,6 +24,10 @@ class Heartbeat:
         self.job, self.written = job, time.monotonic()
         self.counts: Counter[str] = Counter()
         self.seconds: dict[str, float] = {}
+
+    def resumed(self, steps: int) -> None:
+        self.counts[RESUMED] += steps
+        self.seconds[RESUMED] = 0
 
     @contextmanager
     def timing(self, kind: str) -> Iterator[None]:

@@ -55,6 +55,7 @@ class Trainer:
         self.collected = {key: one.collected_steps(self.schedule) for key, one in averagers.items()}
         self.snapshots = Snapshots(run, task.device)
         self.kept_steps: set[int] = set()
+        self.furthest = self.fork_step if plain else 0  # a fork's earlier steps are the plain run's
         self.snapshot_interval = float(os.environ.get("SEWA_SNAPSHOT_SECONDS", 120))
         self._restart()
 
@@ -81,6 +82,8 @@ class Trainer:
             ranks.meet()  # so that all ranks find the same snapshots
             self._restore(step)
             ranks.meet()
+        HEARTBEAT.resumed(max(0, self.step - self.furthest))
+        self.furthest = max(self.furthest, step)
         self.model.train()
         started = seconds(self.task.device)
         while self.step < step:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from ...tasks.storage import digest
-from ..engine.heartbeat import STEP, Done, forget, work_done
+from ..engine.heartbeat import RESUMED, STEP, Done, forget, work_done
 from ..engine.worker import kind_of_work
 from ..plan.cells import Cell
 from ..plan.footprint import training_steps
@@ -40,14 +40,15 @@ class Forecast:
             self.started.setdefault(name, time.monotonic())
 
     def finish(self, name: str) -> None:
-        forget(name)
         if name in self.started:
-            self.durations[self.kinds[name]].append(time.monotonic() - self.started.pop(name))
+            self.durations[self.kinds[name]].append(self._age(name, work_done(name)))
+            del self.started[name]
+        forget(name)
 
     def seconds_left(self, unfinished: Sequence[str]) -> float | None:
         done = {name: own for name in unfinished[:MOST_WATCHED] if (own := work_done(name))}
         self.start(done)  # on a cluster, more may be running than there are workers here
-        ages = {name: time.monotonic() - since for name, since in self.started.items()}
+        ages = {name: self._age(name, done.get(name, {})) for name in self.started}
         totals, left = {kind: fmean(own) for kind, own in self.durations.items() if own}, {}
         for name, own in done.items():
             if self.kinds[name] not in self.durations and STEP in own:
@@ -66,16 +67,26 @@ class Forecast:
                 heapq.heapreplace(lanes, lanes[0] + totals[self.kinds[name]])
         return max(lanes)
 
+    def _age(self, name: str, done: Done) -> float:
+        """A resumed job is as old as if it had trained all its steps itself."""
+        steps, seconds = done.get(STEP, (1, 0))
+        return time.monotonic() - self.started[name] + _resumed(done) * seconds / steps
+
     def _size(self, kind: str) -> float:
         return sum(count * self.guesses[kind][piece] for piece, count in self.work[kind].items())
 
     def _rest(self, kind: str, done: Done) -> float:
-        pace = {piece: seconds / count for piece, (count, seconds) in done.items()}
+        pace = {piece: seconds / count for piece, (count, seconds) in done.items() if count}
+        work = self.work[kind] - Counter({STEP: _resumed(done)})
         return sum(
             max(0, count - done.get(piece, [0])[0])
             * pace.get(piece, self.guesses[kind][piece] * pace[STEP])
-            for piece, count in self.work[kind].items()
+            for piece, count in work.items()
         )
+
+
+def _resumed(done: Done) -> int:
+    return int(done.get(RESUMED, [0])[0])
 
 
 def _steps(cell: Cell) -> float:

@@ -4,6 +4,7 @@ from collections import defaultdict
 import pytest
 
 from sewa.bench.engine.heartbeat import STEP, Heartbeat
+from sewa.bench.engine.trainer import Trainer
 from sewa.bench.plan.cells import plan
 from sewa.bench.plan.options import Options, ad_hoc
 from sewa.bench.run.forecast import Forecast
@@ -28,3 +29,31 @@ def test_the_time_left_follows_from_the_pace_on_a_made_up_clock(monkeypatch):
     now[0] = 130
     forecast.finish("seed0")
     assert forecast.seconds_left(["seed1", "seed2", "seed3"]) == pytest.approx(130)
+
+
+@pytest.mark.parametrize("resumed_at", [0, 20, 40])
+def test_a_resumed_job_has_only_its_later_steps_left(monkeypatch, resumed_at):
+    now, step = [0.0], Trainer._train_step
+
+    def two_seconds(trainer):
+        step(trainer)
+        now[0] += 2
+
+    cells = plan(Options(scale="smoke", seeds=2, methods="sgd").request(ad_hoc("gpt")))
+    (task := cells[0].task).load()
+    stopped = Trainer(task, 0, "run", {})
+    stopped.kept_steps = {resumed_at}
+    stopped.seek(resumed_at)
+
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(Trainer, "_train_step", two_seconds)
+    forecast = Forecast({"resumed": cells[:1], "fresh": cells[1:]}, workers=1)
+    forecast.start(["resumed"])
+    monkeypatch.setattr("sewa.bench.engine.trainer.HEARTBEAT", worker := Heartbeat())
+    worker.start("resumed")
+    Trainer(task, 0, "run", {}).seek(50)
+    assert forecast.seconds_left(["resumed", "fresh"]) == pytest.approx(2 * (40 + 90))
+
+    now[0] += 2 * 40
+    forecast.finish("resumed")
+    assert forecast.seconds_left(["fresh"]) == pytest.approx(2 * 90)
