@@ -164,7 +164,10 @@ def _paired(view: View, table: Table, versus: Where, sign: int, suffix: str, tit
     def cell(where: Where, head: str) -> tuple[Entry, dict[str, Any]]:
         own, other = view.paired(where, {**where, **versus}, table.metric)
         failed = view.failed_seeds({**where, **versus}, where)
-        if not (len(own) or failed) or versus.items() <= where.items():
+        itself = versus.items() <= where.items() or (
+            len(own) > 0 and view.select(where) == view.select({**where, **versus})
+        )
+        if itself or not (len(own) or failed):
             return Entry(""), {}
         numbers = {head: None, f"{head} (95% half-width)": None} | _counts(head, len(own), failed)
         if not len(own):

@@ -146,3 +146,16 @@ def test_a_reproduction_ends_on_its_table_and_verdict_within_the_terminal(
     assert len(end) < 45
     assert ["task", "SGD", "SWA", "EMA", "LAWA", "Random", "SeWA"] in map(str.split, end)
     assert "SeWA beats every baseline" in " ".join(end)
+
+
+def test_a_cell_is_not_compared_with_itself(sewa, no_figures):
+    Path("mine.py").write_text("""
+from sewa.bench import Experiment, Table
+TABLE = Table("loss", columns=("K",), versus={"method": "lawa", "K": 2})
+STUDY = Experiment("mine", "Mine", ("gpt",), ("lawa",), {"K": (2, 9)}, seeds=2, tables=(TABLE,))
+""")
+    sewa("reproduce mine.py:STUDY --scale smoke")
+    (means,), (paired,) = table("loss"), table("loss-paired")
+    assert not paired.get("K = 2")
+    difference = float(means["K = 2"]) - float(means["K = 9"])
+    assert float(paired["K = 9"]) == pytest.approx(difference, abs=1e-4)
