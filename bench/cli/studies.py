@@ -15,7 +15,7 @@ from ..records.loading import load_views
 from ..records.record import Failure
 from ..records.views import View
 from ..report import tracking
-from ..report.build import load_pages, write_page
+from ..report.build import load_pages, remove_renamed, write_page
 from ..report.labels import failure_text
 from ..report.pages import Page
 from ..report.terminal import show_page
@@ -123,8 +123,10 @@ def _fill(
 def _run(
     cells: list[Cell], folder: RecordFolder, workers: int, backend: Backend, later: list[Cell]
 ) -> bool:
+    earlier = load_views(folder.path)
     missing, failures = _fill(cells, folder, workers, backend, later)
-    for page in load_pages(folder.path):
+    remove_renamed(folder.path, earlier, pages := load_pages(folder.path))
+    for page in pages:
         write_page(page)  # the others too: the run may have shown some of their records to be stale
         if _holds(page.view, cells):
             _present(page, publish=bool(missing))

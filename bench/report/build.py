@@ -5,6 +5,7 @@ from pathlib import Path
 from ...tasks.storage import replacing
 from ..records.folder import RecordFolder, Study
 from ..records.loading import experiment_folders, load_views
+from ..records.views import View
 from .drawing import carries, draw, figure_name, stamp
 from .index import Index
 from .pages import TITLE, Page
@@ -18,16 +19,21 @@ def load_pages(root: Path) -> list[Page]:
 def write_page(page: Page) -> None:
     view, files = page.view, page.files()
     _write(files)
-    for figure in view.experiment.figures:
-        if not view.records:
-            for kind in ("png", "pdf"):
-                (page.folder / f"{figure_name(view, figure)}.{kind}").unlink(missing_ok=True)
-        else:
+    if view.records:
+        for figure in view.experiment.figures:
             draw(view, figure, page.folder)
+    else:
+        _remove(page.folder, _figure_files(view))
     # A table whose records have all gone stale must not outlive them.
-    names = [f"{view.name}-{name}.{kind}" for name in sheet_names(view) for kind in ("csv", "tex")]
-    for path in {page.folder / name for name in names} - files.keys():
-        path.unlink(missing_ok=True)
+    _remove(page.folder, _table_files(view) - {path.name for path in files})
+
+
+def remove_renamed(folder: Path, earlier: list[View], pages: list[Page]) -> None:
+    """A view is named after its data, so a run that adds a data set moves it to other files."""
+    names = {page.view.name for page in pages}
+    for view in (view for view in earlier if view.name not in names):
+        whole = {f"{view.name}.md", f"{view.name}.tex"}
+        _remove(folder, whole | _table_files(view) | _figure_files(view))
 
 
 def write_report(root: Path) -> list[Page]:
@@ -68,6 +74,20 @@ def stale_files(root: Path) -> list[Path]:
     tables = {path for path in present if path.suffix in (".md", ".csv", ".tex")}
     changed = [path for path, text in checked.items() if not _holds(path, text)]
     return changed + sorted(tables - files.keys())
+
+
+def _table_files(view: View) -> set[str]:
+    return {f"{view.name}-{name}.{kind}" for name in sheet_names(view) for kind in ("csv", "tex")}
+
+
+def _figure_files(view: View) -> set[str]:
+    figures = view.experiment.figures
+    return {f"{figure_name(view, one)}.{kind}" for one in figures for kind in ("png", "pdf")}
+
+
+def _remove(folder: Path, names: set[str]) -> None:
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
 
 
 def _holds(path: Path, text: str) -> bool:

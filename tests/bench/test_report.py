@@ -20,6 +20,7 @@ from sewa.bench.report.findings import Findings
 from sewa.bench.report.sheet import Entry, Sheet
 from sewa.bench.report.style import RC
 from sewa.bench.report.tracking import choose_mode
+from sewa.tasks.base import DataInfo
 from sewa.tasks.storage import cache_folder
 
 TABLE = "reproduce table2 --scale smoke --seeds 3 --tasks hopper-medium --out out"
@@ -205,3 +206,19 @@ def test_a_control_shows_unsteadiness_only_where_it_changes_training():
     factors = loss["sgd"] / loss["lawa"]
     assert ticks("trial-rates") == [f"{lr:g}\n×{factor:.2f}" for lr, factor in factors.items()]
     assert ticks("trial-planted") == ["0", "0.1", "0.3"]
+
+
+def test_a_run_that_adds_a_data_set_leaves_no_page_under_the_old_name(sewa, inline, monkeypatch):
+    def named(task):
+        return DataInfo(task.corpus.name, task.corpus.name, "generated", "made up")
+
+    monkeypatch.setattr("sewa.tasks.supervised.Supervised.describe_data", named)
+    quick = "reproduce slrla --scale smoke --seeds 1 --methods sgd --out out --tasks"
+    sewa(quick, "cifar10-wrn")
+    (page,) = Path("out/slrla").glob("*.md")
+    notes = page.with_name(f"{page.stem}-notes.txt")
+    notes.write_text("mine")
+    sewa(quick, "cifar100-wrn")
+    assert list(page.parent.glob("*.md")) == [page.with_stem("smoke-cifar10-cifar100")]
+    left = {path for path in page.parent.glob("smoke*") if "cifar100" not in path.name}
+    assert left == {notes}
