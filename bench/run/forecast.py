@@ -34,6 +34,7 @@ class Forecast:
                 self.guesses[kind] = {STEP: 1} | {kind_of_work(c.item): _steps(c) for c in cells}
         self.started: dict[str, float] = {}
         self.durations: dict[str, list[float]] = defaultdict(list)
+        self.heard: dict[str, tuple[Done, float]] = {}  # each job's last report, and when it came
 
     def start(self, names: Iterable[str]) -> None:
         for name in names:
@@ -52,7 +53,7 @@ class Forecast:
         totals, left = {kind: fmean(own) for kind, own in self.durations.items() if own}, {}
         for name, own in done.items():
             if self.kinds[name] not in self.durations and STEP in own:
-                left[name] = self._rest(self.kinds[name], own)
+                left[name] = self._rest(self.kinds[name], own, self._silence(name, own))
                 totals[self.kinds[name]] = ages[name] + left[name]
         if not totals:
             return None
@@ -75,14 +76,24 @@ class Forecast:
     def _size(self, kind: str) -> float:
         return sum(count * self.guesses[kind][piece] for piece, count in self.work[kind].items())
 
-    def _rest(self, kind: str, done: Done) -> float:
-        pace = {piece: seconds / count for piece, (count, seconds) in done.items() if count}
-        work = self.work[kind] - Counter({STEP: _resumed(done)})
-        return sum(
-            max(0, count - done.get(piece, [0])[0])
-            * pace.get(piece, self.guesses[kind][piece] * pace[STEP])
-            for piece, count in work.items()
-        )
+    def _silence(self, name: str, done: Done) -> float:
+        if name not in self.heard or self.heard[name][0] != done:
+            self.heard[name] = done, time.monotonic()
+        return time.monotonic() - self.heard[name][1]
+
+    def _rest(self, kind: str, done: Done, silence: float) -> float:
+        """A job reports only whole pieces of work, so its silence has gone into the next one."""
+        pace = {piece: guess * _pace(done[STEP]) for piece, guess in self.guesses[kind].items()}
+        pace |= {piece: _pace(own) for piece, own in done.items() if own[0]}
+        finished = Counter({piece: int(count) for piece, (count, _) in done.items()})
+        work = self.work[kind] - finished - Counter({STEP: _resumed(done)})
+        longest = max((pace[piece] for piece in work), default=0)
+        return sum(count * pace[piece] for piece, count in work.items()) - min(silence, longest)
+
+
+def _pace(report: list[float]) -> float:
+    count, seconds = report
+    return seconds / count
 
 
 def _resumed(done: Done) -> int:

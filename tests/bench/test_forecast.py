@@ -31,6 +31,28 @@ def test_the_time_left_follows_from_the_pace_on_a_made_up_clock(monkeypatch):
     assert forecast.seconds_left(["seed1", "seed2", "seed3"]) == pytest.approx(130)
 
 
+@pytest.mark.parametrize(
+    ("steps", "silence", "own_left"),
+    [(60, 0, 60), (60, 45, 15), (60, 500, 0), (10, 500, 100)],
+)
+def test_the_time_left_runs_down_during_a_long_evaluation(monkeypatch, steps, silence, own_left):
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    cells = plan(Options(scale="smoke", seeds=2, methods="sgd").request(ad_hoc("gpt")))
+    forecast, worker = Forecast({"busy": cells[:1], "next": cells[1:]}, workers=1), Heartbeat()
+    forecast.start(["busy"])
+    worker.start("busy")
+    for _ in range(steps):  # of 60, with an evaluation that is guessed at 30 more
+        with worker.timing(STEP):
+            now[0] += 2
+        forecast.seconds_left(["busy"])
+
+    now[0] += silence
+    assert forecast.seconds_left(["busy"]) == pytest.approx(own_left)
+    whole_job = now[0] + own_left
+    assert forecast.seconds_left(["busy", "next"]) == pytest.approx(own_left + whole_job)
+
+
 @pytest.mark.parametrize("resumed_at", [0, 20, 40])
 def test_a_resumed_job_has_only_its_later_steps_left(monkeypatch, resumed_at):
     now, step = [0.0], Trainer._train_step
