@@ -108,8 +108,12 @@ table5 = Experiment(
     ),
     notes=(
         "The paper doesn't name its loss, so its numbers and ours may be on different scales. Ours "
-        "is the mean absolute error of log depth. The paper reports at steps 2,300, 4,300, 6,300 "
-        "and 8,300. Held-out loss is on the official validation split. LAWA is an addition.",
+        "is the mean absolute error of log depth. Held-out loss is on the official validation "
+        "split. LAWA is an addition.",
+        "The paper reports at steps 2,300, 4,300, 6,300 and 8,300. At the last, its validation "
+        f"loss is {TABLE5['loss', 'sgd'][-1]:.4f} for SGD and {TABLE5['loss', 'sewa'][-1]:.4f} "
+        "for SeWA.",
+        "At medium scale, a pretrained DINOv2-small is fine-tuned at 70 x 98 pixels.",
     ),
     recipe_assumed=True,
 )
