@@ -83,17 +83,22 @@ class Forecast:
 
     def _rest(self, kind: str, done: Done, silence: float) -> float:
         """A job reports only whole pieces of work, so its silence has gone into the next one."""
-        pace = {piece: guess * _pace(done[STEP]) for piece, guess in self.guesses[kind].items()}
-        pace |= {piece: _pace(own) for piece, own in done.items() if own[0]}
+        pace = _paces(self.guesses[kind], done)
         finished = Counter({piece: int(count) for piece, (count, _) in done.items()})
         work = self.work[kind] - finished - Counter({STEP: _resumed(done)})
         longest = max((pace[piece] for piece in work), default=0)
         return sum(count * pace[piece] for piece, count in work.items()) - min(silence, longest)
 
 
-def _pace(report: list[float]) -> float:
-    count, seconds = report
-    return seconds / count
+def _paces(guesses: dict[str, float], done: Done) -> dict[str, float]:
+    """Seconds for each piece of work. Methods differ in selection, and hardly in scoring."""
+    timed = {piece: seconds / count for piece, (count, seconds) in done.items() if count}
+    plain = [seconds for piece, seconds in timed.items() if guesses.get(piece) == EVALUATION_STEPS]
+    scoring = min(plain, default=EVALUATION_STEPS * timed[STEP])
+    selection = {
+        piece: (steps - EVALUATION_STEPS) * timed[STEP] for piece, steps in guesses.items()
+    }
+    return {piece: scoring + seconds for piece, seconds in selection.items()} | timed
 
 
 def _resumed(done: Done) -> int:

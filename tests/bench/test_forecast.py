@@ -5,6 +5,7 @@ import pytest
 
 from sewa.bench.engine.heartbeat import STEP, Heartbeat
 from sewa.bench.engine.trainer import Trainer
+from sewa.bench.engine.worker import kind_of_work
 from sewa.bench.plan.cells import plan
 from sewa.bench.plan.options import Options, ad_hoc
 from sewa.bench.run.forecast import Forecast
@@ -51,6 +52,23 @@ def test_the_time_left_runs_down_during_a_long_evaluation(monkeypatch, steps, si
     assert forecast.seconds_left(["busy"]) == pytest.approx(own_left)
     whole_job = now[0] + own_left
     assert forecast.seconds_left(["busy", "next"]) == pytest.approx(own_left + whole_job)
+
+
+@pytest.mark.parametrize(("timed", "each_other"), [("sgd", 5), ("lawa", 5), ("sewa", 60)])
+def test_a_plain_evaluation_tells_what_those_of_other_methods_take(monkeypatch, timed, each_other):
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    options = Options(scale="smoke", seeds=1, methods=f"{timed},random,ema")
+    cells = plan(options.request(ad_hoc("gpt")))
+    forecast, worker = Forecast({"job": cells}, workers=1), Heartbeat()
+    worker.start("job")
+    for _ in range(60):
+        with worker.timing(STEP):
+            now[0] += 2
+    for cell in (own := [cell for cell in cells if cell.item.method == timed]):
+        with worker.timing(kind_of_work(cell.item)):
+            now[0] += 5  # SeWA's time holds its selection, so the guess of 30 steps stands
+    assert forecast.seconds_left(["job"]) == pytest.approx((len(cells) - len(own)) * each_other)
 
 
 @pytest.mark.parametrize("resumed_at", [0, 20, 40])
