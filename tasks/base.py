@@ -96,6 +96,7 @@ class Task(ABC, Generic[SettingsType]):
     prefetches: ClassVar[bool] = False  # whether batches are slow to make, and use no torch.rand
     blow_up: float = 100  # a loss above this, and this many times the untrained one, is a failure
     precision: str | None = None  # of training's forward pass; None is the device's default
+    scored_examples: int | None = None  # roughly, by `evaluate`; `load` sets it for the time left
     smoke_data: ClassVar[str | None] = None  # what --data means by default at smoke scale
 
     def __init__(self, settings: SettingsType, data: str | None = None) -> None:

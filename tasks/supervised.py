@@ -100,6 +100,7 @@ class Supervised(Task[SettingsType]):
         self.splits = {"train": order[held_out:], "validation": order[:held_out]}
         chosen = np.random.default_rng(0).permutation(test)[: self.settings.test_examples or None]
         self.test_rows = np.sort(chosen)
+        self.scored_examples = len(chosen) + min(held_out, VALIDATION_METRIC_EXAMPLES)
 
     def sample(self, split: Split, size: int, rng: np.random.Generator) -> Batch:
         rows = self.splits[split]

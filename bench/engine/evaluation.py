@@ -1,6 +1,7 @@
 """From a trained run to one method's weights, and from those to its numbers."""
 
 import itertools
+import math
 import platform
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ from .windows import planted
 
 OBJECTIVE_STREAM, METHOD_STREAM, BATCHNORM_STREAM, LANDSCAPE_STREAM = 2, 3, 4, 5
 PLANTING_STREAM, SANITY_STREAM = 6, 7
+FORWARD_PASSES_A_STEP = 3  # a backward pass costs about two
 
 Keep = Callable[[nn.Module], None]
 
@@ -147,6 +149,16 @@ def evaluate(
         "versions": library_versions(task),
         "curve": [[step, significant(loss, 4)] for step, loss in trainer.curve],
     }
+
+
+def scoring_steps(task: Task, model: nn.Module, protocol: Protocol) -> int | None:
+    """What measuring one model costs, in steps of training, if the task tells its size."""
+    if task.scored_examples is None:
+        return None
+    batches = task.scored_examples / task.settings.batch_size
+    if protocol.batchnorm == "recompute" and batchnorm_layers(model):
+        batches += protocol.bn_batches
+    return math.ceil(batches / FORWARD_PASSES_A_STEP)
 
 
 @torch.no_grad()

@@ -11,6 +11,7 @@ from ...tasks.storage import cache_folder, fetch, store
 
 STEP = "a step of training"  # the other kinds of work go by their method's name
 RESUMED = "a step that an earlier command trained"
+SCORING = "a step's worth of one evaluation"
 WRITE_SECONDS = 1.0
 
 Done = dict[str, list[float]]  # by kind of work: how many, and their seconds
@@ -28,6 +29,9 @@ class Heartbeat:
     def resumed(self, steps: int) -> None:
         self.counts[RESUMED] += steps
         self.seconds[RESUMED] = 0
+
+    def expect_scoring(self, steps: int) -> None:
+        self.counts[SCORING], self.seconds[SCORING] = steps, 0
 
     @contextmanager
     def timing(self, kind: str) -> Iterator[None]:

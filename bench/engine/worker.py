@@ -17,9 +17,10 @@ from ...tasks.base import Task
 from ...tasks.storage import fetch, lock, store
 from ..spec.job import Item, Job, error_file, outcome_file, schedule_of
 from ..spec.lookup import build_task
+from ..spec.settings import Protocol
 from . import ranks
 from .code_versions import ENGINE, code_of_task, engine_version, version_of
-from .evaluation import averagers_of, evaluate
+from .evaluation import averagers_of, evaluate, scoring_steps
 from .heartbeat import HEARTBEAT
 from .trainer import Trainer, starting_averagers
 from .windows import collect_pool
@@ -78,12 +79,14 @@ def _run_items(job: Job, items: list[Item], finish: Finish) -> None:
             kind = find_method(item.method)
             _require_as_planned(f"the code of {item.method}", version_of(kind), item.version)
             runs[item.run].append((item, kind(**item.settings)))
-    _walk_all(task, job, runs, finish, protocol.compile)
+    _walk_all(task, job, runs, finish, protocol)
 
 
-def _walk_all(task: Task, job: Job, runs: dict[str, Work], finish: Finish, compiled: bool) -> None:
+def _walk_all(
+    task: Task, job: Job, runs: dict[str, Work], finish: Finish, protocol: Protocol
+) -> None:
     """The plain run first. It keeps all that the forks need, so none repeats its steps."""
-    schedule = schedule_of(task)
+    schedule, compiled = schedule_of(task), protocol.compile
     watching = {run: _averagers(work) for run, work in runs.items()}
     rules = {
         run: rule for run, work in runs.items() if work and (rule := work[0][1].training_rule())
@@ -95,6 +98,8 @@ def _walk_all(task: Task, job: Job, runs: dict[str, Work], finish: Finish, compi
 
     plain = Trainer(task, job.seed, job.plain_run, watching[job.plain_run], compiled=compiled)
     plain.kept_steps |= set(forks.values())
+    if steps := scoring_steps(task, plain.model, protocol):
+        HEARTBEAT.expect_scoring(steps)
     _walk(plain, runs[job.plain_run], finish)
     for run in sorted(rules, key=forks.__getitem__):
         with failing_together([item for item, _ in runs[run]]):

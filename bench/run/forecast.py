@@ -7,12 +7,12 @@ from collections.abc import Iterable, Sequence
 from statistics import fmean
 
 from ...tasks.storage import digest
-from ..engine.heartbeat import RESUMED, STEP, Done, forget, work_done
+from ..engine.heartbeat import RESUMED, SCORING, STEP, Done, forget, work_done
 from ..engine.worker import kind_of_work
 from ..plan.cells import Cell
 from ..plan.footprint import training_steps
 
-EVALUATION_STEPS = 30  # what an evaluation is taken to cost, until one has been timed
+EVALUATION_STEPS = 30  # what an evaluation is taken to cost, until its worker knows better
 MOST_WATCHED = 256
 
 
@@ -94,7 +94,7 @@ def _paces(guesses: dict[str, float], done: Done) -> dict[str, float]:
     """Seconds for each piece of work. Methods differ in selection, and hardly in scoring."""
     timed = {piece: seconds / count for piece, (count, seconds) in done.items() if count}
     plain = [seconds for piece, seconds in timed.items() if guesses.get(piece) == EVALUATION_STEPS]
-    scoring = min(plain, default=EVALUATION_STEPS * timed[STEP])
+    scoring = min(plain, default=done.get(SCORING, [EVALUATION_STEPS])[0] * timed[STEP])
     selection = {
         piece: (steps - EVALUATION_STEPS) * timed[STEP] for piece, steps in guesses.items()
     }

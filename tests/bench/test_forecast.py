@@ -3,10 +3,11 @@ from collections import defaultdict
 
 import pytest
 
+from sewa.bench.engine.evaluation import evaluate
 from sewa.bench.engine.heartbeat import STEP, Heartbeat
-from sewa.bench.engine.trainer import Trainer
-from sewa.bench.engine.worker import kind_of_work
-from sewa.bench.plan.cells import plan
+from sewa.bench.engine.trainer import Trainer, initial_model
+from sewa.bench.engine.worker import kind_of_work, run_job
+from sewa.bench.plan.cells import jobs_for, plan
 from sewa.bench.plan.options import Options, ad_hoc
 from sewa.bench.run.forecast import Forecast
 
@@ -97,3 +98,36 @@ def test_a_resumed_job_has_only_its_later_steps_left(monkeypatch, resumed_at):
     now[0] += 2 * 40
     forecast.finish("resumed")
     assert forecast.seconds_left(["fresh"]) == pytest.approx(2 * 90)
+
+
+@pytest.mark.parametrize("task", ["cifar100-resnet", "agnews"])
+def test_an_evaluation_is_priced_by_its_examples_before_one_is_timed(monkeypatch, task):
+    """On this clock a step takes 3 seconds, and a forward pass of as many examples takes 1."""
+    now, shown = [0.0], []
+    options = Options(scale="smoke", seeds=1, methods="sgd", assignments=["batch_size=2"])
+    cells = plan(options.request(ad_hoc(task)))
+    (job,) = jobs_for(cells)
+    forecast = Forecast({job.name: cells}, workers=1)
+
+    def forward(model, inputs):
+        now[0] += len(inputs[0]) / 2
+
+    def timed_model(task, seed):
+        (model := initial_model(task, seed)).register_forward_pre_hook(forward)
+        return model
+
+    def three_seconds(trainer, step=Trainer._train_step):
+        step(trainer)
+        now[0] += 3
+
+    def evaluate_watched(*stop):
+        shown.append((now[0], forecast.seconds_left([job.name])))
+        return evaluate(*stop)
+
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(Trainer, "_train_step", three_seconds)
+    monkeypatch.setattr("sewa.bench.engine.evaluation.initial_model", timed_model)
+    monkeypatch.setattr("sewa.bench.engine.worker.evaluate", evaluate_watched)
+    run_job(job)
+    then, left = shown[0]
+    assert left == pytest.approx(now[0] - then, abs=3)
