@@ -72,6 +72,9 @@ slrla = Experiment(
         "the poster describes one and the authors' code has the other.",
         "The poster quotes its ResNet18 baselines from other papers. The names of its first five "
         "rows are inferred from their numbers, and their settings are ours.",
+        "With the poster's anchor, beta is 0.01 for ResNet18 on CIFAR-100 and 0.001 elsewhere. It "
+        "was tuned only for ResNet18 on the two CIFARs, with one seed at small scale, and may not "
+        "suit longer runs.",
     ),
     recipe_assumed=True,
 )
