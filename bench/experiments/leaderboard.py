@@ -72,7 +72,11 @@ supervised = Experiment(
     },
     tables=tuple(map(ranking, ("accuracy", "rmse", "perplexity", "loss"))),
     figures=(Figure("tradeoff"),),
-    notes=("Here a trial of search and of its controls is one validation batch.",),
+    notes=(
+        "Here a trial of search and of its controls is one validation batch.",
+        "TWA's rate and SLRLA's beta are the ones tuned at small scale. On medium scale's "
+        "pretrained ViT, TWA can diverge at that rate, so that cell says little about the method.",
+    ),
     recipe_assumed=True,
 )
 
