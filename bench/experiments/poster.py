@@ -75,6 +75,8 @@ slrla = Experiment(
         "With the poster's anchor, beta is 0.01 for ResNet18 on CIFAR-100 and 0.001 elsewhere. It "
         "was tuned only for ResNet18 on the two CIFARs, with one seed at small scale, and may not "
         "suit longer runs.",
+        "At medium scale the plain VGG has a narrower head than the poster's, and most of its "
+        "layers start as the identity.",
     ),
     recipe_assumed=True,
 )

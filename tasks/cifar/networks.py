@@ -37,9 +37,11 @@ def resnet(
     return _residual_network(widths, classes, stem_stride, halving)
 
 
-def vgg16(width: int, classes: int, dropout: float, stem_stride: int = 1) -> nn.Module:
-    """With BatchNorm and a narrow head, as in the TWA paper."""
-    layers, channels = [*_vgg_features(width, stem_stride, normalise=True), nn.Flatten()], 8 * width
+def vgg16(
+    width: int, classes: int, dropout: float, stem_stride: int = 1, normalise: bool = True
+) -> nn.Module:
+    """With a narrow head and, by default, BatchNorm, as in the TWA paper."""
+    layers, channels = [*_vgg_features(width, stem_stride, normalise), nn.Flatten()], 8 * width
     for _ in range(2):
         layers += [nn.Dropout(dropout), nn.Linear(channels, channels), nn.ReLU(True)]
     return nn.Sequential(*layers, nn.Linear(channels, classes))
@@ -66,6 +68,16 @@ def plain_vgg16(width: int, classes: int, dropout: float, stem_stride: int = 1) 
     for linear in linears[:-1]:
         layers += [linear, nn.ReLU(True), nn.Dropout(dropout)]
     return nn.Sequential(*layers, linears[-1])
+
+
+def started_as_identity(network: nn.Module) -> nn.Module:
+    """Layers that keep the width pass their input on at first, so depth doesn't delay learning."""
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d) and layer.in_channels == layer.out_channels:
+            nn.init.dirac_(layer.weight)
+        elif isinstance(layer, nn.Linear) and layer.in_features == layer.out_features:
+            nn.init.eye_(layer.weight)
+    return network
 
 
 class PreActivationBlock(nn.Module):

@@ -16,7 +16,7 @@ from ..images import crop_and_flip, normalised, tinted_noise
 from ..presets import Preset, preset
 from ..supervised import Batch, Classification, SupervisedSettings
 from ..transfer import sent
-from .networks import plain_vgg16, resnet, resnet18, vgg16, wide_resnet16
+from .networks import plain_vgg16, resnet, resnet18, started_as_identity, vgg16, wide_resnet16
 
 SIZE, PADDING = 32, 4
 EPOCH = 371  # steps: 47,500 training images in batches of 128
@@ -185,15 +185,21 @@ class CifarWideResNet(Cifar[CifarSettings]):
         return wide_resnet16(self.settings.width, self.settings.classes, self.settings.stem_stride)
 
 
-class CifarPlainVGG(Cifar[VGGSettings]):
-    settings_class = VGGSettings
+class PlainVGGSettings(VGGSettings):
+    narrow_head: Annotated[bool, ADDED] = False  # the other VGG's, in place of the ImageNet one
+    identity_start: Annotated[bool, ADDED] = False
+
+
+class CifarPlainVGG(Cifar[PlainVGGSettings]):
+    settings_class = PlainVGGSettings
     presets: ClassVar = stagewise({}, preset(VGGSettings(dropout=0.0, lr=0.02, clip=5.0)))
-    presets["medium"] |= preset(CifarSettings(width=16))  # its head grows with the width's square
+    presets["medium"] |= preset(
+        PlainVGGSettings(width=16, narrow_head=True, identity_start=True),
+        PlainVGGSettings(steps=10_000, lr=0.05, clip=2.0),
+    )
 
     def network(self) -> nn.Module:
-        return plain_vgg16(
-            self.settings.width,
-            self.settings.classes,
-            self.settings.dropout,
-            self.settings.stem_stride,
-        )
+        own = self.settings
+        sizes = own.width, own.classes, own.dropout, own.stem_stride
+        network = vgg16(*sizes, normalise=False) if own.narrow_head else plain_vgg16(*sizes)
+        return started_as_identity(network) if own.identity_start else network

@@ -58,6 +58,20 @@ def test_paper_scale_networks_have_their_known_sizes(name, millions):
     assert count / 1e6 == pytest.approx(millions, abs=0.06)
 
 
+def test_the_medium_plain_vgg_starts_as_the_shallow_network_of_its_widening_layers():
+    deep = task("cifar100-vgg-plain", "medium").build_model()
+    kept = [m for m in deep if not hasattr(m, "weight") or m.weight.shape[0] != m.weight.shape[1]]
+    shallow = torch.nn.Sequential(*kept)
+    images = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    for name, bias in deep.named_parameters():
+        if name.endswith("bias"):
+            torch.nn.init.zeros_(bias)
+    assert [sum(hasattr(m, "weight") for m in net) for net in (deep, shallow)] == [16, 5]
+    assert not list(deep.buffers())  # no BatchNorm
+    assert deep(images).std() > 0.01
+    torch.testing.assert_close(deep(images), shallow(images))
+
+
 def test_an_epoch_sees_each_training_example_once_and_no_validation_example():
     cifar = task("cifar10-resnet", validation_share=1 / 6)
     cifar.load()
