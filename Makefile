@@ -3,7 +3,8 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-EXPERIMENTS := table1 table2 table3 table4 table5 table6 table7 table8 table9 table10 table11 \
+EXPERIMENTS := confirm \
+	table1 table2 table3 table4 table5 table6 table7 table8 table9 table10 table11 \
 	table12 figure1 figure2 figure3 figure4 figure5 figure6 figure7 \
 	lookahead slrla ptb newton leaderboard leaderboard-d4rl leaderboard-supervised \
 	tuning tuning-d4rl tuning-supervised tuning-sewa tuning-iterations \

@@ -42,7 +42,8 @@ def _lead(experiments: Sequence[Experiment], options: Options) -> bool:
     """All are planned first, so that mistakes show at once."""
     cache.limit_bytes()
     remote = _remote_backend(options)
-    requests = [options.request(experiment) for experiment in experiments]
+    pairs = [(one, request) for one in experiments for request in options.requests(one)]
+    experiments, requests = [one for one, _ in pairs], [request for _, request in pairs]
     succeeded = True
     if options.dry_run:
         parts = [

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from ..spec.experiment import Experiment
-from . import ablations, anneal, curves, d4rl, leaderboard, poster, theory, trial, vision
+from . import ablations, anneal, confirm, curves, d4rl, leaderboard, poster, theory, trial, vision
 from .own import load_study
 
+MODULES = (confirm, trial, anneal, d4rl, ablations, curves, vision, theory, poster, leaderboard)
 EXPERIMENTS: dict[str, Experiment] = {
-    experiment.name: experiment
-    for module in (trial, anneal, d4rl, ablations, curves, vision, theory, poster, leaderboard)
-    for experiment in module.EXPERIMENTS
+    experiment.name: experiment for module in MODULES for experiment in module.EXPERIMENTS
 }
 NETWORKS = (
     *("figure4", "figure3", "table5", "figure6", "figure7"),

@@ -67,7 +67,8 @@ class Options:
         from_file = read_config(self.config) if self.config else {}
         return from_file | read_assignments(self.assignments)
 
-    def request(self, experiment: Experiment) -> Request:
+    def requests(self, experiment: Experiment) -> list[Request]:
+        """One request for each source of data that the experiment runs on."""
         scale = self.scale or experiment.default_scale
         experiment = experiment.at(scale)
         declared = experiment.seed_range
@@ -97,7 +98,9 @@ class Options:
             )
         asked = self.slurm_settings.get("gpus") or "gpu" in str(self.slurm_settings.get("gres"))
         gpu = bool(asked) if self.backend == "slurm" else None
-        return Request(experiment, scale, self.data or experiment.data, overrides, gpu)
+        data = self.data or experiment.data
+        sources = data if isinstance(data, tuple) else (data,)
+        return [Request(experiment, scale, source, overrides, gpu) for source in sources]
 
     def worker_count(self, threads: int) -> int:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()

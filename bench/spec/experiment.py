@@ -83,9 +83,10 @@ class Experiment:
     claims: tuple[Claim, ...] = ()
     notes: tuple[str, ...] = ()
     recipe_assumed: bool = False
-    data: str | None = None  # what --data means by default
+    data: str | tuple[str, ...] | None = None  # the default of --data; several run in turn
     labels: Mapping[str, str] = field(default_factory=dict)  # headings, by method
     registered: bool = False  # its seeds were fixed in advance: all are needed, and no more count
+    margin: float = 0.01  # a difference within this fraction of the baseline's mean is negligible
     published_seeds: int = 3  # behind each of the paper's numbers
     lookalike: Lookalike | None = None
     tuning: Tuning | None = None

@@ -28,7 +28,7 @@ DIRECT_ITERATIONS = 10
 
 
 def cells() -> list[Cell]:
-    return plan(Options(tasks="hopper-medium", seeds=1).request(EXPERIMENTS["table2"]))
+    return plan(Options(tasks="hopper-medium", seeds=1).requests(EXPERIMENTS["table2"])[0])
 
 
 def prepare() -> Any:

@@ -94,7 +94,7 @@ def plan_one_job():
     from sewa.bench.plan.cells import jobs_for, plan
     from sewa.bench.plan.options import Options, ad_hoc
 
-    return jobs_for(plan(Options(scale="smoke", seeds=1).request(ad_hoc("twins-convex"))))[0]
+    return jobs_for(plan(Options(scale="smoke", seeds=1).requests(ad_hoc("twins-convex"))[0]))[0]
 
 
 def test_the_gpu_check_fails_without_a_gpu_and_notices_a_wrong_number(monkeypatch, capsys):

@@ -29,7 +29,7 @@ def test_every_experiment_plans_at_every_scale_and_runs_at_smoke(
 ):
     experiment = EXPERIMENTS[name]
     for scale in ("paper", "small"):
-        assert plan(Options(scale=scale, seeds=1).request(experiment), check_data=False)
+        assert plan(Options(scale=scale, seeds=1).requests(experiment)[0], check_data=False)
     # One task stands for the rest where they differ only in their data.
     tasks = (
         experiment.tasks[:1]
@@ -55,7 +55,7 @@ def test_every_experiment_has_a_make_target():
 def test_a_part_of_an_experiment_has_its_runs_and_nothing_of_its_own(part):
     whole = EXPERIMENTS[part.part_of]
     ours, theirs = (
-        [cell.header["key"] for cell in plan(Options(scale="smoke").request(one))]
+        [cell.header["key"] for cell in plan(Options(scale="smoke").requests(one)[0])]
         for one in (part, whole)
     )
     assert ours == theirs
@@ -92,7 +92,7 @@ def test_tuned_settings_are_the_best_in_the_committed_records():
 
 
 def test_the_committed_table_2_leaves_nothing_to_do():
-    cells = plan(Options(seeds=30).request(EXPERIMENTS["table2"]))
+    cells = plan(Options(seeds=30).requests(EXPERIMENTS["table2"])[0])
     assert len(cells) == 1080
     assert not missing_cells(cells, RecordFolder(ROOT / "results/table2"))
 
@@ -100,7 +100,7 @@ def test_the_committed_table_2_leaves_nothing_to_do():
 @pytest.mark.parametrize("name", GROUPS["networks"])
 def test_at_medium_scale_curves_have_ten_points_and_sewa_sees_fewer_examples_than_training(name):
     experiment = EXPERIMENTS[name]
-    request = Options(scale="medium").request(experiment)
+    request = Options(scale="medium").requests(experiment)[0]
     medium, layers = request.experiment, [request.experiment.settings]
     assert medium.seeds >= 3
     for task in medium.tasks:

@@ -15,7 +15,7 @@ from sewa.bench.run.forecast import Forecast
 def test_the_time_left_follows_from_the_pace_on_a_made_up_clock(monkeypatch):
     now, jobs = [0.0], defaultdict(list)
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    for cell in plan(Options(scale="smoke", seeds=4, methods="sgd").request(ad_hoc("gpt"))):
+    for cell in plan(Options(scale="smoke", seeds=4, methods="sgd").requests(ad_hoc("gpt"))[0]):
         jobs[f"seed{cell.header['seed']}"].append(cell)
     forecast, worker = Forecast(jobs, workers=2), Heartbeat()
     forecast.start(["seed0", "seed1"])
@@ -40,7 +40,7 @@ def test_the_time_left_follows_from_the_pace_on_a_made_up_clock(monkeypatch):
 def test_the_time_left_runs_down_during_a_long_evaluation(monkeypatch, steps, silence, own_left):
     now = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    cells = plan(Options(scale="smoke", seeds=2, methods="sgd").request(ad_hoc("gpt")))
+    cells = plan(Options(scale="smoke", seeds=2, methods="sgd").requests(ad_hoc("gpt"))[0])
     forecast, worker = Forecast({"busy": cells[:1], "next": cells[1:]}, workers=1), Heartbeat()
     forecast.start(["busy"])
     worker.start("busy")
@@ -60,7 +60,7 @@ def test_a_plain_evaluation_tells_what_those_of_other_methods_take(monkeypatch, 
     now = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
     options = Options(scale="smoke", seeds=1, methods=f"{timed},random,ema")
-    cells = plan(options.request(ad_hoc("gpt")))
+    cells = plan(options.requests(ad_hoc("gpt"))[0])
     forecast, worker = Forecast({"job": cells}, workers=1), Heartbeat()
     worker.start("job")
     for _ in range(60):
@@ -80,7 +80,7 @@ def test_a_resumed_job_has_only_its_later_steps_left(monkeypatch, resumed_at):
         step(trainer)
         now[0] += 2
 
-    cells = plan(Options(scale="smoke", seeds=2, methods="sgd").request(ad_hoc("gpt")))
+    cells = plan(Options(scale="smoke", seeds=2, methods="sgd").requests(ad_hoc("gpt"))[0])
     (task := cells[0].task).load()
     stopped = Trainer(task, 0, "run", {})
     stopped.kept_steps = {resumed_at}
@@ -105,7 +105,7 @@ def test_an_evaluation_is_priced_by_its_examples_before_one_is_timed(monkeypatch
     """On this clock a step takes 3 seconds, and a forward pass of as many examples takes 1."""
     now, shown = [0.0], []
     options = Options(scale="smoke", seeds=1, methods="sgd", assignments=["batch_size=2"])
-    cells = plan(options.request(ad_hoc(task)))
+    cells = plan(options.requests(ad_hoc(task))[0])
     (job,) = jobs_for(cells)
     forecast = Forecast({job.name: cells}, workers=1)
 

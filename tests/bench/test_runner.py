@@ -170,7 +170,7 @@ def test_results_on_a_gpu_have_keys_of_their_own():
     options = [
         Options(scale="smoke", backend="slurm", assignments=[f"slurm.gpus={n}"]) for n in (0, 1)
     ]
-    cpu, gpu = (plan(one.request(experiment)) for one in options)
+    cpu, gpu = (plan(one.requests(experiment)[0]) for one in options)
     assert {cell.item.key for cell in cpu}.isdisjoint(cell.item.key for cell in gpu)
     assert (gpu[0].header["device"], gpu[0].header["precision"]) == ("cuda", "bfloat16")
 
