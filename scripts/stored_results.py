@@ -188,6 +188,7 @@ CASES: dict[str, Callable[[], Values]] = {
     },
     "task agnews cosine": partial(task_result, "agnews", schedule="cosine", warmup=0.1, clip=0.5),
     **{f"task gpt {s}": partial(task_result, "gpt", schedule=s) for s in ("linear", "wsd")},
+    "task gpt qk-norm": partial(task_result, "gpt", qk_norm=True),
     "data gpt": text_tokens,
     "task cifar10-vgg swa": partial(task_result, "cifar10-vgg", schedule="swa", dropout=0.2),
     **{f"data {robot}-medium": partial(rollouts, robot) for robot in SIZES},

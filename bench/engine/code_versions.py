@@ -118,8 +118,8 @@ def code_of(plugin: type, name: str) -> dict[str, str]:
         code.setdefault(name if Path(part).is_absolute() else part, []).append(
             _version(part, files)
         )
-    if name in code and _was_run_wrongly(plugin):
-        code[name].append("mended")
+    if name in code:
+        code[name] += _repairs(plugin)
     return {part: "+".join(versions) for part, versions in code.items()}
 
 
@@ -130,14 +130,20 @@ def code_of_task(
     return read(type(task), name) | read(type(task.rate_shape), task.settings.schedule)
 
 
-def _was_run_wrongly(plugin: type) -> bool:
-    """Release 0.1 flattened the rates of parameter groups, and gave a rule the plain run's pool.
+def _repairs(plugin: type) -> list[str]:
+    """A mark for each repair of the engine that changed this plug-in's results.
 
-    No built-in part met either, so only these plug-ins' results lose their keys.
+    The marks go into its keys, so the results from before a repair are stale and no others are.
     """
-    own = [ancestor for ancestor in plugin.__mro__ if not ancestor.__module__.startswith("sewa.")]
-    builds = any({"build_optimizer", "optimizer"} & vars(ancestor).keys() for ancestor in own)
-    return builds or (issubclass(plugin, methods.Rule) and issubclass(plugin, methods.Selector))
+    parents = [parent for parent in plugin.__mro__ if not parent.__module__.startswith("sewa.")]
+    builds_optimizer = any({"build_optimizer", "optimizer"} & set(vars(p)) for p in parents)
+    selects_in_fork = issubclass(plugin, methods.Rule) and issubclass(plugin, methods.Selector)
+    marks = []
+    if builds_optimizer or selects_in_fork:
+        marks.append("mended")  # groups had lost their own rates, and a fork its own pool
+    if issubclass(plugin, methods.Selector) and plugin.select_at is not methods.Selector.select_at:
+        marks.append("real-steps")  # it had been given the steps 1, 2, 3 and so on
+    return marks
 
 
 def version_of(plugin: type) -> str:

@@ -79,7 +79,9 @@ class Stop:
         objective = build_objective(task, self.model, item.protocol, seed, item.step, spread)
         rng = np.random.default_rng([METHOD_STREAM, seed, item.step])
         started = seconds(task.device)
-        selection = selector.select(pool.part(len(pool), objective.layout.size), objective, rng)
+        steps = np.array(item.protocol.window(item.step), float)
+        parameters = pool.part(len(pool), objective.layout.size)
+        selection = selector.select_at(steps, parameters, objective, rng)
         if not ranks.leading():
             return None
         weights = selected_weights(selection, pool)

@@ -16,11 +16,12 @@ SCHEDULES = ("decay", ROOT, "decay-ema", "cosine", "schedule-free")
 RATES = (0.002, 0.004, 0.008, 0.016, 0.032)
 TUNED = {
     "lr": RATES,
-    "settle.rate": (0.1, 0.3, 1.0),
-    "twa.lr": (0.02, 0.2, 2.0),
+    "settle.rate": (0.03, 0.1, 0.3, 1.0),
+    "twa.lr": (0.2, 0.6, 2.0, 6.0),
     "power-ema.width": (0.02, 0.05, 0.1),
-    "wsm.window": (0.05, 0.1, 0.25),
+    "wsm.window": (0.03, 0.06, 0.12, 0.25),
 }
+FIRST_SEED = 3000  # no earlier run has used these
 QUICK = {"newton.rank": 4, "newton.gradient_batches": 2, "swad.checks": 10}
 
 methods = Experiment(
@@ -30,8 +31,9 @@ methods = Experiment(
     ("sgd", *SCHEDULES, *AVERAGES, "settle", SHORT, LONG, WITHIN, FROM_LAST),
     settings={"newton.rank": 16, "newton.gradient_batches": 40},
     seeds=8,
+    first_seed=FIRST_SEED,
     registered=True,
-    tuning=Tuning(TUNED),
+    tuning=Tuning(TUNED, seeds=4),
     scales={"smoke": {"seeds": 2, "settings": QUICK, "tuning": Tuning({"lr": RATES[1:3]}, 1)}},
     labels={
         "sgd": "Last checkpoint",
@@ -86,7 +88,7 @@ length = replace(
     settings={},
     grid={"steps": (300, 1200, 4800)},
     seeds=5,
-    tuning=Tuning({"lr": (0.0005, 0.001, *RATES)}, seeds=1),
+    tuning=Tuning({"lr": (0.001, *RATES)}, seeds=3),
     scales={
         "smoke": {"seeds": 2, "grid": {"steps": (20, 40)}, "tuning": Tuning({"lr": RATES[1:3]}, 1)}
     },

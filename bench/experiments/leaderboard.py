@@ -7,6 +7,7 @@ from ..spec.claims import Beats, Claim, Ratio, Wins, beats
 from ..spec.experiment import DEVELOPMENT_SEED, Experiment, Figure, Table
 from .d4rl import SEWA, TASKS
 from .tuned import TUNED_SEWA
+from .vision import table12
 
 METHODS = (
     *("sgd", "swa", "ema", "lawa", "random", "twa", "lookahead", "slrla", "sewa"),
@@ -132,6 +133,40 @@ tuning_supervised = replace(
     scales={},
 )
 
+TWA_RATES = (2e-5, 2e-4, 2e-3, 2e-2, 0.2)
+tuning_table12 = Experiment(
+    "tuning-table12",
+    "Tuning on validation data: TWA's rate in Table 12",
+    table12.tasks,
+    ("twa",),
+    {"twa.lr": TWA_RATES},
+    settings=table12.at("medium").settings,
+    seeds=2,
+    first_seed=DEVELOPMENT_SEED,
+    default_scale="medium",
+    scales={"smoke": {"settings": {"steps": 60, "stride": 1}}},
+    tables=(Table("validation_loss", columns=("twa.lr",)),),
+    notes=("At medium scale, the task uses the value with the lowest loss here.",),
+)
+tuning_vit = replace(
+    tuning_table12,
+    name="tuning-vit",
+    title="Tuning on validation data: TWA's rate on the pretrained ViT",
+    tasks=("imagenet-vit",),
+    settings={},
+    scales={},
+)
+tuning_slrla = replace(
+    tuning_vit,
+    name="tuning-slrla",
+    title="Tuning on validation data: SLRLA's beta for ResNet18 on CIFAR-100",
+    tasks=("cifar100-resnet18",),
+    methods=("slrla",),
+    grid={"slrla.beta": (1e-5, 1e-4, 1e-3, 1e-2)},
+    seeds=1,
+    tables=(Table("validation_loss", columns=("slrla.beta",)),),
+)
+
 tuning_sewa = Experiment(
     "tuning-sewa",
     "Tuning SeWA on validation data: t, its rate and its normalisation",
@@ -167,10 +202,14 @@ EXPERIMENTS = (
     newton,
     tuning_d4rl,
     tuning_supervised,
+    tuning_table12,
+    tuning_vit,
+    tuning_slrla,
     tuning_sewa,
     tuning_iterations,
 )
 GROUPS = {
     "leaderboard": (d4rl.name, supervised.name),
     "tuning": (tuning_d4rl.name, tuning_supervised.name),
+    "tuning-medium": (tuning_table12.name, tuning_vit.name, tuning_slrla.name),
 }

@@ -113,7 +113,8 @@ def resolve(
     if scale == "medium" and scale not in task_class.presets:
         raise ValueError(f"{task} has no medium scale")
     asked = [*layers, point]
-    presets = [task_class.presets.get(scale, {}), TUNED.get(task, {}), _recipe(task, scale, asked)]
+    tuned = TUNED.get(task, {}) | TUNED.get(f"{task}/{scale}", {})
+    presets = [task_class.presets.get(scale, {}), tuned, _recipe(task, scale, asked)]
     identity = TASKS[task].settings if task in TASKS else {}
     given = [pair for layer in [*presets, *asked, identity, _own(method)] for pair in layer.items()]
     values: dict[str, dict[str, Any]] = {"protocol": {}, "task": {}, "method": {}, "": {}}

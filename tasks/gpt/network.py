@@ -19,9 +19,9 @@ def rotated(vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 class Block(nn.Module):
-    def __init__(self, width: int, heads: int) -> None:
+    def __init__(self, width: int, heads: int, qk_norm: bool) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.qk_norm = heads, qk_norm
         self.attention_norm = nn.LayerNorm(width, bias=False)
         self.qkv = nn.Linear(width, 3 * width, bias=False)
         self.attention_out = nn.Linear(width, width, bias=False)
@@ -32,6 +32,8 @@ class Block(nn.Module):
     def forward(self, hidden: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         qkv = self.qkv(self.attention_norm(hidden)).unflatten(2, (3, self.heads, -1))
         q, k, v = (one.transpose(1, 2) for one in qkv.unbind(2))
+        if self.qk_norm:  # it bounds the attention logits, which otherwise blow up at high rates
+            q, k = functional.rms_norm(q, q.shape[-1:]), functional.rms_norm(k, k.shape[-1:])
         mixed = functional.scaled_dot_product_attention(
             rotated(q, cos, sin), rotated(k, cos, sin), v, is_causal=True
         )
@@ -40,11 +42,13 @@ class Block(nn.Module):
 
 
 class Decoder(nn.Module):
-    def __init__(self, vocabulary: int, width: int, layers: int, heads: int) -> None:
+    def __init__(
+        self, vocabulary: int, width: int, layers: int, heads: int, qk_norm: bool = False
+    ) -> None:
         super().__init__()
         self.head_size = width // heads
         self.tokens = nn.Embedding(vocabulary, width)
-        self.blocks = nn.ModuleList(Block(width, heads) for _ in range(layers))
+        self.blocks = nn.ModuleList(Block(width, heads, qk_norm) for _ in range(layers))
         self.norm = nn.LayerNorm(width, bias=False)
         for name, parameter in self.named_parameters():
             if parameter.ndim == 2:  # as in GPT-2, what adds to the residual starts smaller

@@ -3,14 +3,14 @@
 import math
 from collections.abc import Iterable, Iterator
 from functools import cached_property, lru_cache
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from ..base import MOST_LAYERS, DataInfo, Evaluation, Settings, Split, Task
+from ..base import ADDED, MOST_LAYERS, DataInfo, Evaluation, Settings, Split, Task
 from ..presets import preset
 from ..shares import WHOLE, Share
 from ..storage import digest
@@ -29,6 +29,7 @@ class GPTSettings(Settings):
     layers: int = Field(default=4, gt=0, le=MOST_LAYERS)
     width: PositiveInt = 96
     heads: PositiveInt = 3
+    qk_norm: Annotated[bool, ADDED] = False  # RMS-normalise each head's queries and keys
     context: PositiveInt = 128
     corpus: str = "fancyzhx/ag_news"  # on the hub, as owner/name or owner/name:config
     column: str = "text"  # of a table
@@ -55,16 +56,16 @@ class LanguageModel(Task[GPTSettings]):
             GPTSettings(layers=12, width=768, heads=12, context=1024, vocabulary=50_304),
             GPTSettings(corpus="HuggingFaceFW/fineweb-edu:sample-10BT", tokens=2_900_000_000),
             GPTSettings(tokenizer="openai-community/gpt2", held_out=2048),
-            GPTSettings(steps=10_000, batch_size=256, accumulate=8, lr=1e-3),
+            GPTSettings(steps=10_000, batch_size=256, accumulate=8, lr=1e-3, qk_norm=True),
             preset(k=50, stride=50, max_iteration=200, select_batch=32, validation_size=256),
         ),
         "medium": preset(
-            GPTSettings(steps=2000, batch_size=32, lr=4e-3),
+            GPTSettings(steps=2000, batch_size=32, lr=4e-3, qk_norm=True),
             preset(k=100, stride=5, max_iteration=200, select_batch=32, validation_size=128),
         ),
         "small": preset(
             GPTSettings(layers=2, width=48, heads=2, context=32, held_out=1024),
-            GPTSettings(steps=1200, batch_size=16, lr=1e-2),
+            GPTSettings(steps=1200, batch_size=16, lr=1e-2, qk_norm=True, warmup=0.2),
             preset(k=100, stride=3, max_iteration=120, select_batch=16, validation_size=256),
         ),
         "smoke": preset(
@@ -158,7 +159,8 @@ class LanguageModel(Task[GPTSettings]):
 
     def build_model(self) -> nn.Module:
         own = self.settings
-        return Decoder(own.vocabulary or self.tokenizer.size, own.width, own.layers, own.heads)
+        vocabulary = own.vocabulary or self.tokenizer.size
+        return Decoder(vocabulary, own.width, own.layers, own.heads, own.qk_norm)
 
     def build_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
         own, listed = self.settings, list(parameters)
