@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from ..methods.core import moved as moved  # it keeps the earlier module paths importing
 from ..methods.core.lazy import lazy_exports
 
 if TYPE_CHECKING:

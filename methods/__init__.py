@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from .core import moved as moved  # it keeps the earlier module paths importing
 from .core.lazy import lazy_exports
 
 if TYPE_CHECKING:

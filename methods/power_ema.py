@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .core.kinds import Averager, Saved, Schedule, Selection, every, require_positive
+from .core.kinds import Averager, Schedule, every, require_positive
 
 WIDEST = 12**-0.5  # the plain mean of the whole run
 NEGLIGIBLE = 1e-7  # a weight below float32's resolution isn't worth reading a file for
@@ -35,11 +35,8 @@ class PowerEMA(Averager):
     def share(self, count: int) -> float:
         return 1 - (1 - 1 / (count + 1)) ** (self.gamma + 1)
 
-    def weights_at(self, steps: np.ndarray) -> np.ndarray:
+    def coefficients_at(self, steps: np.ndarray) -> np.ndarray:
         """Each checkpoint takes the weight of the steps since the one before."""
         weight_so_far = (steps[:-1] / steps[-1]) ** (self.gamma + 1)
         weight_so_far[weight_so_far < NEGLIGIBLE] = 0
         return np.diff(weight_so_far, prepend=0, append=1)
-
-    def select_saved(self, saved: Saved) -> Selection:
-        return Selection(self.weights_at(saved.steps))

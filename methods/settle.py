@@ -69,7 +69,7 @@ class SettleSaved(StepSelector):
     def select_at(
         self, steps: np.ndarray, pool: Pool, objective: Objective, rng: np.random.Generator
     ) -> Selection:
-        coefficients, n = PowerEMA(self.width).weights_at(steps), self.max_iteration
+        coefficients, n = PowerEMA(self.width).coefficients_at(steps), self.max_iteration
         weights = pool.mix(coefficients).clone()
         adam = torch.optim.Adam([weights])
         for i in range(n):

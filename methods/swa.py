@@ -34,3 +34,8 @@ class SWA(Rule, Averager):
 
     def collected_steps(self, schedule: Schedule) -> range:
         return every(self.K, self.fork_step(schedule), schedule.steps)
+
+    @classmethod
+    def saved_defaults(cls, k: int) -> dict[str, Any]:
+        """The user has chosen the checkpoints already, so all of them count."""
+        return {"K": 1, "start": 0.0}

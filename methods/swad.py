@@ -71,9 +71,6 @@ class SWAD(Averager):
         valley = {end: state[end] for end in ("start", "end") if end in state}
         return valley | {"loss_evaluations": len(state["losses"]) * self.check_batches}
 
-    def works_on_saved(self) -> bool:
-        return False
-
 
 def _joined(*stretches: tuple[Tensor, int] | None) -> tuple[Tensor, int]:
     (total, count), *others = filter(None, stretches)

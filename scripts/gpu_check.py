@@ -4,6 +4,7 @@ python scripts/gpu_check.py [TASK..]
 """
 
 import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -13,6 +14,7 @@ from unittest import mock
 
 import torch
 
+from sewa.bench import load_results
 from sewa.bench.engine.evaluation import averagers_of, evaluate
 from sewa.bench.engine.trainer import Trainer
 from sewa.bench.engine.windows import collect_pool
@@ -54,6 +56,7 @@ CALM = {
     "regularisation": 0.0,
 }
 TOLERANCE = 0.02  # of the loss. Dropout is off, since a GPU draws other masks
+WORKER_TOLERANCE = 0.05  # bfloat16 has three digits
 TIMED_SECONDS = 1.0
 MOST_TIMED_STEPS = 1000  # gpt generates all the text that its steps will read
 
@@ -105,7 +108,28 @@ def examples_per_second(name: str, device: str, scale: str) -> float:
     return steps * settings.batch_size / seconds
 
 
+def worker_problems(name: str, device: str) -> Iterator[str]:
+    """The real command, with its worker process, at the device's default precision."""
+    losses = []
+    for place in ("cpu", device):
+        settings = SHORT | CALM | {"device": place}
+        known = find_task(name).settings_class.model_fields.keys() | {"device"}
+        with tempfile.TemporaryDirectory() as folder:
+            command = [sys.executable, "-m", "sewa.bench", "run", name, "--methods", "sgd"]
+            command += ["--scale", "smoke", "--seeds", "1", "--out", folder]
+            command += [f"--set={key}={settings[key]}" for key in settings.keys() & known]
+            environment = os.environ | {"SEWA_CACHE": f"{folder}/cache", "WANDB_MODE": "disabled"}
+            done = subprocess.run(command, env=environment, capture_output=True, text=True)
+            if done.returncode:
+                yield f"{name}, a worker on {place}: {done.stderr.strip().splitlines()[-1]}"
+                return
+            losses.append(load_results(folder)["loss"].item())
+    if not abs(losses[1] / losses[0] - 1) < WORKER_TOLERANCE:
+        yield f"{name}, a worker: a loss of {losses[1]}, but {losses[0]} on the CPU"
+
+
 def problems(name: str, device: str) -> Iterator[str]:
+    yield from worker_problems(name, device)
     for method in METHODS:
         try:
             expected = loss_of(name, method, "cpu")

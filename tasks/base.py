@@ -92,6 +92,7 @@ class Task(ABC, Generic[SettingsType]):
     evaluation_settings: ClassVar[frozenset[str]] = frozenset()  # fields that training ignores
     libraries: ClassVar[tuple[str, ...]] = ()  # whose versions go in the records
     uses_gpu: ClassVar[bool] = True
+    gpu_precision: ClassVar[str | None] = None  # set if it can train in no other on a GPU
     spreads: ClassVar[bool] = False  # whether ranks can split a batch: a tuple, examples first
     prefetches: ClassVar[bool] = False  # whether batches are slow to make, and use no torch.rand
     blow_up: float = 100  # a loss above this, and this many times the untrained one, is a failure
@@ -137,6 +138,27 @@ class Task(ABC, Generic[SettingsType]):
     def evaluate(self, model: nn.Module, seed: int) -> Evaluation:
         """Test metrics of a model in eval mode."""
 
+    def precision_on(self, device: str, asked: str | None = None) -> str:
+        """The precision that training runs in.
+
+        Args:
+            device: "cpu" or "cuda".
+            asked: The `precision` setting. None or "auto" takes the default.
+
+        Returns:
+            "float32" or "bfloat16".
+        """
+        only = self.gpu_precision if device == "cuda" else None
+        if asked is None or asked == "auto":
+            return only or PRECISIONS[device]
+        if only and asked != only:
+            raise ValueError(f"on a GPU, {type(self).__name__} trains only in {only}")
+        return asked
+
+    def chance(self) -> dict[str, float]:
+        """What guessing scores, by metric in percent. A run that ends near it has failed."""
+        return {}
+
     def training_loss(self, model: nn.Module, batch: Any) -> Tensor:
         """What training descends, where that is more than the loss that selectors see."""
         return self.loss(model, batch)
@@ -144,7 +166,7 @@ class Task(ABC, Generic[SettingsType]):
     def backpropagate(self, model: nn.Module, batch: Any) -> Tensor:
         """Set the gradients for one step of training, and return the loss."""
         model.zero_grad()
-        narrow = (self.precision or PRECISIONS[self.device.type]) == "bfloat16"
+        narrow = self.precision_on(self.device.type, self.precision) == "bfloat16"
         passes, loss = self.settings.accumulate, torch.zeros((), device=self.device)
         for part in (
             zip(*(one.chunk(passes) for one in batch), strict=True) if passes > 1 else [batch]

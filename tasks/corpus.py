@@ -143,6 +143,16 @@ class Corpus:
             except Exception as error:
                 raise self._unavailable(error) from error
 
+    def _hub_files(self) -> str:
+        """In our cache, which is counted and trimmed, and not in Hugging Face's."""
+        from huggingface_hub import snapshot_download
+
+        folder = cache_folder() / "downloads" / f"{self.name}-{digest(self.revision)}"
+        snapshot_download(
+            self.hub_id, repo_type="dataset", revision=self.revision, local_dir=folder
+        )
+        return str(folder)
+
     def _splits(self, scratch: str) -> Any:
         import datasets
 
@@ -155,7 +165,7 @@ class Corpus:
             files = {"train": f"{root}/train/**", "validation": f"{root}/val/**"}
             return datasets.load_dataset("imagefolder", data_files=files, cache_dir=scratch)
         if self.folder is None:
-            return datasets.load_dataset(self.hub_id, revision=self.revision)
+            return datasets.load_dataset(self._hub_files(), cache_dir=scratch)
         if self.read_csv and (self.folder / "train.csv").exists():
             paths = [self.folder / f"{name}.csv" for name in ("train", "test", "validation", "val")]
             tables = {path.stem: self.read_csv(path) for path in paths if path.exists()}

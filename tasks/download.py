@@ -9,15 +9,29 @@ import pooch
 from .storage import cache_folder
 
 
-def download(name: str, mirrors: Sequence[str], sha256: str, advice: str) -> Path:
-    """The cached file `name`, from the first mirror that delivers it whole."""
+def download(
+    name: str, mirrors: Sequence[str], sha256: str, advice: str, cached_as: str = ""
+) -> Path:
+    """Fetch a file into the cache, unless it is there.
+
+    Args:
+        name: The file's name on each mirror.
+        mirrors: URLs of folders, tried in turn until one delivers the file whole.
+        sha256: Its checksum, or that of another algorithm as in `md5:..`.
+        advice: What the error tells the user to do if no mirror delivers.
+        cached_as: Its name in the cache, if that isn't `name`.
+
+    Returns:
+        The cached file.
+    """
     pooch.get_logger().setLevel("WARNING")
     problems = []
     for mirror in mirrors:
         try:
             downloader: Any = pooch.HTTPDownloader(progressbar=True, timeout=30)
             folder = cache_folder() / "downloads"
-            return Path(pooch.retrieve(mirror + name, sha256, name, folder, downloader=downloader))
+            url, target = mirror + name, cached_as or name
+            return Path(pooch.retrieve(url, sha256, target, folder, downloader=downloader))
         except OSError as error:
             problems.append(f"{mirror}: {error}")
         except ValueError:

@@ -152,6 +152,10 @@ class Supervised(Task[SettingsType]):
 
 
 class Classification(Supervised[SettingsType]):
+    def chance(self) -> dict[str, float]:
+        classes = getattr(self.settings, "classes", None)
+        return {"accuracy": 100 / classes} if classes else {}
+
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         inputs, labels = batch
         return nn.functional.cross_entropy(model(inputs), labels)

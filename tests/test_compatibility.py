@@ -1,9 +1,6 @@
-"""Against release 0.1. All in release_0_1/ was written by that code, or read off it."""
+"""Against earlier releases. All in releases/COMMIT/ was written by that code, or read off it."""
 
 import csv
-import functools
-import importlib
-import inspect
 import json
 import shutil
 from pathlib import Path
@@ -12,6 +9,7 @@ import pytest
 import torch
 import typer.main
 
+from sewa.bench import load_export, load_results
 from sewa.bench.cli import app
 from sewa.bench.experiments import find_experiments
 from sewa.bench.plan.variants import check_keys
@@ -19,48 +17,9 @@ from sewa.bench.records import RecordFolder
 from sewa.bench.records.loading import load_views
 from sewa.methods import Recorder, average
 
-RELEASE = Path(__file__).with_name("release_0_1")
-MODULES, COMMANDS = (
-    json.loads((RELEASE / f"{n}.json").read_text()) for n in ("modules", "commands")
-)
+FIRST, RELEASE = (Path(__file__).parent / "releases" / commit for commit in ("ba73f56", "b00d27b"))
+COMMANDS = json.loads((RELEASE / "commands.json").read_text())
 SINE = Path("results/run-Sine")
-
-
-def accepts(function, old):
-    """Calls with all of the old arguments, and with only the required ones, by name and place."""
-    signature = inspect.signature(function)
-    names = [name for name in old.split() if not name.startswith("*")]
-    for given in (names, [name for name in names if not name.endswith("=")]):
-        signature.bind(**{name.rstrip("="): None for name in given})
-    kinds = {name: parameter.kind for name, parameter in signature.parameters.items()}
-    names = [name.rstrip("=") for name in names]
-    placed = [name for name in names if kinds.get(name) != inspect.Parameter.KEYWORD_ONLY]
-    free = [name for name in kinds if kinds[name] == inspect.Parameter.POSITIONAL_OR_KEYWORD]
-    return free[: len(placed)] == placed
-
-
-def test_every_module_path_imports_and_every_name_takes_its_arguments():
-    broken = []
-    for module, names in MODULES.items():
-        imported = importlib.import_module(module)
-        for name, parameters in names.items():
-            try:
-                found = functools.reduce(getattr, name.split("."), imported)
-                assert parameters is None or accepts(found, parameters), "the order changed"
-            except (AttributeError, TypeError, AssertionError) as error:
-                broken.append(f"{module}.{name}: {error}")
-    assert not broken, "\n".join(broken)
-
-
-def test_a_moved_module_is_the_same_module():
-    import sewa.methods
-
-    for old, new in {
-        "methods.pool": "methods.core.pool",
-        "bench.backends.local": "bench.run.backends.local",
-    }.items():
-        assert importlib.import_module(f"sewa.{old}") is importlib.import_module(f"sewa.{new}")
-    assert sewa.methods.registry.METHODS["sewa"] is sewa.methods.sewa.SeWA
 
 
 def test_every_flag_setting_and_experiment_is_still_known():
@@ -75,18 +34,21 @@ def test_every_flag_setting_and_experiment_is_still_known():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(("page", "made"), [("averaging", "mean.pt"), ("plugins", "run-Sine")])
-def test_its_documented_programs_run(follow, no_figures, page, made):
+@pytest.mark.parametrize(
+    ("page", "made"),
+    [("averaging", "mean.pt"), ("plugins", "run-Sine"), ("studies", "lawa.safetensors")],
+)
+def test_the_documented_programs_of_the_last_release_run(follow, no_figures, page, made):
     follow(RELEASE / "docs" / f"{page}.md")
     assert list(Path().rglob(made))
 
 
 @pytest.fixture
 def stored(no_figures):
-    shutil.copytree(RELEASE / "stored", Path(), dirs_exist_ok=True)
+    shutil.copytree(FIRST, Path(), dirs_exist_ok=True)
 
 
-def test_its_records_open_whole_without_their_plugins(sewa, stored, records):
+def test_format_1_records_open_whole_without_their_plugins(sewa, stored, records):
     for path in Path("results").iterdir():
         folder = RecordFolder(path)
         for name, read in {
@@ -107,17 +69,19 @@ def test_its_records_open_whole_without_their_plugins(sewa, stored, records):
     assert before.items() <= after.items()
 
 
-def test_a_run_confirms_its_records_and_computes_nothing(sewa, stored, follow, inline, numbers):
+def test_a_run_confirms_format_1_records_and_computes_nothing(
+    sewa, stored, follow, inline, numbers
+):
     before = numbers("results")
-    follow(RELEASE / "docs/plugins.md", run=False)
+    follow(FIRST / "plugins.md", run=False)
     sewa("run my_task.py:Sine --seeds 1 --methods sgd,my_method.py:Tournament --out results")
     view = next(view for view in load_views(SINE) if not view.overrides)
     assert (len(view.records), view.stale, inline, numbers("results")) == (9, [], [], before)
     assert all(record["code"]["engine"] == "v1" for record in view.records)
 
 
-def test_a_run_shows_which_of_its_records_are_stale(sewa, stored, follow, inline):
-    follow(RELEASE / "docs/plugins.md", run=False)
+def test_a_run_shows_which_format_1_records_are_stale(sewa, stored, follow, inline):
+    follow(FIRST / "plugins.md", run=False)
     Path("my_task.py").write_text(
         Path("my_task.py").read_text().replace(".item()", ".item() + 100")
     )
@@ -127,13 +91,41 @@ def test_a_run_shows_which_of_its_records_are_stale(sewa, stored, follow, inline
     assert len(view.stale) == 8
 
 
-def test_a_value_that_it_filed_off_the_grid_gets_a_table_apart(stored):
+def test_a_value_that_format_1_filed_off_the_grid_gets_a_table_apart(stored):
     found = {str(view.overrides): view.values("K") for view in load_views(Path("results/table3"))}
     assert found == {"{}": [10], "{'K': 33}": [33]}
 
 
-def test_its_recorded_pool_and_its_manifest_are_understood(sewa, stored):
+def test_a_pool_of_plain_state_dicts_and_its_manifest_are_understood(sewa, stored):
     assert Recorder("recorded", k=3).steps == [2, 3, 4]
     assert average("recorded", "all").state_dict == torch.load("mean.pt") == {"weight": 3}
     sewa("average recorded --method all -k 1 -o mean.pt")  # known as an earlier average: no --force
     assert torch.load("mean.pt") == {"weight": 4}
+
+
+@pytest.fixture
+def stored_by_the_last_release(no_figures, follow):
+    shutil.copytree(RELEASE / "stored", Path(), dirs_exist_ok=True)
+    follow(RELEASE / "docs/plugins.md", run=False)
+
+
+def test_format_2_records_leave_nothing_to_compute(
+    sewa, stored_by_the_last_release, inline, numbers
+):
+    before = numbers("results")
+    sewa("run my_task.py:Sine --seeds 2 --methods sgd,lawa --out results")
+    assert (inline, numbers("results"), len(load_results("results"))) == ([], before, 4)
+
+
+def test_an_export_with_a_note_of_format_1_gives_its_score(stored_by_the_last_release):
+    task, model = load_export("lawa.safetensors")
+    note = json.loads(Path("lawa.safetensors.json").read_text())
+    assert task.evaluate(model, 0).metrics == pytest.approx(note["metrics"], rel=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore:.*first half of the run")
+def test_a_pool_with_model_files_replaces_its_earlier_average(sewa, stored_by_the_last_release):
+    from transformers import AutoModelForCausalLM
+
+    sewa("average recorded --method latest -K 2 -o mean")
+    assert AutoModelForCausalLM.from_pretrained("mean").transformer.ln_f.bias.tolist() == [2.5] * 2

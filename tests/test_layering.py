@@ -11,7 +11,7 @@ import pytest
 from sewa.methods.core.registry import METHODS
 
 ROOT = Path(__file__).parents[1]
-ORDER = ("spec", "experiments", "records", "engine", "plan", "run", "report", "cli")
+ORDER = ("spec", "experiments", "records", "engine", "plan", "run", "report", "pipeline", "cli")
 
 
 @pytest.mark.parametrize("package", ["methods", "tasks"])
@@ -41,7 +41,7 @@ def test_methods_need_only_torch_numpy_and_safetensors():
 
 
 def test_each_folder_of_bench_imports_only_from_those_above_it():
-    assert {path.name for path in (ROOT / "bench").glob("[!_]*")} == set(ORDER)
+    assert {path.stem for path in (ROOT / "bench").glob("[!_]*")} == set(ORDER)
     for path in (ROOT / "bench").glob("*/**/*.py"):
         folder, *below = path.relative_to(ROOT / "bench").parts
         for node in ast.walk(ast.parse(path.read_text())):

@@ -22,9 +22,14 @@ Results = Annotated[Path, Argument(help="An experiment's folder, or a folder of 
 
 
 def run_with(experiments: list[Any], arguments: dict[str, Any]) -> None:
+    """Run the experiments with those of a command's arguments that are options of a run."""
+    from ..pipeline import run_experiments
     from ..plan.options import Options
-    from .studies import run_experiments
+    from .overviews import show_dry_run
 
     given = {k: v for k, v in arguments.items() if k in Options.__annotations__ and v is not None}
-    if not run_experiments(experiments, Options(**given)):
+    options = Options(**given)
+    if options.dry_run:
+        show_dry_run(experiments, options)
+    elif not run_experiments(experiments, options):
         raise typer.Exit(1)

@@ -38,7 +38,7 @@ def average(
 ) -> None:
     """Average your own checkpoints."""
     measuring = shared.Measuring.among(locals())
-    from ..spec.values import read_assignments
+    from ...methods.core.assignments import read_assignments
     from .averaging import average_files
 
     settings = read_assignments(assignments or []) | ({} if K is None else {"K": K})

@@ -37,7 +37,7 @@ def compare(
 ) -> None:
     """Find the best average of your own checkpoints, and write it."""
     measuring = shared.Measuring.among(locals())
-    from ..spec.values import read_assignments
+    from ...methods.core.assignments import read_assignments
     from .comparing import Outputs, compare_files
     from .users_files import open_series
 

@@ -13,8 +13,9 @@ from ...methods.checkpoints.progress import shown_by
 from ...methods.checkpoints.saved_run import SavedRun
 from ...methods.checkpoints.saving import check_output
 from ...methods.checkpoints.series import Series
+from ...methods.core.assignments import read_assignments
 from ...methods.core.kinds import Method
-from ..spec.values import names, read_assignments
+from ..spec.values import names
 from . import users_files as files
 from .checkpoint_options import Measuring
 from .progress_display import progress_display

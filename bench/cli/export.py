@@ -22,10 +22,14 @@ def export(
     force: Annotated[bool, Option("--force", help="Replace the output.")] = False,
 ) -> None:
     """Write the weights behind a record."""
+    from ...methods.core.assignments import read_assignments
     from ..plan.retracing import find_record, job_behind
     from ..run import cache, exports
-    from ..spec.values import read_assignments
 
+    if output.suffix not in exports.SUFFIXES:
+        raise ValueError(
+            f"can't write {output}: its name must end in {', '.join(exports.SUFFIXES)}"
+        )
     for path in (output, exports.note_file(output)):
         if path.is_dir() or (path.exists() and not force):
             raise ValueError(f"{path} exists; --force replaces a file")

@@ -10,15 +10,33 @@ from ...methods.core.registry import find_method, method_names
 from ...tasks.catalog import TASKS
 from ...tasks.storage import cache_folder
 from ..experiments import EXPERIMENTS, GROUPS
-from ..experiments.tuned import TUNED
+from ..experiments.tuned import tuned_settings
 from ..plan.cells import Cell, Request, checked_variants, plan
 from ..plan.footprint import disk_needed, downloads, footprints
+from ..plan.options import Options
+from ..plan.tuning import development
 from ..plan.variants import resolve
 from ..report.sheet import Entry, Sheet
 from ..run import cache
+from ..run.backends.slurm import SlurmSettings
 from ..spec.experiment import Experiment
 from ..spec.lookup import find_task, task_names
 from ..spec.settings import SCALES, Protocol
+from ..spec.values import validated
+
+
+def show_dry_run(experiments: list[Experiment], options: Options) -> None:
+    """Print what a run would take. All is planned first, so that a mistake shows at once."""
+    cache.limit_bytes()
+    validated(SlurmSettings, options.slurm_settings, "slurm")
+    sheets = []
+    for experiment in experiments:
+        for request in options.requests(experiment):
+            if request.experiment.tuning:
+                sheets.append(dry_run(development(request), options.worker_count))
+            sheets.append(dry_run(request, options.worker_count))
+    for sheet in sheets:
+        sheet.show()
 
 
 def dry_run(request: Request, worker_count: Callable[[int], int]) -> Sheet:
@@ -27,7 +45,8 @@ def dry_run(request: Request, worker_count: Callable[[int], int]) -> Sheet:
     experiment = request.experiment
     cells = plan(replace(request, experiment=replace(experiment, seeds=1)), check_data=False)
     workers = worker_count(max(cell.item.protocol.threads for cell in cells))
-    return dry_run_sheet(experiment, cells, workers, experiment.seeds)
+    sheet = dry_run_sheet(experiment, cells, workers, experiment.seeds)
+    return replace(sheet, title=f"{sheet.title}, on {request.data}") if request.data else sheet
 
 
 def dry_run_sheet(
@@ -82,7 +101,7 @@ def show_task(name: str) -> None:
     for scale in scales:
         variant = resolve(name, "sgd", scale, [], {})
         own = variant.task.model_dump() | variant.protocol.model_dump()
-        columns.append(own | find_task(name).presets.get(scale, {}) | TUNED.get(name, {}))
+        columns.append(own | find_task(name).presets.get(scale, {}) | tuned_settings(name, scale))
     keys = dict.fromkeys(key for column in columns for key in column)
     rows = [[Entry(key), *(Entry(str(one.get(key, ""))) for one in columns)] for key in keys]
     caption = "Experiments change some of these. A blank is the method's own default."

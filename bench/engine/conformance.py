@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ...methods.core.kinds import Method, Selector, SubsetSelector
+from ...methods.core.kinds import Averager, Method, Selector, SubsetSelector
 from ...methods.core.layout import Layout
 from ...methods.core.registry import find_method
 from ...tasks.base import DataInfo, Evaluation, Settings, Split, Task
@@ -72,7 +72,8 @@ def check_method(method: str | type[Method], **settings: Any) -> None:
     task.blow_up = np.inf  # a method's own rate needn't suit this task
     item = Item("", "", settings, "", PROTOCOL, STEPS, "")
 
-    rule, averager = chosen.training_rule(), chosen.running_averager()
+    rule = chosen.training_rule()
+    averager = chosen if isinstance(chosen, Averager) else None
 
     def trainer(run: str) -> Trainer:
         return Trainer(task, 0, run, averagers_of(item, chosen), rule)

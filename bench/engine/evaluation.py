@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from ...methods.core.batchnorm import batchnorm_layers, recompute_batchnorm
-from ...methods.core.kinds import Averager, Method, Selection, Selector
+from ...methods.core.kinds import Averager, Method, Selection, Selector, run_selector
 from ...methods.core.layout import Layout
 from ...methods.core.objective import Objective
 from ...methods.core.pool import Pool
@@ -45,8 +45,7 @@ def averager_key(item: Item) -> str:
 
 
 def averagers_of(item: Item, method: Method) -> dict[str, Averager]:
-    averager = method.running_averager()
-    return {averager_key(item): averager} if averager else {}
+    return {averager_key(item): method} if isinstance(method, Averager) else {}
 
 
 @dataclass
@@ -81,7 +80,7 @@ class Stop:
         started = seconds(task.device)
         steps = np.array(item.protocol.window(item.step), float)
         parameters = pool.part(len(pool), objective.layout.size)
-        selection = selector.select_at(steps, parameters, objective, rng)
+        selection = run_selector(selector, steps, parameters, objective, rng)
         if not ranks.leading():
             return None
         weights = selected_weights(selection, pool)
@@ -113,7 +112,11 @@ def evaluate(
     stop = Stop(item, trainer, model, pool, cost={"train_seconds": trainer.seconds})
     if trainer.step > item.step:
         stop.cost["extra_steps"] = trainer.step - item.step
-    weights = method.final_weights(stop)
+    weights = None  # stands for those that training has reached
+    if isinstance(method, Selector):
+        weights = stop.selected_by(method)
+    elif isinstance(method, Averager):
+        weights = stop.running_mean()
     if not ranks.leading():
         return {}
     if weights is not None:

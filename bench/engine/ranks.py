@@ -61,4 +61,7 @@ def own_share() -> Share:
 
 def synchronised(model: nn.Module) -> nn.Module:
     """The model, with gradients that are averaged over the ranks."""
-    return model if count() == 1 else DistributedDataParallel(model)
+    if count() == 1:
+        return model
+    # A pretrained model may hold parameters that its task never uses, such as a mask token.
+    return DistributedDataParallel(model, find_unused_parameters=True)

@@ -67,6 +67,7 @@ def _run_items(job: Job, items: list[Item], finish: Finish) -> None:
     if job.device == "cuda":
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats only with it
         torch.use_deterministic_algorithms(protocol.deterministic, warn_only=True)
+        torch.backends.cudnn.allow_tf32 = job.precision != "float32"
     for part, version in ({ENGINE: engine_version()} | code_of_task(task, job.task)).items():
         _require_as_planned(f"the code of {part}", version, job.code.get(part, version))
     if job.fingerprint:

@@ -42,7 +42,7 @@ def sweep(name: str, what: str, axis: str, values: Sequence[Any], default: Any) 
         grid={axis: values},
         tables=(
             Table("return", ("method", "task"), (axis,), versus={axis: default}, spread=True),
-            Table("loss", ("method", "task"), (axis,)),
+            Table("loss", ("method", "task"), (axis,), versus={axis: default}),
             Table("seconds_per_iteration", ("method",), (axis,)),
         ),
         figures=(Figure("lines", "return", axis, columns="task"),),
@@ -206,4 +206,17 @@ table11 = replace(
     ),
 )
 
-EXPERIMENTS = (table6, table7, table8, table9, table10, table11)
+
+def also_in_loss(experiment: Experiment) -> Experiment:
+    """Ask each claim about return again in held-out loss, which varies far less between seeds."""
+    claims = []
+    for claim in experiment.claims:
+        claims.append(claim)
+        if all(comparison.metric == "return" for comparison in claim.comparisons):
+            in_loss = tuple(replace(comparison, metric="loss") for comparison in claim.comparisons)
+            text = f"{claim.text}, in held-out loss"
+            claims.append(Claim(text, claim.source, in_loss, indication="the paper reports return"))
+    return replace(experiment, claims=tuple(claims))
+
+
+EXPERIMENTS = tuple(map(also_in_loss, (table6, table7, table8, table9, table10, table11)))

@@ -33,6 +33,7 @@ methods = Experiment(
     seeds=8,
     first_seed=FIRST_SEED,
     registered=True,
+    margin=0.001,  # about 0.002 nats; the usual 1% would be a large part of any gain here
     tuning=Tuning(TUNED, seeds=4),
     scales={"smoke": {"seeds": 2, "settings": QUICK, "tuning": Tuning({"lr": RATES[1:3]}, 1)}},
     labels={

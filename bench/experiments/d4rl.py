@@ -41,6 +41,7 @@ table2 = Experiment(
         Claim("Every averaging baseline beats SGD", "5.1", all_beat(AVERAGING, "sgd", "return")),
         Claim("SeWA has the lowest held-out loss", "ours", beats("sewa", BASELINES, "loss")),
     ),
+    confirmed_by="confirm",
     notes=("In the paper's own Table 2, EMA beats SeWA on walker2d-medium.",),
 )
 

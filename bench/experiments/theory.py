@@ -13,6 +13,7 @@ STEPS, POOLS, SIZES = (250, 1000, 4000), (20, 60, 200), (50, 200, 800)
 MIDDLE = {"steps": 1000, "k": 200, "n": 200}
 BY_STEPS = {"k": 200, "n": 200}
 BOUNDS_ONLY = "the paper compares upper bounds, and a loose one contradicts nothing"
+NO_SHARPNESS = "the paper reports no measure of sharpness"
 FREE_CONSTANT = "a bound in O() has a free constant"
 
 
@@ -119,10 +120,16 @@ figure1 = Experiment(
     figures=(Figure("landscape"),),
     claims=(
         Claim(
-            "SeWA has the lowest top eigenvalue", "1", beats("sewa", BASELINES, "top_eigenvalue")
+            "SeWA has the lowest top eigenvalue",
+            "1",
+            beats("sewa", BASELINES, "top_eigenvalue"),
+            indication=NO_SHARPNESS,
         ),
         Claim(
-            "SeWA's loss rises least under noise", "1", beats("sewa", BASELINES, "perturbed_rise")
+            "SeWA's loss rises least under noise",
+            "1",
+            beats("sewa", BASELINES, "perturbed_rise"),
+            indication=NO_SHARPNESS,
         ),
     ),
     notes=("The paper doesn't say which task its figure shows, and it measures no sharpness.",),

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..spec.claims import Beats, Claim, GainsMore, all_beat, beats, within
-from ..spec.experiment import Experiment, Figure, Lookalike, Table
+from ..spec.experiment import FIRST_RULE, Experiment, Figure, Lookalike, Table
 from .d4rl import AVERAGING, BASELINES, SEWA, TASKS, table2
 from .tuned import TUNED_SEWA
 
@@ -13,6 +13,10 @@ CODE, GENERAL, FULL = "sewa-code", "sewa-code:variant=general", "sewa:rank=full"
 LAWA = {"method": "lawa"}
 ENTRANTS = {"sewa": "SeWA", TUNED: "SeWA (tuned)", CODE: "SeWA (code)", GENERAL: "SeWA (general)"}
 QUICK = {"newton.rank": 4, "newton.gradient_batches": 2, "max_iteration": 5}
+AVERAGING_HELPS = Claim(
+    "Every averaging baseline beats SGD", "5.1", all_beat(AVERAGING, "sgd", "return")
+)
+OUR_SWA = "it rests on our schedule for SWA, which doesn't suit this recipe"
 
 policies = Experiment(
     "trial-policies",
@@ -23,6 +27,7 @@ policies = Experiment(
     seeds=30,
     first_seed=FIRST_SEED,
     registered=True,
+    rule=FIRST_RULE,
     default_scale="paper",
     data="d4rl-policies",
     scales={"smoke": {"seeds": 4, "data": None, "settings": QUICK}},
@@ -48,7 +53,7 @@ policies = Experiment(
             for entrant, name in ENTRANTS.items()
         ),
         Claim("SeWA beats SGD", "5.1", beats("sewa", ["sgd"], "return")),
-        Claim("Every averaging baseline beats SGD", "5.1", all_beat(AVERAGING, "sgd", "return")),
+        AVERAGING_HELPS,
         Claim("SeWA beats LAWA", "ours", beats("sewa", ["lawa"], "return")),
         Claim("SeWA (tuned) beats SeWA", "ours", beats(TUNED, ["sewa"], "return")),
         Claim("SeWA (code) beats LAWA", "ours", beats(CODE, ["lawa"], "return")),
@@ -79,6 +84,10 @@ author = replace(
     name="trial-author",
     title="The trial: an author's recipe on D4RL's medium policies",
     settings={**policies.settings, "recipe": "author"},
+    claims=tuple(
+        replace(claim, indication=OUR_SWA) if claim.text == AVERAGING_HELPS.text else claim
+        for claim in policies.claims
+    ),
     notes=(
         "The recipe and the code's masks follow charleshsc/SeWAEXT, by one of SeWA's authors. "
         "SWA's schedule is ours: it lowers the rate from 75% of training, while this recipe's "
@@ -99,6 +108,7 @@ CONTROL = Experiment(
     seeds=10,
     first_seed=FIRST_SEED,
     registered=True,
+    rule=FIRST_RULE,
     default_scale="paper",
     data="d4rl-policies",
     scales={"smoke": {"seeds": 2, "data": None, "settings": QUICK}},

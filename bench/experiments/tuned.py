@@ -19,3 +19,8 @@ TUNED: dict[str, dict[str, float]] = {
 
 # Fixed with the trial, which alone uses it. Near the best of `make tuning-sewa` (docs/choices.md).
 TUNED_SEWA = {"t": 0.3, "lr": 0.01}
+
+
+def tuned_settings(task: str, scale: str) -> dict[str, float]:
+    """A task's tuned settings. Those that were tuned at this very scale take precedence."""
+    return TUNED.get(task, {}) | TUNED.get(f"{task}/{scale}", {})

@@ -12,10 +12,6 @@ TABLE4_GAINS = {
     "ema": (-0.10, 0.08, 0.06, 0.00, -0.20),
     "sewa": (0.26, 0.26, 0.41, 0.51, 0.49),
 }
-TABLE4_NOTES = (
-    "The paper prints gains over SGD's 72.9%; here they are added to it.",
-    BATCHNORM_NOTE,
-)
 
 table4 = Experiment(
     "table4",
@@ -27,12 +23,7 @@ table4 = Experiment(
         "paper": AFTER_THE_DROPS,
         "medium": AFTER_THE_DROPS,
         "small": {
-            "settings": {"width": 16, "steps": 12_000, "stride": 120},
-            "notes": (
-                *TABLE4_NOTES,
-                "SWA keeps the rate from before the last drop, and the pool has 50 checkpoints, so "
-                "that K = 50 leaves nothing to select. The larger scales have neither fault.",
-            ),
+            "settings": {"width": 16, "steps": 12_000, "k": 100, "stride": 60, "swa.start": 0.755}
         },
         "smoke": {"seeds": 2},
     },
@@ -54,7 +45,7 @@ table4 = Experiment(
             beats("sewa", ("sgd", "swa", "lawa", "ema"), "accuracy"),
         ),
     ),
-    notes=TABLE4_NOTES,
+    notes=("The paper prints gains over SGD's 72.9%; here they are added to it.", BATCHNORM_NOTE),
     recipe_assumed=True,
 )
 

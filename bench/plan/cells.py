@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from ...methods.core.assignments import split_method
 from ...methods.core.kinds import Method
 from ...methods.core.pool import require_disk
-from ...tasks.base import PRECISIONS, DataInfo, Task
+from ...tasks.base import DataInfo, Task
 from ...tasks.storage import cache_folder, digest
 from ..engine.code_versions import ENGINE, code_of, code_of_task, engine_version
 from ..engine.worker import choose_device
@@ -22,9 +23,9 @@ from ..spec.job import Item, Job, schedule_of
 from ..spec.lookup import build_task
 from ..spec.settings import SCALES as SCALES
 from ..spec.settings import TRAINING_SWITCHES
-from ..spec.values import split_method
 from .variants import Variant, check_keys, check_presets, resolve
 
+DOWNLOAD_COPIES = 2  # a download is unpacked beside itself before it is decoded
 MOST_JOBS = 100_000
 MOST_EVALUATIONS = 1_000_000
 
@@ -65,8 +66,7 @@ class Line:
 
     @property
     def precision(self) -> str:
-        asked = self.variant.protocol.precision
-        return PRECISIONS[self.device] if asked == "auto" else asked
+        return self.task.precision_on(self.device, self.variant.protocol.precision)
 
 
 def plan(request: Request, check_data: bool = True) -> list[Cell]:
@@ -79,7 +79,7 @@ def plan(request: Request, check_data: bool = True) -> list[Cell]:
                 task.data = task.smoke_data
             if check_data and (size := sum(task.downloads().values())):
                 cache_folder().mkdir(parents=True, exist_ok=True)
-                require_disk(cache_folder(), size)
+                require_disk(cache_folder(), DOWNLOAD_COPIES * size)
             info = task.describe_data() if check_data else DataInfo("", "", "", "")
             tasks[task_name, variant.task] = task, info
         task, info = tasks[task_name, variant.task]
@@ -152,6 +152,8 @@ def cells_of(
         training = digest(training, protocol.ranks)
     if (line.device, line.precision) != ("cpu", "float32"):
         training = digest(training, line.device, line.precision)
+    if (line.device, line.precision) == ("cuda", "float32"):
+        training = digest(training, "without TF32")  # stored results may have had it
     if switches := [name for name in TRAINING_SWITCHES if getattr(protocol, name)]:
         training = digest(training, switches)
     evaluation = digest(settings, type(method).__name__, version, params)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from ...methods.core.kinds import Averager
 from ...methods.core.layout import Layout
 from ...methods.core.pool import require_disk
 from ...tasks.storage import cache_folder
@@ -43,7 +44,7 @@ def _footprint(cells: list[Cell], parameters: int) -> Footprint:
     for cell in cells:
         item, protocol, method = cell.item, cell.item.protocol, cell.method
         stops.add((item.run, item.step))
-        if method.running_averager():
+        if isinstance(method, Averager):
             averagers.add(cell.header["setup"])
         if protocol.needs_pool(method):
             stops.add((item.run, protocol.window(item.step)[0]))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
+from ...methods.core.assignments import split_method
 from ...methods.core.registry import METHODS, method_names
 from ...tasks.base import DataInfo
 from ...tasks.catalog import TASKS
@@ -14,7 +15,6 @@ from ..records.staleness import current_values, stale_reasons
 from ..spec.declarations import to_json
 from ..spec.experiment import Experiment
 from ..spec.lookup import build_task
-from ..spec.values import split_method
 from .cells import Cell, Line, Request, cells_of, checkpoints_in, code_reader
 from .variants import resolve
 
@@ -27,7 +27,10 @@ def review(
     cells = [*replanned(lines, request, planned), *planned]
     names = {cell.item.method: type(cell.method) for cell in cells}
     order = {name: position for position, name in enumerate(method_names())}
+    begun = any(line["scale"] == request.scale for line in folder.all_records())
     study = Study(
+        rules={} if begun else {request.scale: request.experiment.rule},
+        chance={cell.header["recipe"]: cell.task.chance() for cell in cells if cell.task.chance()},
         declarations={request.scale: to_json(declared)} if declared else {},
         # Not inherited: a variation on LAWA isn't LAWA.
         labels={

@@ -2,9 +2,16 @@
 
 from dataclasses import replace
 
+import torch
+
+from ...tasks.base import Task
+from ...tasks.catalog import TASKS
 from ..records.tuning import picks, place_of
 from ..records.views import View
+from ..spec.lookup import build_task
+from ..spec.metrics import metric_named
 from .cells import Cell, Request, plan
+from .variants import resolve
 
 
 def development(request: Request) -> Request:
@@ -28,7 +35,30 @@ def development_cells(request: Request) -> list[Cell]:
     """A method that no tuned axis affects has nothing to choose."""
     tuned = request.experiment.tuning.grid if request.experiment.tuning else {}
     cells = plan(development(request)) if tuned else []
-    return [cell for cell in cells if cell.header["point"].keys() & tuned.keys()]
+    cells = [cell for cell in cells if cell.header["point"].keys() & tuned.keys()]
+    for name, task in {cell.header["task"]: cell.task for cell in cells}.items():
+        _require_tuning_metric(request, name, task)
+    return cells
+
+
+def _require_tuning_metric(request: Request, name: str, task: Task) -> None:
+    """Only an evaluation tells which metrics a task has, so an untrained model gets one."""
+    assert request.experiment.tuning is not None
+    metric = request.experiment.tuning.metric
+    if name in TASKS:  # their metrics are the same at every scale
+        settings = resolve(name, "sgd", "smoke", [], {}).task.model_dump()
+        probe = build_task(name, settings, task.smoke_data)
+    else:
+        probe = type(task)(task.settings, task.data)
+    for prepare in probe.preparations().values():
+        prepare()
+    probe.load()
+    with torch.no_grad():
+        metrics = probe.evaluate(probe.build_model().eval(), 0).metrics
+    if metric not in metrics:
+        raise ValueError(f"{name} has no metric {metric} to tune on; it has {', '.join(metrics)}")
+    if not metric_named(metric, task.better.get(metric)).sign:
+        raise ValueError(f"{name} can't be tuned on {metric}: its `better` doesn't name that")
 
 
 def with_picks(request: Request, tried: list[Cell], view: View) -> Request:
@@ -38,7 +68,6 @@ def with_picks(request: Request, tried: list[Cell], view: View) -> Request:
     for one in headers:
         if place_of(one["task"], one["method"], one["point"], tuning.grid) not in chosen:
             raise ValueError(
-                f"{one['method']} can't be tuned on {one['task']}: every setting failed, or the "
-                f"task has no metric {tuning.metric}, or its `better` doesn't name that"
+                f"{one['method']} can't be tuned on {one['task']}: every setting failed"
             )
     return replace(request, picks=chosen)

@@ -6,14 +6,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...methods.core.assignments import split_method
 from ...methods.core.kinds import Method
 from ...methods.core.registry import METHODS, find_method
 from ...tasks.base import Settings
 from ...tasks.catalog import TASKS
-from ..experiments.tuned import TUNED
+from ..experiments.tuned import tuned_settings
 from ..spec.lookup import find_task
 from ..spec.settings import COMMON_SETTINGS, POOL_SETTINGS, RARE_SETTINGS, SCALES, Protocol
-from ..spec.values import split_method, validated
+from ..spec.values import validated
 
 
 @dataclass(frozen=True)
@@ -113,7 +114,7 @@ def resolve(
     if scale == "medium" and scale not in task_class.presets:
         raise ValueError(f"{task} has no medium scale")
     asked = [*layers, point]
-    tuned = TUNED.get(task, {}) | TUNED.get(f"{task}/{scale}", {})
+    tuned = tuned_settings(task, scale)
     presets = [task_class.presets.get(scale, {}), tuned, _recipe(task, scale, asked)]
     identity = TASKS[task].settings if task in TASKS else {}
     given = [pair for layer in [*presets, *asked, identity, _own(method)] for pair in layer.items()]

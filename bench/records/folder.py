@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from ...tasks.storage import digest, lock, replacing
-from .lines import append_lines, cause, read_lines, write_lines
+from .lines import append_lines, cause, compress, read_lines, write_lines
 from .record import FORMAT, Curve, Failure, Record, identity
 from .staleness import stale_reasons
 
@@ -23,6 +23,8 @@ class Study(BaseModel):
     sources: dict[str, str] = {}  # by the data's name, what --data was
     reference: dict[Literal["method"], str] = {}  # what --reference last named
     current: dict[str, str] = {}  # see staleness.py
+    rules: dict[str, int] = {}  # by scale, the verdict rule under which its runs began
+    chance: dict[str, dict[str, float]] = {}  # by the records' `recipe`, each metric of a guess
 
 
 class RecordFolder:
@@ -80,6 +82,12 @@ class RecordFolder:
             write_lines(self.path / "failures.jsonl", map(confirmed, self.failures()))
             write_lines(self.path / "records.jsonl", kept)
             write_lines(self.path / "curves.jsonl", [c for c in self.curves() if c["run"] in runs])
+
+    def compress(self) -> None:
+        """Gzip the records and the curves. They stay so when a later run adds to them."""
+        with self._lock:
+            compress(self.path / "records.jsonl")
+            compress(self.path / "curves.jsonl")
 
     def study(self) -> Study:
         if not (path := self.path / "experiment.json").exists():

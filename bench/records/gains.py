@@ -3,7 +3,7 @@
 import numpy as np
 
 from ..spec.experiment import Where
-from ..spec.intervals import Interval, mean_interval
+from ..spec.intervals import Interval, mean_interval, ratio_of_means_interval
 from .views import View
 
 FEWEST_FOR_EMPHASIS = 3  # seeds; with two, a spread is luck
@@ -24,16 +24,18 @@ def full_gain(view: View, where: Where, target: Where, metric: str) -> Interval 
 
 
 def share_recovered(view: View, where: Where, target: Where, metric: str) -> Interval | None:
-    """In percent: 0 is the reference, and 100 is `target`.
+    """A cell's gain over the reference, in percent of `target`'s.
 
-    The interval is that of the difference from the target, so it excludes 100 just when the two
-    can be told apart. It takes the full gain as exact.
+    It is None unless the target's gain is clear, since a ratio to what may be zero says nothing.
     """
-    own, aim = view.paired(where, {**where, **target}, metric)
-    gain = full_gain(view, where, target, metric)
-    if not (len(own) and gain and gain.estimate):
+    cells = where, {**where, **target}, {**where, "method": view.reference}
+    values, targets, references = (view.by_seed(cell, metric) for cell in cells)
+    seeds = [seed for seed in values if seed in targets and seed in references]
+    gains = np.array([values[seed] - references[seed] for seed in seeds])
+    full_gains = np.array([targets[seed] - references[seed] for seed in seeds])
+    if view.metric(metric).sign * full_gains.sum() < 0:
         return None
-    return mean_interval(100 * (1 + (own - aim) / gain.estimate))
+    return ratio_of_means_interval(100 * gains, full_gains)
 
 
 def extra_cost(view: View, where: Where) -> float:

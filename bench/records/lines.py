@@ -1,7 +1,13 @@
-"""Files of one JSON object per line, which a kill or a full disk leaves whole."""
+"""Files of one JSON object per line, which a kill or a full disk leaves whole.
 
+The lines of NAME.jsonl are those in NAME.jsonl.gz, followed by those in the plain file. Either may
+be missing. New lines go into the plain one, and a rewrite moves them into the other if it exists.
+"""
+
+import gzip
 import json
 import os
+import zlib
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
@@ -16,7 +22,27 @@ _adapter = cache(TypeAdapter)
 
 
 def read_lines(path: Path, kind: Any) -> list[Any]:
-    content = path.read_bytes()[: _whole_length(path)] if path.exists() else b""
+    """The objects in both forms of a file, migrated to today's format and checked as `kind`."""
+    zipped = _zipped(path)
+    return _parsed(_unzipped(zipped), zipped, kind) + _parsed(_plain(path), path, kind)
+
+
+def _zipped(path: Path) -> Path:
+    return path.with_name(f"{path.name}.gz")
+
+
+def _unzipped(path: Path) -> bytes:
+    try:
+        return gzip.decompress(path.read_bytes()) if path.exists() else b""
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} is damaged: {error}") from error
+
+
+def _plain(path: Path) -> bytes:
+    return path.read_bytes()[: _whole_length(path)] if path.exists() else b""
+
+
+def _parsed(content: bytes, path: Path, kind: Any) -> list[Any]:
     lines = []
     for number, text in enumerate(content.splitlines(), 1):
         if not text.strip():
@@ -57,15 +83,40 @@ def append_lines(path: Path, lines: Iterable[Mapping[str, Any]]) -> None:
 
 
 def write_lines(path: Path, lines: Iterable[Mapping[str, Any]]) -> None:
+    """Replace all the lines of a file, in the form that it has. With none, remove it."""
+    _undo_cut_append(path)
+    content = _text(lines).encode()
+    if not content:
+        path.unlink(missing_ok=True)
+        _zipped(path).unlink(missing_ok=True)
+    elif _zipped(path).exists():
+        _write_zipped(path, content)
+    elif _plain(path) != content:
+        with replacing(path) as scratch:
+            scratch.write_bytes(content)
+
+
+def compress(path: Path) -> None:
+    """Move the lines of the plain file into the gzipped one."""
+    _undo_cut_append(path)
+    if path.exists():
+        lines = _unzipped(_zipped(path)).splitlines() + _plain(path).splitlines()
+        _write_zipped(path, b"".join(line + b"\n" for line in lines))
+
+
+def _write_zipped(path: Path, content: bytes) -> None:
+    """A kill between the two steps only repeats lines, and a repeated line counts once."""
+    if _unzipped(_zipped(path)) != content:
+        with replacing(_zipped(path)) as scratch:
+            scratch.write_bytes(gzip.compress(content, mtime=0))  # equal lines give equal files
+    path.unlink(missing_ok=True)
+
+
+def _undo_cut_append(path: Path) -> None:
     if _marker(path).exists():
         if path.exists():
             os.truncate(path, _whole_length(path))
         _marker(path).unlink()
-    if not (text := _text(lines)):
-        path.unlink(missing_ok=True)
-    elif not path.exists() or path.read_bytes() != text.encode():
-        with replacing(path) as scratch:
-            scratch.write_text(text, "utf-8", newline="")
 
 
 def _text(lines: Iterable[Mapping[str, Any]]) -> str:

@@ -1,15 +1,16 @@
 """From folders of records to views."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ...methods.core.assignments import split_method
 from ..experiments import EXPERIMENTS
 from ..spec.declarations import from_json
-from ..spec.experiment import Experiment, Figure, Table
-from ..spec.values import split_method
+from ..spec.experiment import FIRST_RULE, Experiment, Figure, Table
 from .folder import RecordFolder, Study
 from .migration import FORMAT_1_LABELS
 from .record import LARGEST_RESULT, Header, Record, identity
@@ -17,10 +18,12 @@ from .staleness import stale_reasons
 from .tuning import split_off_development
 from .views import Stale, View, coordinates, split_into_views
 
+CHANCE_POINTS = 5  # a result at chance is at most this far above a guess, and half as much again
+
 
 def experiment_folders(root: Path) -> list[Path]:
     """`root` itself if it holds records, or else its sub-folders that do, in the papers' order."""
-    names = ("records.jsonl", "failures.jsonl")
+    names = ("records.jsonl", "records.jsonl.gz", "failures.jsonl", "failures.jsonl.gz")
     for pattern in ("", "*/"):
         if folders := {path.parent for name in names for path in root.glob(pattern + name)}:
             order = {name: position for position, name in enumerate(EXPERIMENTS)}
@@ -38,6 +41,7 @@ def load_views(path: Path) -> list[View]:
     names = {(line["experiment"], line["scale"]) for line in lines}
     declared = {name: _declared(path, study, *name) for name in names}
     lines = [_placed(line, declared[line["experiment"], line["scale"]]) for line in lines]
+    lines = [_failed_if_useless(line, study) for line in lines]
     reasons = dict(zip(map(id, lines), stale_reasons(lines, study.current), strict=True))
 
     views = []
@@ -66,6 +70,7 @@ def load_views(path: Path) -> list[View]:
             disputed,
             study.better,
             study.sources,
+            rule=study.rules.get(first["scale"], FIRST_RULE),
         )
         views.append(split_off_development(view))
     return views
@@ -82,12 +87,24 @@ def _declared(path: Path, study: Study, name: str, scale: str) -> Experiment | N
 
 
 def _placed(line: Any, experiment: Experiment | None) -> Any:
-    """Format 1 filed a value off the grid under the table itself, and a blow-up as a result."""
+    """Format 1 filed a value off the grid under the table itself."""
     grid, own = experiment.grid if experiment else {}, coordinates(line)
     if off := [axis for axis in line["point"] if axis in grid and own[axis] not in grid[axis]]:
         line = line | {"overrides": {axis: line["point"][axis] for axis in off} | line["overrides"]}
-    if any(abs(value) > LARGEST_RESULT for value in line.get("metrics", {}).values()):
-        line = line | {"error": "the run blew up", "log": "records.jsonl"}
+    return line
+
+
+def _failed_if_useless(line: Any, study: Study) -> Any:
+    """A run that blew up or ends at chance would swamp a mean, so it counts as a failure."""
+    metrics = line.get("metrics", {})
+    if any(abs(value) > LARGEST_RESULT for value in metrics.values()):
+        return line | {"error": "the run blew up", "log": ""}
+    if line["scale"] == "smoke" or line["data"] == "generated" or line["window"] < line["windows"]:
+        return line  # these needn't have learned anything yet
+    for metric, guess in study.chance.get(line["recipe"], {}).items():
+        if metrics.get(metric, math.inf) <= guess + min(guess / 2, CHANCE_POINTS):
+            error = f"it ends at chance: {metric} {metrics[metric]:.3g}, and a guess gets {guess:g}"
+            return line | {"error": error, "log": ""}
     return line
 
 

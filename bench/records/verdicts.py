@@ -1,124 +1,243 @@
-"""Decides claims from records."""
+"""Decides claims from records. docs/statistics.md states the rule."""
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
-from ..spec.claims import Claim, Comparison
-from ..spec.intervals import Interval
-from ..spec.metrics import TIMES
+from ..spec.claims import Beats, Claim, Comparison
+from ..spec.intervals import ALPHA, TAIL, Interval, critical_value
+from ..spec.metrics import TIMES, Metric
+from .answers import Answers, PublishedLead, answer, is_equivalent
 from .views import View
 
-Status = Literal["supported", "contradicted", "not replicated", "inconclusive", "not run"]
+# Only the first rule says "contradicted" and "not replicated".
+Status = Literal["supported", "fails", "contradicted", "not replicated", "inconclusive", "not run"]
 Standing = Literal["verdict", "indication", "ours"]  # only verdicts count for or against a paper
+WORST_FIRST: tuple[Status, ...] = ("fails", "contradicted", "not replicated")
 
 
 @dataclass(frozen=True)
 class Finding:
+    """What the records say of one comparison of a claim.
+
+    Attributes:
+        comparison: The comparison.
+        status: Its part in the claim's verdict.
+        paper: The paper's value of its statistic.
+        interval: Our value, with its interval.
+        seeds: The seeds that both of its cells have.
+        reason: Why it has that status, where the status doesn't say.
+        answers: For a difference, the three answers that it gives by itself.
+    """
+
     comparison: Comparison
     status: Status
     paper: float | None
     interval: Interval | None = None
     seeds: int = 0
     reason: str = ""
-    seeds_needed: int | None = None
-    slack: float = -math.inf  # how far inside the claimed region, in widths of the interval
+    answers: Answers | None = None
+
+    @property
+    def slack(self) -> float:
+        """How far the estimate lies inside the claimed region, in widths of the interval."""
+        if self.interval is None:
+            return -math.inf
+        low, high = self.comparison.region
+        inside = min(self.interval.estimate - low, high - self.interval.estimate)
+        return inside / max(self.interval.high - self.interval.low, 1e-12)
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """What the records say of a claim.
+
+    Attributes:
+        claim: The claim.
+        status: The verdict.
+        findings: One for each of its comparisons.
+        indication: Why this run can only give an indication, if that is so.
+    """
+
     claim: Claim
     status: Status
     findings: tuple[Finding, ...]
-    indication: str = ""  # why this run can't give the claim a verdict, if it can't
+    indication: str = ""
 
     @property
     def standing(self) -> Standing:
+        """Whether it counts for or against a paper."""
         if self.claim.source == "ours":
             return "ours"
         return "indication" if self.indication else "verdict"
 
     @property
     def deciding(self) -> Finding:
-        """The comparison that is furthest from holding, among those that set the status."""
+        """Of the comparisons that set the status, the one that the verdict rests on."""
         alike = [finding for finding in self.findings if finding.status == self.status]
-        return (min if self.claim.needs_all else max)(alike, key=lambda finding: finding.slack)
+        if self.claim.needs_all:
+            return min(alike, key=lambda finding: finding.slack)
+        return max(alike, key=lambda finding: finding.slack)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The paired values behind a comparison, from enough seeds to test it."""
+
+    comparison: Comparison
+    a: np.ndarray
+    b: np.ndarray
+    metric: Metric
+    baseline: float  # the mean of the cell b
+    margin: float
+    paper: PublishedLead | None
 
     @property
-    def remarks(self) -> list[str]:
-        remarks = [self.deciding.reason] if self.deciding.reason else []
-        if len(self.findings) > 1 and self.status != "not run":
-            holding = sum(finding.status == "supported" for finding in self.findings)
-            remarks.append(f"{holding} of {len(self.findings)} comparisons hold")
-        needed = [finding.seeds_needed for finding in self.findings if finding.seeds_needed]
-        if self.status == "inconclusive" and needed:
-            count = (max if self.claim.needs_all else min)(needed)
-            remarks.append(f"about {count:,} seeds would resolve it")
-        return remarks
+    def leads(self) -> np.ndarray:
+        return self.comparison.sign * (self.a - self.b)
+
+    def interval(self, tail: float = TAIL) -> Interval:
+        return self.comparison.interval(self.a, self.b, tail)
 
 
-def judge(claim: Claim, view: View) -> Verdict:
-    findings = tuple(_find(one, view, len(claim.comparisons)) for one in claim.comparisons)
-    statuses = {finding.status for finding in findings}
-    order: list[Status] = ["contradicted", "not replicated", "not run", "inconclusive", "supported"]
+Rule = Callable[[Sample, Claim], tuple[Status, str, Interval]]  # with a reason, and what to show
+
+
+def one_sided_tests(sample: Sample, claim: Claim) -> tuple[Status, str, Interval]:
+    """The rule in force. An outcome that any one comparison can cause is corrected for them."""
+    count = len(claim.comparisons)
+    ways_to_hold, ways_to_fail = (1, count) if claim.needs_all else (count, 1)
+    region, shown = sample.comparison.region, sample.interval()
+    is_difference = isinstance(sample.comparison, Beats)
+    bound = sample.margin * sample.baseline
+
+    if sample.interval(ALPHA / ways_to_hold).inside(*region):
+        reasons = []
+        if is_difference and is_equivalent(sample.leads, bound, ALPHA):
+            reasons.append(f"small: within {margin_text(sample.margin)}")
+        if not shown.inside(*region):
+            reasons.append("by one-sided tests, though not by the 95% interval")
+        return "supported", "; ".join(reasons), shown
+    if sample.interval(TAIL / ways_to_fail).outside(*region):
+        return "fails", "behind" if is_difference else "outside the claimed range", shown
+    if is_difference and is_equivalent(sample.leads, bound, ALPHA / ways_to_fail):
+        return "fails", f"equivalent within {margin_text(sample.margin)}", shown
+    return "inconclusive", _largest_lead(sample) if is_difference else "", shown
+
+
+def _largest_lead(sample: Sample) -> str:
+    interval, comparison = sample.interval(), sample.comparison
+    largest = interval.high if comparison.sign > 0 else interval.low
+    if largest * comparison.sign <= 0:
+        return "behind by itself, but not when corrected for the number of comparisons"
+    return f"a lead of up to {sample.metric.format(largest, signed=True)[1:]} is possible"
+
+
+def widened_intervals(sample: Sample, claim: Claim) -> tuple[Status, str, Interval]:
+    """The first rule, which the studies that were registered under it keep."""
+    tail = TAIL / len(claim.comparisons)
+    region, interval = sample.comparison.region, sample.interval(tail)
+    if interval.inside(*region):
+        return "supported", "", interval
+    if interval.outside(*region):
+        return "contradicted", "", interval
+    if sample.paper and _falls_short(sample.leads, sample.paper, tail):
+        return "not replicated", "no gain is detected, and the paper's is beyond noise", interval
+    return "inconclusive", "", interval
+
+
+def _falls_short(leads: np.ndarray, paper: PublishedLead, tail: float) -> bool:
+    """Whether the mean lead is below the paper's by more than the noise of both."""
+    n, variance = len(leads), float(np.var(leads, ddof=1))
+    ours = variance / n
+    theirs = variance / paper.seeds if paper.error is None else paper.error**2
+    freedom = n - 1
+    if paper.error and paper.seeds > 1:  # Welch and Satterthwaite; that error is from two cells
+        freedom = (ours + theirs) ** 2 / (ours**2 / (n - 1) + theirs**2 / (2 * (paper.seeds - 1)))
+    shortfall = paper.value - float(leads.mean())
+    return shortfall > critical_value(freedom, tail) * math.sqrt(ours + theirs)
+
+
+def margin_text(margin: float) -> str:
+    """A margin of 0.01 as ±1%."""
+    return f"±{100 * margin:g}%"
+
+
+def judge(claim: Claim, view: View, rule: Rule = one_sided_tests) -> Verdict:
+    """Decide a claim.
+
+    Args:
+        claim: The claim.
+        view: The records.
+        rule: What gives each comparison its status.
+
+    Returns:
+        The verdict, with a finding for each comparison.
+    """
+    findings = tuple(_find(comparison, claim, view, rule) for comparison in claim.comparisons)
+    order: Sequence[Status] = (*WORST_FIRST, "not run", "inconclusive", "supported")
     if not claim.needs_all:
-        order = ["supported", "not run", "inconclusive", "not replicated", "contradicted"]
-    status: Status = next(status for status in order if status in statuses)
+        order = ("supported", "not run", "inconclusive", *reversed(WORST_FIRST))
+    status = order[min(order.index(finding.status) for finding in findings)]
     return Verdict(claim, status, findings, _why_an_indication(claim, view))
 
 
 def _why_an_indication(claim: Claim, view: View) -> str:
     if claim.indication:
         return claim.indication
-    if any(one.metric in TIMES for one in claim.comparisons):
+    if any(comparison.metric in TIMES for comparison in claim.comparisons):
         return "a time on other hardware"
     if view.headers and not view.as_published:
         return "below the paper's scale" if view.scale != "paper" else "with changed settings"
     return ""
 
 
-def _find(comparison: Comparison, view: View, comparisons: int) -> Finding:
+def _find(comparison: Comparison, claim: Claim, view: View, rule: Rule) -> Finding:
     experiment = view.experiment
     comparison = replace(comparison, better=comparison.better or view.better.get(comparison.metric))
     paper = comparison.paper_value(view)
     if comparison.directed and not comparison.sign:
         reason = f"the task's `better` doesn't say which way {comparison.metric} improves"
         return Finding(comparison, "not run", paper, reason=reason)
+
     pairs, failed = comparison.pairs(view), len(view.failed_seeds(*comparison.cells))
     if experiment.registered:
-        pairs = {seed: own for seed, own in pairs.items() if seed in experiment.seed_range}
+        pairs = {seed: runs for seed, runs in pairs.items() if seed in experiment.seed_range}
     seeds = len(pairs)
     if not seeds:
-        return Finding(comparison, "not run", paper, reason=f"{failed} failed" * bool(failed))
+        return Finding(comparison, "not run", paper, reason=f"{failed} failed" if failed else "")
     if "task" not in comparison.a and not set(experiment.tasks) <= set(view.tasks):
         return Finding(comparison, "not run", paper, reason="it needs all the tasks")
     if experiment.registered and seeds + failed < experiment.seeds:
         reason = f"{seeds} of its {experiment.seeds} seeds are in"
         return Finding(comparison, "not run", paper, reason=reason)
 
-    a, b = np.array([pair for own in pairs.values() for pair in own]).T
-    interval, (low, high) = comparison.interval(a, b, comparisons), comparison.region
-    inside = min(interval.estimate - low, high - interval.estimate)
-    slack = inside / max(interval.high - interval.low, 1e-12)
-    # The paper's value is only expected of the paper's protocol.
-    claimed = paper if paper and low < paper < high and view.as_published else None
-    status: Status = "inconclusive"
-    reason, needed = "", None
-    if failed:
-        reason = f"{failed} more failed, and the survivors may mislead"
-    elif seeds == 1:
+    a, b = np.array([pair for runs in pairs.values() for pair in runs]).T
+    baseline = float(np.mean(list(view.by_seed(comparison.b, comparison.b_metric).values())))
+    published = _published_lead(comparison, view)
+    metric = view.metric(comparison.metric)
+    sample = Sample(comparison, a, b, metric, baseline, experiment.margin, published)
+    if failed or seeds == 1:
         reason = "one seed gives no interval"
-    elif low < interval.low and interval.high < high:
-        status = "supported"
-    elif interval.high < low or interval.low > high:
-        status = "contradicted"
-    elif claimed and comparison.falls_short(a, b, view, experiment.published_seeds, comparisons):
-        status, reason = "not replicated", "no gain is detected, and the paper's is beyond noise"
-    elif interval.bounded:
-        # If these seeds were enough for the paper's gap, the measured one is left to resolve.
-        gaps = [gap for gap in (claimed, interval.estimate) if gap]
-        counts = (comparison.seeds_needed(a, b, gap, comparisons) for gap in gaps)
-        needed = next((count for count in counts if count and count > seeds), None)
-    return Finding(comparison, status, paper, interval, seeds, reason, needed, slack)
+        if failed:
+            reason = f"{failed} more failed, and the survivors may mislead"
+        return Finding(comparison, "inconclusive", paper, sample.interval(), seeds, reason)
+
+    status, reason, interval = rule(sample, claim)
+    answers = None
+    if isinstance(comparison, Beats):
+        answers = answer(sample.leads, baseline, experiment.margin, published)
+    return Finding(comparison, status, paper, interval, seeds, reason, answers)
+
+
+def _published_lead(comparison: Comparison, view: View) -> PublishedLead | None:
+    """The paper's lead is only expected of the paper's protocol."""
+    if not (isinstance(comparison, Beats) and view.as_published):
+        return None
+    lead = comparison.sign * (comparison.paper_value(view) or 0)
+    if lead <= 0:
+        return None
+    return PublishedLead(lead, view.experiment.published_seeds, comparison.paper_error(view))

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from ...tasks.catalog import TASKS
 from ...tasks.storage import digest
-from ..spec.experiment import ALL, Experiment, Where
+from ..spec.experiment import ALL, RULE, Experiment, Where
 from ..spec.metrics import Metric, metric_named
 from .bounds import convex_bound
 from .record import Curve, Failure, Header, Record
@@ -40,6 +41,7 @@ class View:
     sources: Mapping[str, str] = field(default_factory=dict)  # by the data's name, what --data was
     development: "View | None" = None  # the seeds that settings were tuned on
     left: Sequence[Header] = ()  # with tuning: all that was recorded, at any setting
+    rule: int = RULE  # the version of the verdict rule under which its runs began
 
     @cached_property
     def cells(self) -> list[Header]:
@@ -108,7 +110,7 @@ class View:
         return next((next(iter(r["metrics"])) for r in self.records if r["task"] == task), "")
 
     def metric(self, name: str) -> Metric:
-        return metric_named(name, self.better.get(name))
+        return metric_named(name, self.better.get(name), set(self.tasks) <= TASKS.keys())
 
     @cached_property
     def averaged_tasks(self) -> list[str]:

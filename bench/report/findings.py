@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
 
-from ..experiments import anneal
-from ..records.gains import FEWEST_FOR_EMPHASIS, relative_gain, share_recovered
+from ..experiments import anneal, confirm
+from ..records.gains import FEWEST_FOR_EMPHASIS, full_gain, relative_gain, share_recovered
 from ..records.views import View
-from ..spec.intervals import Interval
+from ..spec.intervals import Interval, mean_interval
+from .conclusions import conclusion
 from .labels import counted, data_text, label, seed_count
 from .style import COLOURS, Canvas, label_rows, panels, plot_interval, shared_legend
-from .tables import shaky_scale
 
 # Each task is read from the first of these that has enough seeds of it, at its largest scale.
 SOURCES = ("trial-policies", "table2", "figure3", "figure4", "figure6", "table5", "anneal-methods")
@@ -76,11 +76,15 @@ class Findings:
 
     def answers(self) -> dict[str, str]:
         """By question. Empty, if the folder has none of the experiments that they rest on."""
+        answers = {}
+        arms = [view for view in self.views if view.experiment.name == confirm.confirm.name]
+        if arms := [arm for arm in arms if arm.as_published and not arm.overrides]:
+            answers["Does SeWA beat the simple averages?"] = conclusion(arms)
         if not self.rows:
-            return {}
+            return answers
         small = sum(row.view.scale == "small" for row in self.rows)
-        caution = f" On {small} of them the runs are small, and the networks weak." * bool(small)
-        return {
+        caution = f" On {small} of them the runs are small, and the networks weak." if small else ""
+        return answers | {
             "Does averaging help?": "Against the last checkpoint, the plain mean of evenly spaced "
             f"ones (LAWA) {self._tally(AVERAGING)}{caution}",
             "Does learned selection beat a plain mean?": self._selection(),
@@ -128,19 +132,25 @@ class Findings:
         return {label(view, "method", method): share for method, share in ranked}
 
     def _decay(self) -> str:
-        averages = self._shares(anneal.AVERAGES)
-        if not (self.annealed and averages):
+        view = self.annealed
+        if not view or not (gain := full_gain(view, {}, anneal.DECAY, "loss")):
             return "Not measured here: `make anneal` does that."
-        behind = sum(share.high < 100 for share in averages.values())
-        ahead = sum(share.low > 100 for share in averages.values())
-        shown = self._shares(["lawa", "sewa", "power-ema", "settle"])
-        text = ", ".join(f"{name} {_percent(share)}" for name, share in shown.items())
-        return (
-            f"On a language model ({self.annealed.scale} scale, {seed_count(self.annealed)}), with "
-            f"each method at its own best rate, {behind} of {len(averages)} averages are behind "
-            f"a decay and {ahead} ahead. Of its gain they recover: {text}. Settle trains on from "
-            f"an average. {shaky_scale(self.annealed, {}, anneal.DECAY, 'loss')}"
-        ).strip()
+        gaps = []
+        for method in anneal.AVERAGES:
+            losses, decayed = view.paired({"method": method}, anneal.DECAY, "loss")
+            if len(losses):
+                gaps.append(mean_interval(losses - decayed))
+        behind, ahead = sum(gap.low > 0 for gap in gaps), sum(gap.high < 0 for gap in gaps)
+        text = (
+            f"On a language model ({view.scale} scale, {seed_count(view)}), with each method at "
+            f"its own best rate, {behind} of {len(gaps)} averages are behind a decay and {ahead} "
+            f"ahead. The decay changes the loss by {gain.estimate:+.3f} [{gain.low:+.3f}, "
+            f"{gain.high:+.3f}] nats."
+        )
+        if shares := self._shares(["lawa", "sewa", "power-ema", "settle"]):
+            listed = ", ".join(f"{name} {_percent(share)}" for name, share in shares.items())
+            text += f" Of that gain they recover: {listed}. Settle trains on from an average."
+        return text
 
     def _advice(self) -> str:
         advice = []

@@ -11,7 +11,7 @@ from ..records.views import View
 from . import notices
 from .drawing import figure_caption, figure_name
 from .labels import failure_text, provenance
-from .scorecard import claims_sheet
+from .scorecard import claim_sheets
 from .sheet import Sheet, markdown_text
 from .tables import sheets
 
@@ -29,7 +29,7 @@ class Page:
 
     @cached_property
     def claims(self) -> list[Sheet]:
-        return [claims_sheet(self.view)] if self.view.experiment.claims else []
+        return claim_sheets(self.view)
 
     @property
     def figures(self) -> dict[str, str]:
@@ -89,9 +89,3 @@ def html_figure(png: Path, caption: str) -> str:
     """Inline, so that the page works offline and on its own."""
     image, text = base64.b64encode(png.read_bytes()).decode(), html.escape(caption)
     return f'<img alt="{text}" src="data:image/png;base64,{image}">\n<p class=caption>{text}</p>'
-
-
-def index_files(root: Path, pages: list[Page]) -> dict[Path, str]:
-    from .index import Index  # it builds on this module
-
-    return Index(root, pages).files()

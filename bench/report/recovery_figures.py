@@ -23,8 +23,8 @@ LOWEST_SHARE = -25  # percent; what lies below would squeeze the rest
 
 
 def recovered(view: View, figure: Figure) -> Canvas:
-    """The share of the gain that each method recovers, with the 95% interval of its paired
-    difference from 100%. Extra cost is batches through the network beyond the plain run's.
+    """The share of the gain that each method recovers, with its 95% interval, where the whole gain
+    is clear. Extra cost is batches through the network beyond the plain run's.
     """
     methods = [method for method in view.values("method") if method != view.reference]
     title = f"% of the gain of {describe(view, figure.where)}"

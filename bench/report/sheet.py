@@ -102,7 +102,7 @@ class Sheet:
             text = f"<b>{text}</b>" if entry.strong else text
             aside = f"<small>{html.escape(entry.suffix)}</small>" if entry.aside else ""
             kind = "n" if column >= self.text_columns else ""
-            kind = entry.text if entry.text in ("supported", "contradicted") else kind
+            kind = entry.text if entry.text in ("supported", "fails", "contradicted") else kind
             return f"<{tag}{f' class={kind}' if kind else ''}>{text}{aside}</{tag}>"
 
         lines = [("th", [Entry(text) for text in self.header]), *(("td", r) for r in self.rows)]

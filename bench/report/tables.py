@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..records.gains import FEWEST_FOR_EMPHASIS, extra_cost, full_gain, share_recovered
+from ..records.gains import FEWEST_FOR_EMPHASIS, extra_cost, share_recovered
 from ..records.views import ALL, View, measurement
 from ..spec.experiment import Table, Where
 from ..spec.intervals import mean_interval
@@ -27,8 +27,8 @@ def sheets(view: View) -> list[Sheet]:
         return []
     found = []
     for table in view.experiment.tables:
-        found += [means(view, table), recovered(view, table), differences(view, table)]
-        found.append(gains(view, table))
+        found += [means(view, table), differences(view, table)]
+        found += [gains(view, table), recovered(view, table)]
     more = lookalike(view), tuning(view), cost(view)
     return [sheet for sheet in [*found, *more] if sheet and sheet.rows]
 
@@ -201,40 +201,25 @@ def recovered(view: View, table: Table) -> Sheet | None:
             len(view.paired(where, {**where, **target}, table.metric)[0]),
             view.failed_seeds(where),
         )
-        half = round(share.high - share.estimate, 2) if share.bounded else None
-        text = f"{share.estimate:.0f}%" + (f" ± {half:.0f}" if half else "")
+        text = f"{share.estimate:.0f}% [{share.low:.0f}, {share.high:.0f}]"
         extra = extra_cost(view, where)
-        numbers = {head: round(share.estimate, 2), f"{head} (95% half-width)": half}
-        numbers |= {f"{head} (extra cost)": round(extra, 2)} | _counts(head, n, failed)
-        return Entry(
-            text + shortfall(n, failed, usual), f"costs {extra:+.0f}%" * (extra > 0)
-        ), numbers
+        numbers = {
+            head: round(share.estimate, 2),
+            f"{head} (95% low)": round(share.low, 2),
+            f"{head} (95% high)": round(share.high, 2),
+            f"{head} (extra cost)": round(extra, 2),
+        }
+        cost = f"costs {extra:+.0f}%" if extra > 0 else ""
+        return Entry(text + shortfall(n, failed, usual), cost), numbers | _counts(head, n, failed)
 
-    title = f"Share of the gain of {describe(view, target)}: {_title(view, table)}"
+    name = describe(view, target)
+    title = f"Share of the gain of {name}: {_title(view, table)}"
     caption = (
-        f"0% is {describe(view, reference)}. The ± is the 95% interval of the paired difference "
-        f"from {describe(view, target)}. A cost is further batches, as a share of the run's. "
+        f"0% is {describe(view, reference)}, and 100% is {name}. The 95% intervals (Fieller's) "
+        f"allow for the noise of both gains. Where the gain of {name} isn't clear, there is no "
+        "share. A cost is further batches, in percent of the run's."
     )
-    axes = [axis for axis in (*table.rows, *table.columns) if axis != "method"]
-    places = (place for _, place in _lines(view, table, axes))
-    caption += " ".join(
-        filter(None, (shaky_scale(view, one, target, table.metric) for one in places))
-    )
-    return _beside(view, table, reference, cell, "-recovered", title, caption.strip())
-
-
-def shaky_scale(view: View, where: Where, target: Where, metric: str) -> str:
-    """A warning, if the gain that counts as 100% may be no gain."""
-    gain = full_gain(view, where, target, metric)
-    if gain is None or not gain.bounded or gain.low * gain.high > 0:
-        return ""
-    ends = (gain.estimate, gain.low, gain.high)
-    size = "{} [{}, {}]".format(*(view.metric(metric).format(end, True) for end in ends))
-    place = f" ({describe(view, where)})" if where else ""
-    return (
-        f"The gain that counts as 100%{place} is {size}, which includes zero, so the size of every "
-        "share is uncertain."
-    )
+    return _beside(view, table, reference, cell, "-recovered", title, caption)
 
 
 def _beside(

@@ -3,9 +3,15 @@
 from rich.console import Console
 from rich.text import Text
 
+from .conclusions import committed_conclusion, what_a_run_can_tell
 from .pages import Page
 from .scorecard import verdict_row, verdicts
 from .sheet import terminal_width
+
+
+def show_text(text: str) -> None:
+    """Print a paragraph, wrapped to the terminal."""
+    Console(markup=False, highlight=False, width=terminal_width()).print(f"\n{text}")
 
 
 def show_page(page: Page) -> None:
@@ -16,7 +22,9 @@ def show_page(page: Page) -> None:
     every = verdicts(view)
     of_a_paper = [verdict for verdict in every if verdict.standing != "ours"]
     first = page.tables[0].name if page.tables else ""
-    with_it = (f"{first}-recovered", *[f"{first}-paired"] * (not of_a_paper))
+    with_it = [f"{first}-recovered"]
+    if not of_a_paper or view.experiment.tables[0].recovers:
+        with_it.append(f"{first}-paired")
     headlines = [one.name for one in page.tables if not every and one.name.endswith("-paired")]
     for sheet in page.tables:
         if sheet.name in (
@@ -26,6 +34,9 @@ def show_page(page: Page) -> None:
             *(n.removesuffix("-paired") for n in headlines),
         ):
             sheet.show()
+    if larger := view.experiment.confirmed_by:
+        show_text(f"{what_a_run_can_tell(view)} {committed_conclusion(larger)}")
+        return
     for verdict in of_a_paper or every:
         claim, comparison, paper, ours, status = verdict_row(view, verdict)
         numbers = f" {comparison.text}: {ours.text}" if ours.text else ""

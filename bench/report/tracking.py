@@ -1,6 +1,5 @@
 """Mirrors records in Weights & Biases: a run per view, in the mode that W&B's own settings give."""
 
-import netrc
 import os
 import pickle
 import signal
@@ -8,10 +7,8 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlparse
 
 import numpy as np
 
@@ -24,6 +21,7 @@ DEFAULT_SECONDS = 120
 def choose_mode() -> str:
     """`wandb offline`, `wandb disabled` and WANDB_MODE all count. Without a login, offline."""
     import wandb
+    from wandb.sdk.lib import wbauth
 
     # As wandb.init reads them, but without starting W&B's service.
     settings, folder = wandb.Settings(), os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb"
@@ -32,10 +30,7 @@ def choose_mode() -> str:
     settings.update_from_env_vars(dict(os.environ))
     if settings.mode != "online" or settings.api_key or settings.identity_token_file:
         return settings.mode
-    with suppress(OSError, netrc.NetrcParseError):
-        if urlparse(settings.base_url).netloc in netrc.netrc(os.environ.get("NETRC")).hosts:
-            return "online"
-    return "offline"
+    return "online" if wbauth.read_netrc_auth(host=settings.base_url) else "offline"
 
 
 def publish(page: Page) -> str:

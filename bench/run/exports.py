@@ -1,6 +1,8 @@
 """The weights behind a record, with a note of the task that they fit."""
 
+import io
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,33 +17,75 @@ from ..records.record import Record
 from ..spec.job import Job
 from ..spec.lookup import build_task
 
+SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
+
 
 def note_file(path: Path) -> Path:
+    """Where the note of the export at `path` lies."""
     return Path(f"{path}.json")
 
 
 def export(job: Job, record: Record, path: Path) -> dict[str, float]:
-    """Returns the metrics of what it wrote. What the cache lacks is trained again."""
+    """Write the weights behind a record. What the cache lacks is trained again.
+
+    Args:
+        job: The job whose one evaluation is the record.
+        record: The record, which goes into the note.
+        path: A file with one of `SUFFIXES`.
+
+    Returns:
+        The metrics of the weights that were written.
+    """
     for prepare in build_task(job.task, job.settings, job.data).preparations().values():
         prepare()
     model, metrics = rebuild(job)
     state = {name: tensor.cpu().contiguous().clone() for name, tensor in model.state_dict().items()}
-    with replacing(path) as scratch:
-        (safetensors.torch.save_file if path.suffix == ".safetensors" else torch.save)(
-            state, scratch
-        )
-    note = {"task": job.task, "settings": job.settings, "data": job.data, "metrics": metrics}
-    with replacing(note_file(path)) as scratch:
-        scratch.write_text(json.dumps({"format": 1, **note, "record": record}) + "\n", "utf-8")
+    # The libraries report a full disk in errors of their own, so Python does the writing.
+    if path.suffix == ".safetensors":
+        content = safetensors.torch.save(state)
+    else:
+        torch.save(state, buffer := io.BytesIO())
+        content = buffer.getbuffer()
+    note = {
+        "format": 1,
+        "task": job.task,
+        "settings": job.settings,
+        "data": job.data,
+        "directory": os.path.relpath(Path.cwd(), path.resolve().parent),  # of those references
+        "metrics": metrics,
+        "record": record,
+    }
+    with replacing(note_file(path)) as note_scratch, replacing(path) as scratch:
+        scratch.write_bytes(content)
+        note_scratch.write_text(json.dumps(note) + "\n", "utf-8")
     return metrics
 
 
 def load_export(path: str | Path) -> tuple[Task, nn.Module]:
-    """The loaded task, and its model with the exported weights, in eval mode."""
+    """Load what `sewa export` wrote.
+
+    Args:
+        path: The file of weights. Its note must lie beside it.
+
+    Returns:
+        The task with its data loaded, and its model with those weights, in eval mode.
+    """
     path = Path(path).expanduser()
     note: dict[str, Any] = json.loads(note_file(path).read_bytes())
-    task = build_task(note["task"], note["settings"], note["data"])
+    directory = path.resolve().parent / note.get("directory", "")
+    settings = note["settings"] | {"schedule": _located(note["settings"]["schedule"], directory)}
+    data = note["data"]
+    if data and (directory / data).exists():
+        data = str(directory / data)
+    task = build_task(_located(note["task"], directory), settings, data)
     task.load()
     model, is_safe = task.build_model().eval(), path.suffix == ".safetensors"
     model.load_state_dict(safetensors.torch.load_file(path) if is_safe else torch.load(path))
     return task, model.requires_grad_(False)
+
+
+def _located(reference: str, directory: Path) -> str:
+    """`file.py:Class` with the file's place in `directory`, if it is still there."""
+    file, _, name = reference.rpartition(":")
+    path = directory / (file if file.endswith(".py") else f"{file}.py")
+    return f"{path}:{name}" if file and path.is_file() else reference

@@ -30,22 +30,22 @@ def fill(
     workers: int,
     backend: Backend,
     later: Sequence[Cell] = (),
-) -> list[Failure]:
-    """Returns the failures. A failed job never stops the others.
+) -> None:
+    """Put a record or a failure in the folder for each cell. A failed job stops no other.
 
     The `later` cells that share a job with these are computed on the way, and wait in the cache.
     A second pass would train again, and on a GPU it would not retrace the first.
     """
     folder.path.mkdir(parents=True, exist_ok=True)
     cells = _harvest(cells, folder)
-    failures = _compute(cells, later, folder, workers, backend) if cells else []
+    if cells:
+        _compute(cells, later, folder, workers, backend)
     folder.tidy()
-    return failures
 
 
 def _compute(
     cells: list[Cell], later: Sequence[Cell], folder: RecordFolder, workers: int, backend: Backend
-) -> list[Failure]:
+) -> None:
     cells_of, keys = _by_job(cells), {cell.item.key for cell in cells}
     along = [cell for cell in later if cell.job in cells_of and cell.item.key not in keys]
     work = cells + [cell for cell in along if not outcome_file(cell.item.key).exists()]
@@ -56,7 +56,7 @@ def _compute(
 
     jobs = jobs_for(work)
     logs = [_log_file(folder, f"{job.task}-seed{job.seed}-{job.name[:6]}") for job in jobs]
-    open_jobs, failures, done = dict(enumerate(jobs)), [], 0
+    open_jobs, done = dict(enumerate(jobs)), 0
     forecast = Forecast(_by_job(work), workers)
     forecast.start(job.name for job in jobs[:workers])
     try:
@@ -64,7 +64,7 @@ def _compute(
             for ended in backend(jobs, logs):
                 for position, crash in ended:
                     own = cells_of[open_jobs.pop(position).name]
-                    failures += _close_job(own, folder, crash, logs[position])
+                    _close_job(own, folder, crash, logs[position])
                     done += len(own)
                     forecast.finish(own[0].job)
                 front = [cells_of[job.name] for job in islice(open_jobs.values(), workers)]
@@ -77,7 +77,6 @@ def _compute(
     except KeyboardInterrupt:
         _harvest([cell for job in open_jobs.values() for cell in cells_of[job.name]], folder)
         raise
-    return failures
 
 
 def _by_job(cells: list[Cell]) -> dict[str, list[Cell]]:
@@ -103,9 +102,7 @@ def _prepare(cells: list[Cell], folder: RecordFolder, workers: int) -> None:
             meter.update(done := done + len(ended))
 
 
-def _close_job(
-    cells: list[Cell], folder: RecordFolder, crash: str | None, log: Path
-) -> list[Failure]:
+def _close_job(cells: list[Cell], folder: RecordFolder, crash: str | None, log: Path) -> None:
     failures = []
     for cell in _harvest(cells, folder):
         error = (fetch(error_file(cell.item.key)) or b"").decode() or crash or "no result"
@@ -115,7 +112,6 @@ def _close_job(
         folder.add([], [], failures)
     else:
         _drop_if_empty(log)
-    return failures
 
 
 def _harvest(cells: list[Cell], folder: RecordFolder) -> list[Cell]:

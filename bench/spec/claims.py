@@ -10,15 +10,12 @@ import numpy as np
 
 from .intervals import (
     Interval,
-    falls_short,
-    log_ratios,
     mean_interval,
+    proportion_interval,
     ratio_interval,
-    seeds_to_resolve,
-    share_interval,
     spread_ratio_interval,
 )
-from .metrics import metric_named
+from .metrics import Metric, metric_named
 
 Where = Mapping[str, Any]  # picks records by task, method, window and the grid's axes
 ALL = "all"  # as a window: the mean over all of them, in place of the last
@@ -69,7 +66,7 @@ class Comparison(ABC):
     def region(self) -> tuple[float, float]: ...
 
     @abstractmethod
-    def interval(self, a: np.ndarray, b: np.ndarray, comparisons: int) -> Interval: ...
+    def interval(self, a: np.ndarray, b: np.ndarray, tail: float) -> Interval: ...
 
     def pairs(self, evidence: Evidence) -> Pairs:
         a, b = evidence.by_seed(self.a, self.metric), evidence.by_seed(self.b, self.b_metric)
@@ -79,24 +76,8 @@ class Comparison(ABC):
         a, b = evidence.published(self.a, self.metric), evidence.published(self.b, self.b_metric)
         return None if a is None or b is None else a / b
 
-    def falls_short(
-        self, a: np.ndarray, b: np.ndarray, evidence: Evidence, seeds: int, comparisons: int
-    ) -> bool:
-        """Of the paper's value from that many seeds, by more than the noise of both."""
-        return False
-
-    def seeds_needed(
-        self, a: np.ndarray, b: np.ndarray, expected: float, comparisons: int
-    ) -> int | None:
-        """To tell `expected` from the region's edge."""
-        return None
-
-    def format(self, value: float) -> str:
+    def format(self, value: float, metric: Metric) -> str:
         return f"×{value:.3g}"
-
-    def _log_gap(self, expected: float) -> float:
-        edges = [edge for edge in self.region if 0 < edge < math.inf]
-        return min((abs(math.log(expected / edge)) for edge in edges), default=0.0)
 
 
 @dataclass(frozen=True)
@@ -111,29 +92,21 @@ class Beats(Comparison):
             raise ValueError(f"it isn't known whether a higher {self.metric} is better")
         return (0, math.inf) if self.sign > 0 else (-math.inf, 0)
 
-    def interval(self, a: np.ndarray, b: np.ndarray, comparisons: int) -> Interval:
-        return mean_interval(a - b, comparisons)
+    def interval(self, a: np.ndarray, b: np.ndarray, tail: float) -> Interval:
+        return mean_interval(a - b, tail)
 
     def paper_value(self, evidence: Evidence) -> float | None:
         a, b = (evidence.published(side, self.metric) for side in (self.a, self.b))
         # Two forms of a method share the paper's one number, which says nothing of their gap.
         return None if a is None or b is None or a == b else a - b
 
-    def falls_short(
-        self, a: np.ndarray, b: np.ndarray, evidence: Evidence, seeds: int, comparisons: int
-    ) -> bool:
-        first, second = (evidence.published_error(side, self.metric) for side in (self.a, self.b))
-        error = None if first is None or second is None else math.hypot(first, second)
-        return falls_short(a - b, self.paper_value(evidence) or 0, error, seeds, comparisons)
+    def paper_error(self, evidence: Evidence) -> float | None:
+        """The standard error of the paper's difference, if it gives both cells' spreads."""
+        a, b = (evidence.published_error(side, self.metric) for side in (self.a, self.b))
+        return None if a is None or b is None else math.hypot(a, b)
 
-    def seeds_needed(
-        self, a: np.ndarray, b: np.ndarray, expected: float, comparisons: int
-    ) -> int | None:
-        deviation = float(np.std(a - b, ddof=1))
-        return seeds_to_resolve(abs(expected), deviation, comparisons) if expected else None
-
-    def format(self, value: float) -> str:
-        return metric_named(self.metric).format(value, signed=True)
+    def format(self, value: float, metric: Metric) -> str:
+        return metric.format(value, signed=True)
 
 
 @dataclass(frozen=True)
@@ -172,17 +145,11 @@ class Ratio(Comparison):
     def region(self) -> tuple[float, float]:
         return self.at_least, self.at_most
 
-    def interval(self, a: np.ndarray, b: np.ndarray, comparisons: int) -> Interval:
-        return ratio_interval(a, b, comparisons)
+    def interval(self, a: np.ndarray, b: np.ndarray, tail: float) -> Interval:
+        return ratio_interval(a, b, tail)
 
-    def seeds_needed(
-        self, a: np.ndarray, b: np.ndarray, expected: float, comparisons: int
-    ) -> int | None:
-        deviation = float(np.std(log_ratios(a, b), ddof=1))
-        return seeds_to_resolve(self._log_gap(expected), deviation, comparisons)
-
-    def format(self, value: float) -> str:
-        return f"×{value:.3f}" if 0.5 < value < 2 else super().format(value)
+    def format(self, value: float, metric: Metric) -> str:
+        return f"×{value:.3f}" if 0.5 < value < 2 else super().format(value, metric)
 
 
 @dataclass(frozen=True)
@@ -248,18 +215,12 @@ class Steadier(Comparison):
     def region(self) -> tuple[float, float]:
         return -math.inf, 1
 
-    def interval(self, a: np.ndarray, b: np.ndarray, comparisons: int) -> Interval:
-        return spread_ratio_interval(a, b, comparisons)
+    def interval(self, a: np.ndarray, b: np.ndarray, tail: float) -> Interval:
+        return spread_ratio_interval(a, b, tail)
 
     def paper_value(self, evidence: Evidence) -> float | None:
         a, b = (evidence.published(side, f"{self.metric}_sd") for side in (self.a, self.b))
         return None if a is None or b is None else a / b
-
-    def seeds_needed(
-        self, a: np.ndarray, b: np.ndarray, expected: float, comparisons: int
-    ) -> int | None:
-        # 1 is the deviation of the logarithm of a ratio of spreads, in large unpaired samples.
-        return seeds_to_resolve(self._log_gap(expected), 1.0, comparisons)
 
 
 @dataclass(frozen=True)
@@ -281,13 +242,13 @@ class Wins(Comparison):
                 runs[seed].append((a[seed], b[seed]))
         return runs
 
-    def interval(self, a: np.ndarray, b: np.ndarray, comparisons: int) -> Interval:
-        return share_interval(int((self.sign * (a - b) > 0).sum()), len(a), comparisons)
+    def interval(self, a: np.ndarray, b: np.ndarray, tail: float) -> Interval:
+        return proportion_interval(int((self.sign * (a - b) > 0).sum()), len(a), tail)
 
     def paper_value(self, evidence: Evidence) -> float | None:
         return None
 
-    def format(self, value: float) -> str:
+    def format(self, value: float, metric: Metric) -> str:
         return f"{value:.0%}"
 
 

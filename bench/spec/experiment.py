@@ -8,6 +8,7 @@ from .claims import ALL as ALL
 from .claims import Claim, Where
 
 DEVELOPMENT_SEED = 100  # methods are developed and tuned from here on
+FIRST_RULE, RULE = 1, 2  # versions of the rule that gives verdicts; see docs/statistics.md
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,8 @@ class Experiment:
     labels: Mapping[str, str] = field(default_factory=dict)  # headings, by method
     registered: bool = False  # its seeds were fixed in advance: all are needed, and no more count
     margin: float = 0.01  # a difference within this fraction of the baseline's mean is negligible
+    rule: int = RULE  # the version of the verdict rule that its protocol names
+    confirmed_by: str = ""  # a larger, registered experiment that asks the same question
     published_seeds: int = 3  # behind each of the paper's numbers
     lookalike: Lookalike | None = None
     tuning: Tuning | None = None

@@ -1,6 +1,7 @@
 """How each metric is named and printed, and which way is better."""
 
 import math
+import re
 from dataclasses import dataclass, replace
 
 
@@ -51,7 +52,18 @@ METRICS = {
 TIMES = tuple(name for name in METRICS if "seconds" in name)
 
 
-def metric_named(name: str, better: str | None = None) -> Metric:
-    """`better` is a task's own word on the direction: higher or lower."""
+def metric_named(name: str, better: str | None = None, built_in: bool = True) -> Metric:
+    """How to name and print a metric.
+
+    Args:
+        name: Its name in the records.
+        better: A task's own word on the direction, "higher" or "lower".
+        built_in: Whether only built-in tasks report it. A plug-in's unit and size aren't known.
+
+    Returns:
+        Its title, format and direction.
+    """
     metric = METRICS.get(name) or Metric(name.replace("_", " "))
+    if not built_in and name not in TIMES:
+        metric = replace(metric, title=re.sub(r" \(.*\)$", "", metric.title), style="")
     return replace(metric, sign={"higher": +1, "lower": -1}[better]) if better else metric

@@ -44,31 +44,6 @@ def assignments_text(values: Mapping[str, Any]) -> str:
     return " ".join(f"{key}={value}" for key, value in values.items())
 
 
-def split_assignment(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not equals or not key.strip():
-        raise ValueError(f"{text!r} must have the form KEY=VALUE")
-    return key.strip(), value.strip()
-
-
-def parse_value(text: str, key: str = "") -> Any:
-    try:
-        return json.loads({"True": "true", "False": "false"}.get(text, text))
-    except ValueError:
-        return text
-    except RecursionError:
-        raise ValueError(f"{key or text[:20]} is nested too deeply") from None
-
-
-def split_method(method: str) -> tuple[str, dict[str, Any]]:
-    """`lawa:K=5` is the method `lawa` with settings of its own."""
-    name, _, last = method.rpartition(":")
-    if not name or "=" not in last:
-        return method, {}
-    name, settings = split_method(name)
-    return name, settings | read_assignments([last])
-
-
 def read_config(path: Path) -> dict[str, Any]:
     try:
         settings = dict(_flattened(tomllib.loads(path.read_text("utf-8-sig"))))
@@ -86,10 +61,6 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterable[tuple[str
             yield from _flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
-
-
-def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
-    return {key: parse_value(text, key) for key, text in map(split_assignment, assignments)}
 
 
 def read_seeds(text: str | int) -> tuple[int | None, int]:

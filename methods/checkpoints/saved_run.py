@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from ..core.batchnorm import Policy
-from ..core.kinds import Method, Selection, Selector
+from ..core.kinds import Averager, Method, Selection, Selector
 from ..core.objective import Loss, Objective
 from ..core.pool import MEMORY_BUDGET, Pool
 from .batches import find_device
@@ -88,7 +88,11 @@ class SavedRun:
         return selection
 
     def select(self, method: Method) -> Selection:
-        selection = method.select_saved(self)
+        selection = Selection.mean_of([-1], len(self.steps))
+        if isinstance(method, Selector):
+            selection = self.selection_by(method)
+        elif isinstance(method, Averager):
+            selection = Selection(method.coefficients_at(self.steps))
         c = np.asarray(selection.coefficients, float)
         finite = np.isfinite(c).all() and (
             selection.weights is None or all_finite(selection.weights)

@@ -1,11 +1,15 @@
-"""The three kinds of method. Each is a frozen dataclass whose fields are its settings."""
+"""The three kinds of method: rules, averagers and selectors.
+
+A method is a frozen dataclass whose fields are its settings. The *plain run* is a task's own
+training, which every method shares unless it is a rule.
+"""
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, ClassVar, Protocol
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
@@ -17,245 +21,448 @@ from .pool import Pool
 
 @dataclass(frozen=True)
 class Schedule:
-    """The plain training run, as far as a method may know it. Steps count from 1."""
+    """The plain run, as far as a method may know it. Steps count from 1.
+
+    Attributes:
+        steps: The length of the run.
+        learning_rate: Gives the rate of a step.
+        peak_learning_rate: The rate before any warm-up or decay is applied.
+        drops: The steps after which the rate falls.
+        warmup: The number of steps over which it rises.
+    """
 
     steps: int
     learning_rate: Callable[[int], float]
     peak_learning_rate: float
-    drops: tuple[int, ...] = ()  # the steps after which the learning rate falls
-    warmup: float = 0  # the steps over which it rises
+    drops: tuple[int, ...] = ()
+    warmup: float = 0
 
     def undecayed_rate(self, step: int) -> float:
-        """The warm-up, and then the peak."""
+        """The rate of a run that warms up and then stays at the peak.
+
+        Args:
+            step: The step.
+
+        Returns:
+            Its rate.
+        """
         return self.peak_learning_rate * (min(1, step / self.warmup) if self.warmup else 1)
 
 
 @dataclass(frozen=True)
 class Observation:
-    """What an averager sees of training, at a step that it collects."""
+    """What an averager sees of training, at a step that it collects.
+
+    Attributes:
+        weights: The model's parameters and then its floating-point buffers, as one vector.
+        step: The step that has just been taken.
+        count: How many steps the averager has collected before this one.
+        schedule: The plain run.
+        validation_loss: Gives the loss of these weights on that many validation batches.
+    """
 
     weights: Tensor
     step: int
-    count: int  # of the steps that it collected before
+    count: int
     schedule: Schedule
-    validation_loss: Callable[[int], float]  # of the weights, on that many batches
-
-
-class Run(Protocol):
-    """A training run at a step that is reported. Weights are vectors, the buffers last."""
-
-    def running_mean(self) -> Tensor | None:
-        """What the averager has gathered; None before its first checkpoint."""
-        ...
-
-    def selected_by(self, selector: "Selector") -> Tensor | None:
-        """What the selector makes of the run's pool and objective."""
-        ...
-
-
-class Saved(Protocol):
-    """Checkpoints that exist already, oldest first."""
-
-    @property
-    def steps(self) -> np.ndarray:
-        """When each was saved; 1, 2, 3 .. where that isn't known."""
-        ...
-
-    def selection_by(self, selector: "Selector") -> "Selection":
-        """What the selector makes of them, with the user's objective."""
-        ...
+    validation_loss: Callable[[int], float]
 
 
 @dataclass(frozen=True)
 class Method:
-    """On its own, a method reports the weights that training has reached."""
+    """The base of all methods. One that is of no further kind reports the last weights.
 
-    label: ClassVar[str] = ""  # the heading in tables
-    batchnorm: ClassVar[str | None] = None  # set to overrule the run's BatchNorm policy
+    Extend `Rule`, `Averager` or `Selector`, or `Rule` and one of the other two. Any method may
+    also override these optional hooks:
+
+    - `last_step` trains on beyond the step that is reported.
+    - `check_pool_size` refuses a pool that is too small.
+    - `works_on_saved`, `saved_form` and `saved_defaults` say what it means on saved checkpoints.
+
+    Attributes:
+        label: Its heading in tables.
+        batchnorm: "recompute", "average" or "last", to overrule the run's BatchNorm policy.
+        needs_pool: Whether it chooses from stored checkpoints.
+        needs_objective: Whether it evaluates a loss.
+        spreads: Whether it can share batches between ranks, through `Objective.across_ranks`.
+        only_at_the_end: Whether it has a result only for a run's last step.
+    """
+
+    label: ClassVar[str] = ""
+    batchnorm: ClassVar[str | None] = None
     needs_pool: ClassVar[bool] = False
     needs_objective: ClassVar[bool] = False
-    spreads: ClassVar[bool] = False  # True if it passes what it computes to `across_ranks`
-    only_at_the_end: ClassVar[bool] = False  # True if it has no result for earlier windows
+    spreads: ClassVar[bool] = False
+    only_at_the_end: ClassVar[bool] = False
 
     def last_step(self, step: int) -> int:
-        """How far to train for the result that is reported at `step`."""
+        """How far to train for one result.
+
+        Args:
+            step: The step at which the result is reported.
+
+        Returns:
+            The last step of training that it needs.
+        """
         return step
 
     def training_rule(self) -> "Rule | None":
-        """What changes its training; None if it shares the plain run."""
-        return None
+        """What changes its training.
 
-    def running_averager(self) -> "Averager | None":
-        """What has to watch its training."""
-        return None
-
-    def final_weights(self, run: Run) -> Tensor | None:
-        """The weights to evaluate; None for those that training has reached."""
-        return None
+        Returns:
+            The method itself if it is a rule, and None if it shares the plain run.
+        """
+        return self if isinstance(self, Rule) else None
 
     def checkpoints_seen(self, schedule: Schedule, step: int, k: int) -> int:
-        """How many checkpoints its result at `step` can draw on."""
+        """How many checkpoints a result can draw on, which goes into its record.
+
+        Args:
+            schedule: The plain run.
+            step: The step at which the result is reported.
+            k: The size of the pool.
+
+        Returns:
+            That number.
+        """
         return 1
 
     def check_pool_size(self, k: int) -> None:
-        """Raises ValueError if it can't work on k checkpoints."""
+        """Raise ValueError if the method can't work on a pool of this size.
+
+        Args:
+            k: The number of checkpoints.
+        """
 
     def works_on_saved(self) -> bool:
-        """False if all that it does is to change or prolong training."""
-        watches = self.running_averager() is not None
-        return watches or (self.training_rule() is None and self.last_step(1) == 1)
+        """Whether it means anything on checkpoints that exist already.
+
+        Returns:
+            False if all that it does is to change or prolong training.
+        """
+        return self.training_rule() is None and self.last_step(1) == 1
 
     @classmethod
     def saved_form(cls) -> "type[Method]":
-        """The class that its name stands for on saved checkpoints."""
+        """What its name stands for on saved checkpoints.
+
+        Returns:
+            This class, unless another takes its place there.
+        """
         return cls
 
     @classmethod
     def saved_defaults(cls, k: int) -> dict[str, Any]:
-        """The settings that have another default on k saved checkpoints than in a run."""
-        return {}
+        """The settings that have another default on saved checkpoints than in a run.
 
-    def select_saved(self, saved: Saved) -> "Selection":
-        """Its result on checkpoints that exist already."""
-        return Selection.mean_of([-1], len(saved.steps))
+        Args:
+            k: The number of checkpoints.
+
+        Returns:
+            Those defaults, by name.
+        """
+        return {}
 
 
 @dataclass(frozen=True)
 class Rule(Method):
-    """Changes training from some step on, in a fork of the plain run."""
+    """Changes training from some step on, in a fork of the plain run.
 
-    def training_rule(self) -> "Rule":
-        return self
+    All of its hooks are optional:
+
+    - `fork_step` says where it leaves the plain run.
+    - `starting_average` starts it from an average of the plain run.
+    - `optimizer` wraps or replaces the task's optimizer.
+    - `learning_rate` gives its own schedule.
+    - `reported_weights` swaps in other weights for evaluation.
+    - `training_settings` names the settings that change training.
+
+    Attributes:
+        label: Its heading in tables. `Method` lists the other class attributes.
+    """
 
     def fork_step(self, schedule: Schedule) -> int:
-        """The last step that is shared with the plain run."""
+        """Where it leaves the plain run.
+
+        Args:
+            schedule: The plain run.
+
+        Returns:
+            The last step that the two share. With 0, it trains by itself from the start.
+        """
         return 0
 
     def starting_average(self) -> "Averager | None":
-        """The average of the plain run that the fork starts from; None is its last weights."""
+        """What the fork starts from.
+
+        Returns:
+            An averager of the plain run, or None for the weights at `fork_step`.
+        """
         return None
 
     def optimizer(self, plain: Optimizer, schedule: Schedule) -> Optimizer:
+        """The optimizer of the fork.
+
+        Args:
+            plain: The task's optimizer, with its state at `fork_step`.
+            schedule: The plain run.
+
+        Returns:
+            That optimizer, a wrapper around it, or a new one for the same parameters.
+        """
         return plain
 
     def learning_rate(self, step: int, schedule: Schedule) -> float:
+        """The fork's schedule.
+
+        Args:
+            step: A step after `fork_step`.
+            schedule: The plain run.
+
+        Returns:
+            The rate of that step.
+        """
         return schedule.learning_rate(step)
 
     def reported_weights(self, optimizer: Optimizer) -> AbstractContextManager[Any]:
-        """A context in which the model holds the weights to evaluate."""
+        """Swap in the weights to evaluate, where those aren't the ones that train.
+
+        Args:
+            optimizer: What `optimizer` returned.
+
+        Returns:
+            A context in which the model holds them.
+        """
         return nullcontext()
 
     def training_settings(self) -> dict[str, Any]:
-        """The settings that shape the trajectory; methods that agree on them share a fork."""
+        """The settings that change training. Methods that agree on them share a fork.
+
+        Returns:
+            Their values by name. By default, these are all of its settings.
+        """
         return asdict(self)
 
 
 @dataclass(frozen=True)
 class Averager(Method, ABC):
-    """Watches training. By default its state is a running mean: mean += share * (weights - mean).
+    """Watches training, and by default keeps a running mean: mean += share * (weights - mean).
 
-    A state of its own may be made of tensors, numbers, lists and dicts. It is saved with the run.
+    `collected_steps` is required. The other hooks are optional:
+
+    - `share` weighs each new checkpoint.
+    - `updated` and `mean_in` keep a state of its own, of tensors, numbers, lists and dicts. It is
+      saved with the run. Such an averager can't be applied to saved checkpoints.
+    - `details` adds to its record.
+    - `coefficients_at` weighs saved checkpoints in another way than `share` does.
+
+    Attributes:
+        label: Its heading in tables. `Method` lists the other class attributes.
     """
 
     @abstractmethod
-    def collected_steps(self, schedule: Schedule) -> range: ...
+    def collected_steps(self, schedule: Schedule) -> range:
+        """When it looks at the weights.
+
+        Args:
+            schedule: The plain run.
+
+        Returns:
+            The steps after which it does.
+        """
 
     def share(self, count: int) -> float:
-        """The share of a new checkpoint in a mean that has seen `count` of them."""
+        """How much of the new mean a new checkpoint makes up.
+
+        Args:
+            count: How many checkpoints the mean has seen so far.
+
+        Returns:
+            A number from 0 to 1. By default, it gives the plain mean.
+        """
         return 1 / (count + 1)
 
     def updated(self, state: Any, seen: Observation) -> Any:
-        """`state` is None at first. It leaves `seen.weights` alone, which others see too."""
+        """Take in one step.
+
+        Args:
+            state: What the last call returned, or None at first.
+            seen: The step. Others see its weights too, so they must not be changed.
+
+        Returns:
+            The new state.
+        """
         return seen.weights if state is None else state.lerp(seen.weights, self.share(seen.count))
 
     def mean_in(self, state: Any) -> Tensor:
+        """The weights to evaluate.
+
+        Args:
+            state: What `updated` last returned.
+
+        Returns:
+            A vector like `Observation.weights`.
+        """
         return state
 
     def details(self, state: Any) -> dict[str, Any]:
-        """JSON values for the record. `loss_evaluations` among them counts as a cost."""
+        """What its record should say beside the metrics.
+
+        Args:
+            state: What `updated` last returned.
+
+        Returns:
+            JSON values by name. One named `loss_evaluations` counts as a cost.
+        """
         return {}
 
-    def running_averager(self) -> "Averager":
-        return self
-
-    def final_weights(self, run: Run) -> Tensor | None:
-        return run.running_mean()
-
-    def checkpoints_seen(self, schedule: Schedule, step: int, k: int) -> int:
-        return bisect_right(self.collected_steps(schedule), step)
-
     def coefficients(self, count: int) -> np.ndarray:
-        """The weight of each of `count` collected checkpoints in the final mean."""
+        """What the running mean comes to.
+
+        Args:
+            count: How many checkpoints it has collected.
+
+        Returns:
+            The weight of each in the mean, oldest first.
+        """
         coefficients = np.zeros(count)
         for i in range(count):
             coefficients *= 1 - self.share(i)
             coefficients[i] = self.share(i)
         return coefficients
 
+    def coefficients_at(self, steps: np.ndarray) -> np.ndarray:
+        """Its mean of those saved checkpoints that lie on `collected_steps`.
+
+        A period K counts checkpoints here, since they are spaced out already.
+
+        Args:
+            steps: When each checkpoint was saved.
+
+        Returns:
+            The weight of each.
+        """
+        if steps[0] < 1 or (steps % 1).any():  # such as epochs, which only give an order
+            steps = np.arange(1, len(steps) + 1)
+        period = getattr(self, "K", 1)
+        unspaced = replace(self, K=1) if _default_K(type(self)) else self
+        wanted = unspaced.collected_steps(Schedule(int(steps[-1]), lambda step: 1.0, 1.0))
+        collected = [i for i, step in enumerate(steps) if int(step) in wanted][::-period][::-1]
+        if not collected:
+            name = self.label or type(self).__name__
+            raise ValueError(f"{name} collects none of the steps at which these were saved")
+        coefficients = np.zeros(len(steps))
+        coefficients[collected] = self.coefficients(len(collected))
+        return coefficients
+
+    def checkpoints_seen(self, schedule: Schedule, step: int, k: int) -> int:
+        return bisect_right(self.collected_steps(schedule), step)
+
+    def works_on_saved(self) -> bool:
+        kind = type(self)
+        keeps_a_mean = kind.updated is Averager.updated and kind.mean_in is Averager.mean_in
+        return keeps_a_mean or kind.coefficients_at is not Averager.coefficients_at
+
     @classmethod
     def saved_defaults(cls, k: int) -> dict[str, Any]:
-        """K is a period, and saved checkpoints are spaced out already."""
         return {"K": 1} if _default_K(cls) else {}
-
-    def select_saved(self, saved: Saved) -> "Selection":
-        coefficients = np.zeros(len(saved.steps))
-        collected = np.array(every(getattr(self, "K", 1), 0, len(coefficients))) - 1
-        coefficients[collected] = self.coefficients(len(collected))
-        return Selection(coefficients)
 
 
 @dataclass(frozen=True)
 class Selection:
-    """One coefficient per checkpoint of a pool."""
+    """What a selector decides.
+
+    Attributes:
+        coefficients: The weight of each checkpoint of the pool, oldest first.
+        weights: The parameters as a vector, if they aren't that mix of the pool.
+        details: JSON values by name, which go into the record.
+    """
 
     coefficients: np.ndarray
-    weights: Tensor | None = None  # the parameters, where they are no plain mix of the pool
-    details: dict[str, Any] = field(default_factory=dict)  # JSON values, kept in the record
+    weights: Tensor | None = None
+    details: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def mean_of(cls, indices: Iterable[int], k: int, **details: Any) -> "Selection":
+        """The plain mean of some checkpoints.
+
+        Args:
+            indices: Their positions in the pool, from 0.
+            k: The size of the pool.
+            **details: JSON values for the record.
+
+        Returns:
+            The selection.
+        """
         coefficients = np.zeros(k)
         coefficients[list(indices)] = 1
         return cls(coefficients / coefficients.sum(), details=details)
 
     @property
     def indices(self) -> list[int]:
+        """The positions of the checkpoints that have any weight."""
         return np.flatnonzero(self.coefficients).tolist()
 
 
 @dataclass(frozen=True)
 class Selector(Method, ABC):
-    """Turns a pool of checkpoints and an objective into coefficients."""
+    """Turns a pool of checkpoints and an objective into coefficients.
+
+    `select` is its one hook, and is required.
+
+    Attributes:
+        needs_objective: Set it to False if `select` never uses the objective. `Method` lists the
+            other class attributes.
+    """
 
     needs_pool: ClassVar[bool] = True
     needs_objective: ClassVar[bool] = True
 
     @abstractmethod
-    def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection: ...
+    def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection:
+        """Choose an average.
+
+        Args:
+            pool: The checkpoints, oldest first. It must not be changed.
+            objective: The loss and its batches, none of which holds test data.
+            rng: The only source of random numbers that it may use.
+
+        Returns:
+            A coefficient for each checkpoint.
+        """
 
     def select_at(
         self, steps: np.ndarray, pool: Pool, objective: Objective, rng: np.random.Generator
     ) -> Selection:
-        """`select`, for a caller who knows the step of each checkpoint."""
-        return self.select(pool, objective, rng)
+        """Choose an average, knowing when each checkpoint was saved.
 
-    def final_weights(self, run: Run) -> Tensor | None:
-        return run.selected_by(self)
+        Args:
+            steps: The step of each checkpoint.
+            pool: As in `select`.
+            objective: As in `select`.
+            rng: As in `select`.
+
+        Returns:
+            A coefficient for each checkpoint.
+        """
+        return self.select(pool, objective, rng)
 
     def checkpoints_seen(self, schedule: Schedule, step: int, k: int) -> int:
         return k
 
     @classmethod
     def saved_defaults(cls, k: int) -> dict[str, Any]:
-        return {"K": min(K, k)} if (K := _default_K(cls)) else {}
-
-    def select_saved(self, saved: Saved) -> Selection:
-        return saved.selection_by(self)
+        K = _default_K(cls)
+        return {"K": min(K, k)} if K else {}
 
 
 @dataclass(frozen=True)
 class StepSelector(Selector, ABC):
-    """A selector that weighs checkpoints by their steps. Without those, it counts them from 1."""
+    """A selector that weighs checkpoints by their steps. Its one required hook is `select_at`.
+
+    Attributes:
+        needs_objective: As for `Selector`.
+    """
 
     @abstractmethod
     def select_at(
@@ -268,7 +475,11 @@ class StepSelector(Selector, ABC):
 
 @dataclass(frozen=True)
 class SubsetSelector(Selector, ABC):
-    """A selector that averages at most K checkpoints."""
+    """A selector that averages some of the checkpoints. Its one required hook is `select`.
+
+    Attributes:
+        K: The most checkpoints that it averages.
+    """
 
     K: int = 20
 
@@ -280,8 +491,29 @@ class SubsetSelector(Selector, ABC):
             raise ValueError(f"K = {self.K} is more than the k = {k} checkpoints in the pool")
 
 
+def run_selector(
+    selector: Selector,
+    steps: np.ndarray,
+    pool: Pool,
+    objective: Objective,
+    rng: np.random.Generator,
+) -> Selection:
+    """Call a selector and check what it gives. The benchmark and the tool both come here."""
+    selection = selector.select_at(np.asarray(steps, float), pool, objective, rng)
+    coefficients = np.asarray(selection.coefficients, float)
+    usable = coefficients.shape == (len(pool),) and np.isfinite(coefficients).all()
+    if selection.weights is None:
+        usable = usable and coefficients.any()
+    else:
+        usable = usable and selection.weights.isfinite().all()
+    if not usable:
+        name = selector.label or type(selector).__name__
+        raise FloatingPointError(f"{name} gave no usable weights")
+    return replace(selection, coefficients=coefficients)
+
+
 def _default_K(kind: type[Method]) -> int | None:
-    defaults = [one.default for one in fields(kind) if one.name == "K"]
+    defaults = [setting.default for setting in fields(kind) if setting.name == "K"]
     return next((default for default in defaults if isinstance(default, int)), None)
 
 
@@ -299,6 +531,7 @@ def progress_through(steps: np.ndarray, start: float, end: float) -> np.ndarray:
 
 
 def require_positive(method: Method, *names: str) -> None:
+    """Raise ValueError unless each of these settings is positive and finite."""
     for name in names:
         if not 0 < (value := getattr(method, name)) < float("inf"):
             raise ValueError(f"{name} must be positive, but is {value}")

@@ -132,6 +132,9 @@ class News(Classification[NewsSettings]):
         tokens[:] = [encode(text, self.words, length) for text in rows["text"][:]]
         allocate(f"{split}_targets", (len(rows),), np.int64)[:] = rows["label"][:]
 
+    def chance(self) -> dict[str, float]:
+        return {"accuracy": 100 / CLASSES}
+
     def generate(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         labels = rng.integers(CLASSES, size=count)
         return 2 + 3 * labels[:, None] + rng.integers(5, size=(count, self.settings.length)), labels

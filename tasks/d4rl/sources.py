@@ -14,6 +14,7 @@ from ..base import DataInfo
 from ..corpus import data_folder
 from ..download import download
 from ..storage import cache_folder, digest, fetch, file_digest, lock, store
+from . import published_policies
 from .behaviour import BehaviourPolicy
 from .originals import MIRRORS, ORIGINALS
 from .physics import SIZES, without_deprecation_notices
@@ -64,9 +65,10 @@ def open_source(data: str | None, robot: str, level: str, transitions: int) -> S
     if data == "minari":
         return MinariSets(robot, level)
     if data == "d4rl-policies":
-        if not (root := data_folder("d4rl", None)) or not (root / "policies").is_dir():
-            raise ValueError("data d4rl-policies needs the folder SEWA_DATA_DIR/d4rl/policies")
-        return Rollouts(robot, level, root / "policies", transitions)
+        root = data_folder("d4rl", None)
+        if root and (root / "policies").is_dir():
+            return Rollouts(robot, level, root / "policies", transitions)
+        return PublishedRollouts(robot, level, transitions)
     folder = Path(data).expanduser()
     if any(folder.glob("*.hdf5")):
         return Hdf5Files(robot, level, folder)
@@ -138,6 +140,26 @@ class Rollouts(Source):
 
     def check_episodes(self) -> None:
         """Rollouts always have them."""
+
+
+class PublishedRollouts(Rollouts):
+    """Rollouts of D4RL's medium policies and of stand-in experts, fetched into the cache."""
+
+    def __init__(self, robot: str, level: str, transitions: int) -> None:
+        folder = (
+            cache_folder() / "downloads" / f"policies-{digest(str(published_policies.SOURCES))}"
+        )
+        super().__init__(robot, level, folder, transitions)
+
+    def downloads(self) -> dict[str, int]:
+        if published_policies.is_complete(self.folder):
+            return {}
+        return {"six policies from GitHub": published_policies.DOWNLOAD_BYTES}
+
+    def _policy_file(self, part: str) -> Path:
+        with lock(self.folder.name):
+            published_policies.make_folder(self.folder)
+        return super()._policy_file(part)
 
 
 class Hdf5Files(Source):

@@ -123,7 +123,7 @@ class LanguageModel(Task[GPTSettings]):
             )
         unit = "bytes" if own.tokenizer == "bytes" else f"tokens of {own.tokenizer}"
         place = f"local-{text.revision[:6]}" if text.path else "hub"
-        note = f"{'a local copy' if text.path else text.on_the_hub}, as {len(self.tokens):,} {unit}"
+        note = f"{text.origin}, as {len(self.tokens):,} {unit}"
         return DataInfo("text", f"{text.name}-text-{place}", self.fingerprint, note)
 
     def load(self) -> None:

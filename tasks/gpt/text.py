@@ -1,5 +1,6 @@
 """Text from a file, a folder or a Hugging Face data set, read as a stream."""
 
+import csv
 import re
 import tempfile
 from collections.abc import Iterator
@@ -9,8 +10,18 @@ from pathlib import Path
 from typing import Any
 
 from ..corpus import Corpus, data_folder, files_digest
+from ..storage import digest
 
-TABLES = {".parquet": "parquet", ".jsonl": "json", ".json": "json", ".csv": "csv"}
+TABLES = {".parquet": "parquet", ".jsonl": "json", ".json": "json", ".csv": "csv", ".tsv": "csv"}
+CSV_OPTIONS = {"keep_default_na": False, "skip_blank_lines": True}
+READER_OPTIONS: dict[str, dict[str, Any]] = {
+    ".csv": CSV_OPTIONS,
+    ".tsv": CSV_OPTIONS | {"sep": "\t", "quoting": csv.QUOTE_NONE},
+}
+FILE_SUFFIXES = (*TABLES, ".txt", ".md", ".gz")
+TRAINING_SPLIT = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
+ABOUT_THE_DATA = re.compile(r"readme|licen[cs]e", re.IGNORECASE)
+MOST_LISTED = 3
 PIECE = 2**20  # characters of a long file that are read at a time, up to a line's end
 
 Piece = tuple[str, bool]  # some text, and whether its document ends there
@@ -25,8 +36,11 @@ class Text:
     @cached_property
     def on_the_hub(self) -> str:
         """`data` may name a data set too, unless it could be meant as a path."""
-        looks_so = re.fullmatch(r"\w[\w.-]*/[\w-]+(:[\w.-]+)?", self.data or "")
-        return looks_so[0] if looks_so and not Path(looks_so[0]).parent.exists() else self.corpus
+        name = self.data or ""
+        looks_so = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", name)
+        if not looks_so or Path(name).parent.exists() or name.lower().endswith(FILE_SUFFIXES):
+            return self.corpus
+        return name
 
     @cached_property
     def path(self) -> Path | None:
@@ -48,35 +62,55 @@ class Text:
 
     @cached_property
     def files(self) -> list[Path]:
-        """Tables if there are any, and of those the training split's. Otherwise every file."""
+        """Of a folder: the training split if one is named, in the form that holds more text."""
         if self.path is None or self.path.is_file():
             return [self.path] if self.path else []
-        inside = {
-            p: f"/{p.relative_to(self.path).as_posix()}" for p in sorted(self.path.rglob("*"))
-        }
-        found = [path for path, name in inside.items() if path.is_file() and "/." not in name]
-        tables = [path for path in found if path.suffix.lower() in TABLES.keys() - {".json"}]
-        if not found:
+        names = {}
+        for path in sorted(self.path.rglob("*")):
+            name = f"/{path.relative_to(self.path).as_posix()}"
+            if path.is_file() and "/." not in name:
+                names[path] = name
+        if not names:
             raise ValueError(f"{self.path} holds no files")
-        return [path for path in tables if "train" in inside[path]] or tables or found
+        files = [path for path in names if not ABOUT_THE_DATA.fullmatch(path.stem)] or list(names)
+        # A .json file in a folder is most often its metadata.
+        files = [path for path in files if path.suffix.lower() != ".json"] or files
+        files = [path for path in files if TRAINING_SPLIT.search(names[path])] or files
+        tables = [path for path in files if path.suffix.lower() in TABLES]
+        texts = [path for path in files if path.suffix.lower() not in TABLES]
+        return max(tables, texts, key=lambda paths: sum(path.stat().st_size for path in paths))
+
+    @property
+    def origin(self) -> str:
+        """The files that are read, or the name on the hub."""
+        if self.path is None:
+            return self.on_the_hub
+        names = ", ".join(path.name for path in self.files[:MOST_LISTED])
+        more = len(self.files) - MOST_LISTED
+        return f"{names} and {more:,} more files" if more > 0 else names
 
     @cached_property
     def revision(self) -> str:
         if self.path is None:
             return f"{self.on_the_hub} {self.hub.revision}"
-        return files_digest(self.files, self.path if self.path.is_dir() else self.path.parent)
+        revision = files_digest(self.files, self.path if self.path.is_dir() else self.path.parent)
+        if any(self._was_read_as_text(file) for file in self.files):
+            return digest(revision, "as a table")
+        return revision
+
+    def _was_read_as_text(self, file: Path) -> bool:
+        """Stored tokens and results may come from these tables as raw text, so need other keys."""
+        suffix = file.suffix.lower()
+        return suffix == ".tsv" or (suffix == ".json" and file != self.path)
 
     def pieces(self) -> Iterator[Piece]:
         if self.path is None:
             name, _, config = self.on_the_hub.partition(":")
             yield from self._rows(name, name, name=config or None, revision=self.hub.revision)
         for file in self.files:
-            kind = TABLES.get(file.suffix.lower())
-            if kind and (kind != "json" or file == self.path or file.suffix.lower() == ".jsonl"):
-                plain = (
-                    {"keep_default_na": False, "skip_blank_lines": True} if kind == "csv" else {}
-                )
-                yield from self._rows(file, kind, data_files=str(file), **plain)
+            if kind := TABLES.get(file.suffix.lower()):
+                options = READER_OPTIONS.get(file.suffix.lower(), {})
+                yield from self._rows(file, kind, data_files=str(file), **options)
             else:
                 yield from _plain_text(file)
 

@@ -37,6 +37,7 @@ class TreebankSettings(Settings):
 
 class Treebank(Task[TreebankSettings]):
     settings_class = TreebankSettings
+    gpu_precision = "float32"  # under autocast, cuDNN runs an LSTM in unscaled float16
     recipe: ClassVar = preset(
         TreebankSettings(batch_size=20, momentum=0.0, clip=0.25, weight_decay=1.2e-6),
         TreebankSettings(drops=(0.6, 0.7, 0.8, 0.9), drop_factor=0.5),

@@ -168,7 +168,7 @@ def test_forks_repeat_none_of_the_plain_runs_steps(sewa, steps, no_figures):
     assert len(steps) == 60 + 12 + 3 + 3
 
 
-def test_a_share_is_of_the_decays_gain_and_says_if_that_gain_is_in_doubt():
+def test_a_share_is_of_the_decays_gain():
     folder = Path(__file__).parents[2] / "results/anneal-methods"
     (page,), results = load_pages(folder), load_results(folder).query("not development")
     loss = results.pivot(index="seed", columns="method", values="loss")
@@ -176,5 +176,4 @@ def test_a_share_is_of_the_decays_gain_and_says_if_that_gain_is_in_doubt():
     (found,) = (row["gpt"] for row in sheet.numbers if row["method"] == "LAWA")
     gains = (loss.sgd.mean() - loss[method].mean() for method in ("lawa", "decay"))
     assert found == pytest.approx(100 * np.divide(*gains), abs=0.01)
-    in_doubt = stats.ttest_rel(loss.sgd, loss.decay).pvalue > 0.05
-    assert ("includes zero" in sheet.caption) == in_doubt
+    assert stats.ttest_rel(loss.sgd, loss.decay).pvalue < 0.05

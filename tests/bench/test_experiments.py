@@ -1,5 +1,7 @@
 import re
+from collections import defaultdict
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 
@@ -19,6 +21,9 @@ SHORTER = {
     **dict.fromkeys(("slrla", "lookahead", "ptb", "leaderboard-supervised"), FEW_STEPS),
     "tuning-supervised": f"{FEW_STEPS} --set twa.lr=0.02",
     **dict.fromkeys(("figure5", "figure7"), f"{FEW_STEPS} --set spacing=2"),
+    "tuning-vit": "--set twa.lr=0.002",
+    "tuning-table12": "--set twa.lr=0.002",
+    "tuning-slrla": FEW_STEPS,
     "tuning-sewa": "--set t=1",
 }
 
@@ -64,7 +69,7 @@ def test_a_part_of_an_experiment_has_its_runs_and_nothing_of_its_own(part):
 
 
 def test_the_committed_results_are_under_30_mb():
-    kept = ("*/records.jsonl", "*/curves.jsonl", "*/*.json", "**/*.md", "**/*.png")
+    kept = ("*/*.jsonl.gz", "*/*.json", "**/*.md", "**/*.png")
     files = {path for pattern in kept for path in (ROOT / "results").glob(pattern)}
     local = ROOT / "results/local"
     assert 1e6 < sum(path.stat().st_size for path in files if local not in path.parents) < 30e6
@@ -81,12 +86,16 @@ def test_the_published_table_3_has_the_inconsistencies_that_the_notes_name():
 
 
 def test_tuned_settings_are_the_best_in_the_committed_records():
-    best = {}
-    records = [
-        r for name in GROUPS["tuning"] for r in RecordFolder(ROOT / "results" / name).records()
-    ]
-    for record in sorted(records, key=lambda record: -record["metrics"]["validation_loss"]):
-        best.setdefault(record["task"], {}).update(record["point"])
+    best, records = {}, []
+    for name in (*GROUPS["tuning"], *GROUPS["tuning-medium"]):
+        records += RecordFolder(ROOT / "results" / name).records()
+    losses = defaultdict(list)
+    for record in records:
+        place = record["task"] + ("/medium" if record["scale"] == "medium" else "")
+        (setting,) = record["point"].items()
+        losses[place, setting].append(record["metrics"]["validation_loss"])
+    for place, (key, value) in sorted(losses, key=lambda tried: -fmean(losses[tried])):
+        best.setdefault(place, {})[key] = value
     assert best == TUNED
     assert {key for own in best.values() for key in own} == set(TUNED_GRID)
 
@@ -118,3 +127,19 @@ def test_the_check_of_iterations_starts_from_those_of_the_figures():
     usual, tenfold = EXPERIMENTS["iterations"].grid["max_iteration"]
     for task in EXPERIMENTS["iterations"].tasks:
         assert resolve(task, "sewa", "medium", [], {}).method.max_iteration == usual == tenfold / 10
+
+
+def test_the_confirmation_runs_on_both_sources_of_data_unless_one_is_named():
+    sources = [
+        [request.data for request in options.requests(EXPERIMENTS["confirm"])]
+        for options in (Options(), Options(data="d4rl"))
+    ]
+    assert sources == [["builtin", "d4rl-policies"], ["d4rl"]]
+
+
+@pytest.mark.parametrize("scale", ["small", "medium", "paper"])
+def test_table_4_leaves_a_choice_at_every_k_and_starts_swa_after_the_last_drop(scale):
+    table4 = EXPERIMENTS["table4"].at(scale)
+    swa = resolve("cifar100-vgg", "swa", scale, [table4.settings], {})
+    assert swa.protocol.k > max(table4.grid["K"])
+    assert swa.method.start > max(swa.task.drops)

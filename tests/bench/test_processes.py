@@ -22,6 +22,16 @@ class Fragile(Regression):
             os.kill(os.getpid(), signal.SIGKILL)
         return super().training_batch(step, seed)
 """
+UNUSED_PARAMETER = """
+import torch
+from sewa.tasks.gpt.task import LanguageModel
+
+class Unused(LanguageModel):
+    def build_model(self):
+        model = super().build_model()
+        model.mask_token = torch.nn.Parameter(torch.zeros(3))
+        return model
+"""
 PLUGIN = """
 from dataclasses import dataclass
 from sewa.methods import Selection, Selector
@@ -86,19 +96,27 @@ def test_kills_at_random_moments_change_no_number(monkeypatch, capsys):
     assert "equal the unbroken run's" in capsys.readouterr().out
 
 
+def on_two_ranks(command):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    Path("main.py").write_text("import runpy; runpy.run_module('sewa.bench', run_name='__main__')")
+    words = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} main.py {command}"
+    loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
+    return warm.Command(words.split(), os.environ | loopback, warm.torchrun)
+
+
+def test_two_ranks_train_a_model_with_a_parameter_that_it_never_uses(records):
+    Path("mine.py").write_text(UNUSED_PARAMETER)
+    assert on_two_ranks("run mine.py:Unused --scale smoke --seeds 1 --methods sgd").succeeds()
+    assert len(records()) == 1
+
+
 def test_two_ranks_give_the_single_process_result(sewa, inline, records):
     run = (
         "run imagenet-vit,gpt --scale smoke --seeds 1 --methods sgd,swa,lawa,sewa,twa,lookahead "
         "--set max_iteration=20 --set twa.lr=0.01"
     )
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    Path("main.py").write_text("import runpy; runpy.run_module('sewa.bench', run_name='__main__')")
-    words = (
-        f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port} main.py {run} --out two"
-    )
-    loopback = {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    assert warm.Command(words.split(), os.environ | loopback, warm.torchrun).succeeds()
+    assert on_two_ranks(f"{run} --out two").succeeds()
     sewa(run, "--out one")
 
     for one, two in zip(records("one"), records("two"), strict=True):

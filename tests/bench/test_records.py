@@ -15,7 +15,7 @@ COMMITTED = Path(__file__).parents[2] / "results"
 
 @pytest.fixture(scope="module")
 def record():
-    return json.loads((COMMITTED / "table2/records.jsonl").read_text().partition("\n")[0])
+    return RecordFolder(COMMITTED / "table2").all_records()[0]
 
 
 @pytest.mark.parametrize(

@@ -157,6 +157,15 @@ def test_wandb_is_online_only_if_logged_in_and_not_opted_out(wandb_home, monkeyp
     assert choose_mode() == "online"
 
 
+@pytest.mark.parametrize("name", [".netrc", "_netrc"])
+def test_wandb_finds_a_login_that_others_can_read(wandb_home, monkeypatch, name):
+    wandb_home()
+    monkeypatch.delenv("NETRC")
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    Path("netrc").rename(name).chmod(0o644)
+    assert choose_mode() == "online"
+
+
 def test_a_wandb_that_never_finishes_is_given_up_on(
     sewa, inline, no_figures, wandb_home, monkeypatch
 ):

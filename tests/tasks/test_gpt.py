@@ -101,3 +101,35 @@ def test_bits_per_byte_of_a_model_that_knows_nothing():
         task = loaded("a.txt", tokenizer=tokenizer)
         metrics = task.evaluate(lambda tokens, n=size: torch.zeros(*tokens.shape, n), 0).metrics
         assert (metrics["loss"], metrics["bits_per_byte"]) == pytest.approx((math.log(size), bits))
+
+
+@pytest.mark.parametrize(
+    ("sizes", "read"),
+    [
+        ({"constraints.jsonl": 9, "part.jsonl": 9}, ["constraints.jsonl", "part.jsonl"]),
+        ({"a.txt": 90, "b.txt": 90, "index.csv": 9}, ["a.txt", "b.txt"]),
+        ({"a.csv": 9, "README.md": 90, "info.json": 90}, ["a.csv"]),
+        ({"wiki.train.txt": 9, "wiki.test.txt": 90}, ["wiki.train.txt"]),
+    ],
+)
+def test_the_files_of_a_folder_that_are_read_and_listed(sizes, read):
+    Path("data").mkdir()
+    for name, size in sizes.items():
+        Path("data", name).write_text("x" * size)
+    assert text.Text("", "data", "text").origin == ", ".join(read)
+
+
+def test_a_tsv_file_is_a_table_whose_quotes_are_text():
+    Path("a.tsv").write_text('label\ttext\n1\t"one\n2\ttwo"\n')
+    assert [piece for piece, _ in text.Text("", "a.tsv", "text").pieces()] == ['"one', 'two"']
+
+
+def test_a_name_on_the_hub_may_hold_a_dot():
+    assert text.Text("", "owner/corpus-v1.1", "text").on_the_hub == "owner/corpus-v1.1"
+
+
+def test_with_qk_norm_attention_ignores_the_size_of_queries_and_keys():
+    model, tokens = Decoder(16, 8, 1, 2, qk_norm=True).double(), torch.randint(16, (2, 6))
+    before = model(tokens)
+    model.blocks[0].qkv.weight.data[:16] *= 100
+    torch.testing.assert_close(model(tokens), before)

@@ -1,0 +1,218 @@
+"""The benchmark's main routine: plan, tune, run and report."""
+
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from .engine import ranks
+from .plan.cells import Cell, Request, plan
+from .plan.options import Options
+from .plan.review import review
+from .plan.tuning import development_cells, with_picks
+from .records.folder import RecordFolder, Study
+from .records.loading import load_views
+from .records.views import View
+from .report import tracking
+from .report.build import load_pages, remove_renamed, write_page
+from .report.conclusions import conclusion
+from .report.labels import failure_text
+from .report.pages import Page
+from .report.terminal import show_page, show_text
+from .run import cache
+from .run.backends import Backend, gpus, local, slurm, torchrun
+from .run.runner import fill, missing_cells
+from .spec.experiment import Experiment
+from .spec.values import validated
+
+
+@dataclass(frozen=True)
+class Work:
+    """One experiment on one source of data. A cell is a record that is wanted.
+
+    Attributes:
+        request: The experiment, narrowed by the user's options.
+        declared: The whole experiment at that scale. None for `sewa run` and `sewa sweep`.
+        folder: Where its records go.
+        tuning_cells: Its grid of settings on the development seeds, if it tunes.
+        cells: What it reports.
+        workers: How many jobs run at a time.
+        backend: What runs them.
+    """
+
+    request: Request
+    declared: Experiment | None
+    folder: RecordFolder
+    tuning_cells: list[Cell]
+    cells: list[Cell]
+    workers: int
+    backend: Backend
+
+
+def run_experiments(experiments: Sequence[Experiment], options: Options) -> bool:
+    """Compute the records that are missing, and write and show their tables.
+
+    Args:
+        experiments: What to run, in order.
+        options: What the user asked for beside them.
+
+    Returns:
+        Whether every cell succeeded.
+    """
+    if options.ranks == 1:
+        return _run_all(experiments, options)
+    with torchrun.process_group():
+        if ranks.leading():
+            return _run_all(experiments, options)
+        torchrun.follow()
+        return True
+
+
+def _run_all(experiments: Sequence[Experiment], options: Options) -> bool:
+    cache.limit_bytes()
+    succeeded = True
+    with cache.in_use() as keep:
+        queue = plan_all(experiments, options)  # so that any mistake shows before any training
+        keep(runs := _runs(queue))
+        for position, planned in enumerate(queue):
+            work = tune(planned)
+            keep(runs := runs | _runs([work]))
+            earlier_views = load_views(work.folder.path)
+            computed = run(work, options.reference, later=queue[position + 1 :])
+            succeeded &= report(work, earlier_views, publish=computed)
+    cache.trim()
+    return succeeded
+
+
+def plan_all(experiments: Sequence[Experiment], options: Options) -> list[Work]:
+    """Step 1: from experiments and options to the cells that they want."""
+    shared_backend, queue = _shared_backend(options), []
+    for experiment in experiments:
+        for request in options.requests(experiment):
+            tuning_cells, cells = development_cells(request), plan(request)
+            workers = options.worker_count(max(cell.item.protocol.threads for cell in cells))
+            if not options.workers and any(cell.header["device"] == "cuda" for cell in cells):
+                workers = len(gpus.visible()) or workers
+            work = Work(
+                request=request,
+                declared=experiment.at(request.scale) if experiment.title else None,
+                folder=RecordFolder(options.out / experiment.name),
+                tuning_cells=tuning_cells,
+                cells=cells,
+                workers=workers,
+                backend=shared_backend or partial(local.run_jobs, workers),
+            )
+            queue.append(work)
+    return queue
+
+
+def tune(work: Work) -> Work:
+    """Step 2: run the development seeds, and give each method its best settings there.
+
+    A setting that diverges on them is a finding, and no failure.
+    """
+    if not work.tuning_cells:
+        return work
+    review(work.folder, work.request, work.declared, work.tuning_cells)
+    _compute_missing(work, work.tuning_cells, "tuning evaluations")
+    view = next(view for view in load_views(work.folder.path) if _holds(view, work.tuning_cells))
+    return replace(work, cells=plan(with_picks(work.request, work.tuning_cells, view)))
+
+
+def run(work: Work, reference: str | None, later: Sequence[Work]) -> bool:
+    """Step 3: compute the cells that have no record yet. Returns whether there were any.
+
+    Cells of `later` work that share a training run with these are computed on the way.
+    """
+    review(work.folder, work.request, work.declared, work.cells)
+    if reference:
+        work.folder.note(Study(reference={"method": reference}))
+    shared = []
+    for other in later:
+        if not other.tuning_cells:  # with tuning, its cells are known only after the picks
+            shared += missing_cells(other.cells, other.folder)
+    return _compute_missing(work, work.cells, "evaluations", shared)
+
+
+def report(work: Work, earlier_views: list[View], publish: bool) -> bool:
+    """Step 4: write the folder's pages, and show this run's. Returns whether no cell failed."""
+    pages = load_pages(work.folder.path)
+    remove_renamed(work.folder.path, earlier_views, pages)
+    keys, failures = {cell.item.key for cell in work.cells}, []
+    for page in pages:
+        write_page(page)  # the others too: the run may have shown some of their records to be stale
+        if _holds(page.view, work.cells):
+            _present(page, publish)
+            failures += [failure for failure in page.view.failures if failure["key"] in keys]
+    _conclude(work, [page.view for page in pages])
+
+    lines = []
+    for failure in failures:
+        log = f" (log: {work.folder.path / failure['log']})" if failure["log"] else ""
+        lines.append(f"failed: {failure_text(failure)}{log}")
+    for line in dict.fromkeys(lines):
+        _say(line)
+    return not failures
+
+
+def _shared_backend(options: Options) -> Backend | None:
+    """None if jobs run in local processes, whose number depends on the experiment."""
+    settings = validated(slurm.SlurmSettings, options.slurm_settings, "slurm")
+    if options.backend == "local":  # one settings file may serve both backends
+        return torchrun.run_jobs if options.ranks > 1 else None
+    if options.ranks > 1:
+        raise ValueError("--backend slurm can't be used under torchrun")
+    slurm.require_slurm()
+    return partial(slurm.run_jobs, settings)
+
+
+def _runs(queue: Iterable[Work]) -> set[str]:
+    cells = [cell for work in queue for cell in work.tuning_cells + work.cells]
+    return {cell.plain_run for cell in cells} | {cell.item.run for cell in cells}
+
+
+def _holds(view: View, cells: list[Cell]) -> bool:
+    first, keys = cells[0].header, {cell.item.key for cell in cells}
+    same = (view.scale, view.overrides) == (first["scale"], first["overrides"])
+    return same and keys <= {cell["key"] for cell in (*view.cells, *view.left)}
+
+
+def _compute_missing(work: Work, cells: list[Cell], what: str, later: Sequence[Cell] = ()) -> bool:
+    missing, name = missing_cells(cells, work.folder), work.request.experiment.name
+    _say(f"{name}: {len(cells) - len(missing)} of {len(cells)} {what} are recorded")
+    if missing:
+        _say_where(missing)
+    fill(missing, work.folder, work.workers, work.backend, later)
+    return bool(missing)
+
+
+def _say_where(cells: list[Cell]) -> None:
+    places = {f"{cell.header['device']} in {cell.header['precision']}" for cell in cells}
+    _say(f"training on {' and '.join(sorted(places))}")
+    on_cpu = [cell for cell in cells if cell.task.uses_gpu and cell.header["device"] == "cpu"]
+    if on_cpu and on_cpu[0].header["scale"] == "paper":
+        task = on_cpu[0].header["task"]
+        warnings.warn(f"{task} at paper scale is meant for a GPU, and may take weeks", stacklevel=1)
+
+
+def _present(page: Page, publish: bool) -> None:
+    print(f"\nAll tables, figures and records: {page.folder / page.view.name}.md and beside it")
+    if publish:
+        try:
+            print(f"W&B: {tracking.publish(page)}")
+        except Exception as error:  # the records are safe, and W&B only mirrors them
+            _say(f"W&B failed ({error}); `sewa publish {page.folder}` tries again")
+    show_page(page)
+
+
+def _conclude(work: Work, views: list[View]) -> None:
+    """An experiment with several sources of data ends with what holds on all that have run."""
+    if work.declared and work.declared.claims and isinstance(work.declared.data, tuple):
+        arms = [view for view in views if view.as_published and not view.overrides]
+        if any(_holds(arm, work.cells) for arm in arms):
+            show_text(conclusion(arms))
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)
