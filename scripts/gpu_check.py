@@ -15,11 +15,11 @@ from unittest import mock
 import torch
 
 from sewa.bench import load_results
+from sewa.bench.engine.conformance import unplanned_item
 from sewa.bench.engine.evaluation import averagers_of, evaluate
+from sewa.bench.engine.pools import collect_pool
 from sewa.bench.engine.trainer import Trainer
-from sewa.bench.engine.windows import collect_pool
 from sewa.bench.plan.variants import resolve
-from sewa.bench.spec.job import Item
 from sewa.bench.spec.lookup import build_task, find_task
 from sewa.tasks.catalog import TASKS
 from sewa.tasks.supervised import GENERATED
@@ -62,6 +62,7 @@ MOST_TIMED_STEPS = 1000  # gpt generates all the text that its steps will read
 
 
 def loaded(name: str, settings: Any, device: str, precision: str | None) -> Any:
+    """The task with its smoke data loaded, on that device."""
     task = build_task(name, settings.model_dump(), find_task(name).smoke_data)
     task.device, task.precision = torch.device(device), precision
     task.load()
@@ -69,14 +70,12 @@ def loaded(name: str, settings: Any, device: str, precision: str | None) -> Any:
 
 
 def loss_of(name: str, method: str, device: str, stop: int | None = None) -> float:
-    """With `stop`, a second trainer carries on from the state that the first saved there."""
+    """A method's final loss. With `stop`, training is stopped there and resumed."""
     variant = resolve(name, method, "smoke", [SHORT, CALM], {})
-    task, chosen, steps = (
-        loaded(name, variant.task, device, "float32"),
-        variant.method,
-        SHORT["steps"],
-    )
-    item = Item("", method, {}, "", variant.protocol, steps, "")
+    task = loaded(name, variant.task, device, "float32")
+    chosen = variant.method
+    steps = SHORT["steps"]
+    item = unplanned_item(variant.protocol, steps)
     averagers = averagers_of(item, chosen)
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, SEWA_CACHE=cache):
         if stop:
@@ -84,15 +83,15 @@ def loss_of(name: str, method: str, device: str, stop: int | None = None) -> flo
             stopped.kept_steps = {stop}
             stopped.seek(stop)
         trainer = Trainer(task, 0, "check", averagers, chosen.training_rule())
-        pool = (
-            collect_pool(trainer, item.protocol.window(steps), 2**30) if chosen.needs_pool else None
-        )
+        pool = None
+        if chosen.needs_pool:
+            pool = collect_pool(trainer, item.protocol.window(steps), 2**30)
         trainer.seek(chosen.last_step(steps))
         return evaluate(item, chosen, trainer, pool)["metrics"]["loss"]
 
 
 def examples_per_second(name: str, device: str, scale: str) -> float:
-    """Of the scale's network and batch, on generated data, at the device's default precision."""
+    """The speed of the scale's network and batch, on generated data at the default precision."""
     settings = resolve(name, "sgd", scale, [{"pretrained": False}], {}).task
     settings = settings.model_copy(update={"steps": min(settings.steps, MOST_TIMED_STEPS)})
     with mock.patch.dict(GENERATED, train=2 * settings.batch_size):  # enough for a whole batch
@@ -100,16 +99,18 @@ def examples_per_second(name: str, device: str, scale: str) -> float:
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, SEWA_CACHE=cache):
         trainer = Trainer(task, 0, "speed", {})
         trainer.seek(3)
-        steps, seconds = 2, 0.0
+        steps = 2
+        seconds = 0.0
         while seconds < TIMED_SECONDS and trainer.step + 2 * steps <= settings.steps:
-            steps, started = 2 * steps, time.perf_counter()
+            steps *= 2
+            started = time.perf_counter()
             trainer.seek(trainer.step + steps)  # it waits for the GPU
             seconds = time.perf_counter() - started
     return steps * settings.batch_size / seconds
 
 
 def worker_problems(name: str, device: str) -> Iterator[str]:
-    """The real command, with its worker process, at the device's default precision."""
+    """What goes wrong in the real command and its worker, at the device's default precision."""
     losses = []
     for place in ("cpu", device):
         settings = SHORT | CALM | {"device": place}
@@ -129,30 +130,33 @@ def worker_problems(name: str, device: str) -> Iterator[str]:
 
 
 def problems(name: str, device: str) -> Iterator[str]:
+    """A line for each method that fails on the device, or whose loss isn't the CPU's."""
     yield from worker_problems(name, device)
     for method in METHODS:
         try:
             expected = loss_of(name, method, "cpu")
             for what, stop in {"unbroken": None, "resumed": 3}.items():
-                if (
-                    not abs((found := loss_of(name, method, device, stop)) / expected - 1)
-                    < TOLERANCE
-                ):
+                found = loss_of(name, method, device, stop)
+                if not abs(found / expected - 1) < TOLERANCE:
                     yield f"{name}, {method}, {what}: a loss of {found}, but {expected} on the CPU"
         except Exception as error:
             yield f"{name}, {method}: {type(error).__name__}: {error}"
 
 
 def main(names: list[str], device: str = "cuda", scale: str = "paper") -> None:
+    """Check and time the named tasks, or all that use a GPU. Exit with any problems."""
     if device == "cuda" and not torch.cuda.is_available():
         sys.exit("torch finds no GPU, so nothing was checked")
     found = []
-    for name in names or [
-        name for name in TASKS if find_task(name).uses_gpu and "cifar10-" not in name
-    ]:
-        found += (own := list(problems(name, device)))
+    if not names:  # CIFAR-10's tasks have the code of CIFAR-100's
+        names = [name for name in TASKS if find_task(name).uses_gpu and "cifar10-" not in name]
+    for name in names:
+        task_problems = list(problems(name, device))
+        found += task_problems
         speed = examples_per_second(name, device, scale)
-        print(f"{name}: {len(own)} problems; {speed:,.0f} examples per second", flush=True)
+        print(
+            f"{name}: {len(task_problems)} problems; {speed:,.0f} examples per second", flush=True
+        )
     if found:
         sys.exit("\n".join(found))
 

@@ -20,6 +20,7 @@ DEFAULT = "run hopper-medium --scale small --seeds 4 --methods sgd,swa,ema,lawa,
 
 
 def launch(words: list[str], environment: dict[str, str]) -> subprocess.Popen:
+    """Start `sewa` in a process group of its own, so that a signal reaches its workers too."""
     return subprocess.Popen(
         [sys.executable, "-m", "sewa.bench", *words],
         env=environment,
@@ -30,7 +31,7 @@ def launch(words: list[str], environment: dict[str, str]) -> subprocess.Popen:
 
 
 def start(command: list[str], folder: Path, workers: int) -> subprocess.Popen:
-    """Returns once the command has started up, since a kill before that would test nothing."""
+    """Start the command, and wait until it has started up: an earlier kill would test nothing."""
     environment = os.environ | {
         "SEWA_CACHE": str(folder / "cache"),
         "SEWA_SNAPSHOT_SECONDS": "0.2",
@@ -44,46 +45,66 @@ def start(command: list[str], folder: Path, workers: int) -> subprocess.Popen:
 
 
 def finish(process: subprocess.Popen) -> None:
+    """Wait for the command, and exit if it failed."""
     errors = process.communicate()[1].decode()
     if process.returncode:
         sys.exit(f"the run failed:\n{errors}")
 
 
 def results(folder: Path) -> dict[str, Any]:
-    lines = [line for p in folder.glob("out/*/*.jsonl") for line in p.read_text().splitlines()]
-    return {
-        record.get("key", record["run"]): {k: v for k, v in record.items() if k != "cost"}
-        for record in map(json.loads, lines)
-    }
+    """The records and curves that a run wrote, by key, without their timings."""
+    found = {}
+    for path in folder.glob("out/*/*.jsonl"):
+        for line in path.read_text().splitlines():
+            record = json.loads(line)
+            record.pop("cost", None)
+            found[record.get("key", record["run"])] = record
+    return found
 
 
 def cache_writes(folder: Path) -> set[Path]:
+    """The data, snapshots and outcomes in a run's cache."""
     return {*folder.glob("cache/data/*"), *folder.glob("cache/[ro]*/**/[!.]*")}
 
 
+def wait_for_progress(process: subprocess.Popen, folder: Path, before: set[Path]) -> None:
+    """Wait until the command has added something to its cache, or has ended."""
+    while process.poll() is None and cache_writes(folder) <= before:
+        time.sleep(0.02)
+
+
+def kill(process: subprocess.Popen, number: int, delay: float, folder: Path) -> None:
+    """End the command with its workers, by SIGKILL and SIGINT in turn."""
+    sent = signal.SIGKILL if number % 2 else signal.SIGINT
+    os.killpg(process.pid, sent)
+    process.communicate()
+    done = len(list(folder.glob("cache/outcomes/[!.]*")))
+    print(f"{number:2}: {sent.name} {delay:.2f} s in; {done} evaluations are done")
+
+
 def main(command: list[str], kills: int, seed: int) -> None:
+    """Run the command unbroken, and then with that many kills. Exit if the results differ."""
     rng = random.Random(seed)
     with tempfile.TemporaryDirectory() as scratch:
         unbroken, broken = Path(scratch, "unbroken"), Path(scratch, "broken")
-        process, started = start(command, unbroken, workers=2), time.monotonic()
+        process = start(command, unbroken, workers=2)
+        started = time.monotonic()
         finish(process)
         # The kills are spread over about two thirds of the work.
         longest = 1.3 * (time.monotonic() - started) / (kills + 2)
 
-        expected, killed = results(unbroken), 0
+        expected = results(unbroken)
+        killed = 0
         while True:
-            before, workers = cache_writes(broken), rng.choice([1, 2, 3])
-            process = start(command, broken, workers)
+            before = cache_writes(broken)
+            process = start(command, broken, workers=rng.choice([1, 2, 3]))
             if killed < kills:
-                while process.poll() is None and cache_writes(broken) <= before:
-                    time.sleep(0.02)
-                time.sleep(delay := rng.uniform(0, longest))
+                wait_for_progress(process, broken, before)
+                delay = rng.uniform(0, longest)
+                time.sleep(delay)
                 if process.poll() is None:
                     killed += 1
-                    os.killpg(process.pid, sign := (signal.SIGINT, signal.SIGKILL)[killed % 2])
-                    process.communicate()
-                    done = len(list(broken.glob("cache/outcomes/[!.]*")))
-                    print(f"{killed:2}: {sign.name} {delay:.2f} s in; {done} evaluations are done")
+                    kill(process, killed, delay, broken)
                     continue
             finish(process)
             if not expected or results(broken) != expected:

@@ -19,12 +19,15 @@ RECORD = Path(__file__).parents[1] / "results" / "policies" / "measured.json"
 
 
 def stochastic_returns(robot: str, file: Path, seeds: range) -> np.ndarray:
-    policy, noise = BehaviourPolicy.load(file, *SIZES[robot]), np.random.default_rng(seeds.start)
+    """The return of the policy in `file`, with its noise, on one episode per seed."""
+    policy = BehaviourPolicy.load(file, *SIZES[robot])
+    noise = np.random.default_rng(seeds.start)
     robots = Robots(robot, len(seeds))
     return episode_returns(robots, lambda seen: policy.act(seen, noise), list(seeds))
 
 
 def summary(robot: str, level: str) -> dict[str, int]:
+    """A built-in policy's mean return, with its standard error."""
     returns = stochastic_returns(robot, BUILTIN_POLICIES / f"{robot}-{level}.npz", FRESH_SEEDS)
     error = returns.std(ddof=1) / np.sqrt(len(returns))
     return {"episodes": len(returns), "mean": round(returns.mean()), "standard_error": round(error)}

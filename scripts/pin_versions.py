@@ -9,6 +9,7 @@ It pins nothing if a stored result has moved while its parts keep their versions
 
 import json
 import sys
+from pathlib import Path
 
 import stored_results
 
@@ -17,28 +18,40 @@ from sewa.methods.core.registry import METHODS
 from sewa.tasks.catalog import TASKS
 
 
-def main(arguments: list[str]) -> None:
+def built_in_parts() -> dict[str, list[Path]]:
+    """The source files of the engine, and of each built-in method and task."""
     parts = {ENGINE: engine_files()}
-    for plugin in [*METHODS.values(), *(entry.load() for entry in TASKS.values())]:
-        parts |= parts_of(plugin)
-    if unknown := set(arguments) - {*parts, "--check"}:
+    for method in METHODS.values():
+        parts |= parts_of(method)
+    for entry in TASKS.values():
+        parts |= parts_of(entry.load())
+    return parts
+
+
+def main(arguments: list[str]) -> None:
+    """Pin today's source and raise the versions of the named parts, or with --check compare."""
+    parts = built_in_parts()
+    unknown = set(arguments) - {*parts, "--check"}
+    if unknown:
         sys.exit(f"unknown part {unknown.pop()}; choose from {', '.join(parts)}")
     old = json.loads(PINS.read_text())
-    new = {
-        part: {
-            "version": old.get(part, {"version": 1})["version"] + (part in arguments),
-            "digest": source_digest(files),
-        }
-        for part, files in sorted(parts.items())
-    }
-    if "--check" not in arguments:
-        try:
-            stored_results.write(stored_results.updated(stored_results.read(), new))
-        except ValueError as error:
-            sys.exit(str(error))
-        PINS.write_text(json.dumps(new, indent=2) + "\n")
-    elif edited := [part for part in new if new[part] != old.get(part)]:
-        sys.exit(f"edited since they were pinned: {', '.join(edited)}\n\n{__doc__}")
+    new = {}
+    for part, files in sorted(parts.items()):
+        version = old[part]["version"] if part in old else 1
+        if part in arguments:
+            version += 1
+        new[part] = {"version": version, "digest": source_digest(files)}
+
+    if "--check" in arguments:
+        edited = [part for part in new if new[part] != old.get(part)]
+        if edited:
+            sys.exit(f"edited since they were pinned: {', '.join(edited)}\n\n{__doc__}")
+        return
+    try:
+        stored_results.write(stored_results.updated(stored_results.read(), new))
+    except ValueError as error:
+        sys.exit(str(error))
+    PINS.write_text(json.dumps(new, indent=2) + "\n")
 
 
 if __name__ == "__main__":

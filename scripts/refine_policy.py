@@ -19,14 +19,15 @@ from sewa.tasks.d4rl.behaviour import BehaviourPolicy
 from sewa.tasks.d4rl.physics import SIZES
 from sewa.tasks.d4rl.rollouts import collect
 
-SNAPSHOT_STEPS, UPDATES_PER_STEP = ENVS * 1000, 1 / 8
+SNAPSHOT_STEPS = ENVS * 1000
+UPDATES_PER_STEP = 1 / 8
 # The actor is frozen at first, which fills the replay buffer with good episodes. Once it is free,
 # its return collapses, and takes about 1.2M steps to pass PPO's again.
 CRITIC_STEPS = 3 * SNAPSHOT_STEPS
 
 
 class SquashedRobots(TrainingRobots):
-    """SAC applies the tanh itself."""
+    """The training simulator without its tanh, since SAC applies that itself."""
 
     def __init__(self, robot: str, seed: int) -> None:
         super().__init__(robot, seed)
@@ -37,12 +38,14 @@ class SquashedRobots(TrainingRobots):
 
 
 def layers(agent: SAC) -> dict[str, Any]:
+    """The actor's layers, by their names in BehaviourPolicy's format."""
     actor = agent.actor
     hidden = {"fc0": actor.latent_pi[0], "fc1": actor.latent_pi[2]}
     return hidden | {"last_fc": actor.mu, "last_fc_log_std": actor.log_std}
 
 
 def new_agent(robot: str, start: Path, robots: VecMonitor, seed: int) -> tuple[SAC, VecNormalize]:
+    """A SAC agent whose actor is the policy in `start`, and a normaliser fitted to its states."""
     policy = BehaviourPolicy.load(start, *SIZES[robot])
     env = VecNormalize(robots, training=False, norm_reward=False, clip_obs=np.inf)
     statistics: Any = env.obs_rms
@@ -69,11 +72,13 @@ def new_agent(robot: str, start: Path, robots: VecMonitor, seed: int) -> tuple[S
     weights["fc0/bias"] = weights["fc0/bias"] + weights["fc0/weight"] @ statistics.mean
     weights["fc0/weight"] = weights["fc0/weight"] * np.sqrt(statistics.var + env.epsilon)
     for name, layer in layers(agent).items():
-        layer.load_state_dict({p: torch.tensor(weights[f"{name}/{p}"]) for p in ("weight", "bias")})
+        state = {part: torch.tensor(weights[f"{name}/{part}"]) for part in ("weight", "bias")}
+        layer.load_state_dict(state)
     return agent, env
 
 
 def refine(robot: str, start: Path, folder: Path, steps: int, seed: int) -> None:
+    """Train up to that many steps, from `folder` if it holds an agent, and else from `start`."""
     robots = VecMonitor(SquashedRobots(robot, seed))
     if (folder / "agent.zip").exists():
         env = VecNormalize.load(str(folder / "normaliser.pkl"), robots)

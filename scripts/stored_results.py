@@ -3,7 +3,6 @@
 They are losses and weights after a few steps. Returns would differ between CPUs.
 """
 
-import dataclasses
 import json
 import os
 import tempfile
@@ -20,12 +19,11 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from sewa.bench.engine.code_versions import ENGINE, PINS, parts_of
-from sewa.bench.engine.conformance import PROTOCOL, QUICK, STEPS, Regression
+from sewa.bench.engine.conformance import PROTOCOL, STEPS, Regression, quick_method, unplanned_item
 from sewa.bench.engine.evaluation import averagers_of, evaluate
+from sewa.bench.engine.pools import collect_pool
 from sewa.bench.engine.trainer import Trainer
-from sewa.bench.engine.windows import collect_pool
 from sewa.bench.plan.variants import resolve
-from sewa.bench.spec.job import Item
 from sewa.bench.spec.lookup import build_task
 from sewa.methods.core.layout import Layout
 from sewa.methods.core.registry import METHODS
@@ -43,7 +41,7 @@ Values = dict[str, float]
 
 
 def probes(name: str, array: Any) -> Values:
-    """Its length, and its distances from two fixed points, which all its entries move."""
+    """An array's length, and its distances from two fixed points, which all its entries move."""
     vector = np.asarray(array, np.float64).ravel()
     points = np.random.default_rng(0).standard_normal((2, len(vector))) * vector.std()
     lengths = np.linalg.norm([vector, *(vector - points)], axis=1)
@@ -51,29 +49,33 @@ def probes(name: str, array: Any) -> Values:
 
 
 class PortableDropout(TorchDispatchMode):
-    """torch draws other masks where it has MKL than where it hasn't."""
+    """Draws the same dropout masks on every CPU. torch's differ where it has MKL."""
 
     def __torch_dispatch__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         if function is torch.ops.aten.bernoulli_.float:
-            return args[0].copy_(torch.rand(args[0].shape) < (*args, 0.5)[1])
+            mask = args[0]
+            probability = args[1] if len(args) > 1 else 0.5
+            return mask.copy_(torch.rand(mask.shape) < probability)
         return function(*args, **(kwargs or {}))
 
 
 class Dropout(nn.Module):
+    """Dropout from `torch.rand`, which is the same on every CPU."""
+
     def forward(self, inputs: Tensor) -> Tensor:
         return inputs * (torch.rand(inputs.shape) > 0.1) if self.training else inputs
 
 
 class ExactRegression(Regression):
-    """No bias before BatchNorm: its gradient is rounding error, which Adam would scale up."""
+    """In float64, and with no bias before BatchNorm: Adam would scale up its rounding error."""
 
     def build_model(self) -> nn.Module:
         hidden = nn.Linear(4, 8, bias=False), nn.BatchNorm1d(8), nn.Tanh(), Dropout()
         model = nn.Sequential(*hidden, nn.Linear(8, 1)).double()
-        start = np.random.default_rng(0).uniform(-1, 1, Layout(list(model.parameters())).size)
-        Layout(list(model.parameters())).write(torch.from_numpy(start))
+        layout = Layout(list(model.parameters()))
+        layout.write(torch.from_numpy(np.random.default_rng(0).uniform(-1, 1, layout.size)))
         return model
 
     def sample(self, split: Split, size: int, rng: np.random.Generator) -> Tensor:
@@ -85,28 +87,29 @@ class ExactRegression(Regression):
 
 
 def method_result(name: str, **settings: Any) -> Values:
-    fields = {field.name for field in dataclasses.fields(METHODS[name])}
-    quick = {key: value for key, value in QUICK.items() if key in fields}
-    method = METHODS[name](**quick | settings)
+    """A method's loss and weights on a tiny regression, and any probabilities that it learned."""
+    method = quick_method(METHODS[name], **settings)
     task = ExactRegression(
         Settings(steps=STEPS, batch_size=16, lr=0.03, drops=(0.5,), drop_factor=0.5)
     )
-    item = Item("", name, {}, "", PROTOCOL, STEPS, "")
+    item = unplanned_item(PROTOCOL, STEPS)
     trainer = Trainer(task, 0, "stored", averagers_of(item, method), method.training_rule())
     pool = collect_pool(trainer, PROTOCOL.window(STEPS), np.inf) if method.needs_pool else None
     trainer.seek(method.last_step(STEPS))
     outcome = evaluate(item, method, trainer, pool)
     chances = outcome.get("details", {}).get("probabilities", {})
-    return outcome["metrics"] | {f"s {i}": s for i, s in chances.items()}
+    return outcome["metrics"] | {f"s {step}": chance for step, chance in chances.items()}
 
 
 def smoke_task(name: str, data: str | None = None, **settings: Any) -> Any:
+    """A task at smoke scale, with these settings on top."""
     task = build_task(name, resolve(name, "sgd", "smoke", [settings], {}).task.model_dump(), data)
     task.data = data or task.smoke_data
     return task
 
 
 def task_result(name: str, **settings: Any) -> Values:
+    """A task's losses, its change of weights and its rates, after a few steps."""
     task: Task = smoke_task(name, **settings)
     task.load()
     if name.endswith(("medium", "expert")):  # rollouts drift apart between CPUs; these don't
@@ -118,7 +121,8 @@ def task_result(name: str, **settings: Any) -> Values:
     start = trainer.layout.read()
     with PortableDropout():
         trainer.seek(TASK_STEPS)
-    model, rng = trainer.model.eval(), np.random.default_rng(0)
+    model = trainer.model.eval()
+    rng = np.random.default_rng(0)
     with torch.no_grad():
         metrics = task.evaluate(model, 0).metrics
         metrics["sampled loss"] = float(task.loss(model, task.sample("train", 8, rng)))
@@ -140,14 +144,16 @@ def rollouts(robot: str) -> Values:
 
 
 def decoded(name: str) -> Values:
+    """The arrays that a task decodes from three made-up rows."""
     import datasets
 
-    rng, arrays = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    arrays = {}
     pictures = [Image.fromarray(rng.integers(256, size=(32, 32, 3), dtype="B")) for _ in range(3)]
     columns = {
         "cifar100-resnet": {"img": pictures, "fine_label": [7, 99, 0]},
         "imagenet-vit": {
-            "image": [one.crop((0, 0, 32, 24)) for one in pictures],
+            "image": [picture.crop((0, 0, 32, 24)) for picture in pictures],
             "label": [5, 2, 9],
         },
         "agnews": {"text": ['It\'s a "test"; a (b).', "B? A!", ""], "label": [3, 0, 1]},
@@ -159,55 +165,73 @@ def decoded(name: str) -> Values:
         return arrays.setdefault(array, np.zeros(shape, dtype))
 
     smoke_task(name).decode_both(rows, rows.select([1, 2]), allocate)
-    return {key: value for array in arrays for key, value in probes(array, arrays[array]).items()}
+    values = {}
+    for array_name, array in arrays.items():
+        values |= probes(array_name, array)
+    return values
 
 
 def treebank() -> Values:
+    """The word numbers of a tiny Penn Treebank file."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "ptb.train.txt").write_text(" b a <unk> b \n\n c b a d \n")
         return probes("words", numbered({"train": read_words(Path(folder), "train")}, 5)["train"])
 
 
 def text_tokens() -> Values:
+    """The tokens of a tiny folder of text."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "a.txt").write_bytes("\ufeffcafé\r\nb".encode())
         Path(folder, "b.md").write_text("c\n")
         return probes("tokens", smoke_task("gpt", folder).tokens)
 
 
-CASES: dict[str, Callable[[], Values]] = {
-    **{f"method {name}": partial(method_result, name) for name in METHODS},
-    "method twa": partial(method_result, "twa", lr=0.05),  # its own rate blows up here
-    "method sewa literal": partial(method_result, "sewa", normalise=False, M=2, t=0.5, rank="full"),
-    "method sewa-code general": partial(method_result, "sewa-code", variant="general", lr=0.1),
-    **{f"task {name}": partial(task_result, name) for name in TASKS},
-    "task hopper-medium author": partial(task_result, "hopper-medium", recipe="author"),
-    **{
-        f"task {n} author": partial(task_result, n, recipe="author")
-        for n in ("agnews", "cifar100-resnet", "imagenet-vit")
-    },
-    "task agnews cosine": partial(task_result, "agnews", schedule="cosine", warmup=0.1, clip=0.5),
-    **{f"task gpt {s}": partial(task_result, "gpt", schedule=s) for s in ("linear", "wsd")},
-    "task gpt qk-norm": partial(task_result, "gpt", qk_norm=True),
-    "data gpt": text_tokens,
-    "task cifar10-vgg swa": partial(task_result, "cifar10-vgg", schedule="swa", dropout=0.2),
-    **{f"data {robot}-medium": partial(rollouts, robot) for robot in SIZES},
-    **{
-        f"data {n}": partial(decoded, n)
-        for n in ("cifar100-resnet", "imagenet-vit", "agnews", "nyuv2")
-    },
-    "data ptb": treebank,
-}
+def all_cases() -> dict[str, Callable[[], Values]]:
+    """What computes each case. Its name is its kind, its method or task, and any variation."""
+    cases: dict[str, Callable[[], Values]] = {}
+    for name in METHODS:
+        cases[f"method {name}"] = partial(method_result, name)
+    cases["method twa"] = partial(method_result, "twa", lr=0.05)  # its own rate blows up here
+    cases["method sewa literal"] = partial(
+        method_result, "sewa", normalise=False, M=2, t=0.5, rank="full"
+    )
+    cases["method sewa-code general"] = partial(
+        method_result, "sewa-code", variant="general", lr=0.1
+    )
+
+    for name in TASKS:
+        cases[f"task {name}"] = partial(task_result, name)
+    for name in ("hopper-medium", "agnews", "cifar100-resnet", "imagenet-vit"):
+        cases[f"task {name} author"] = partial(task_result, name, recipe="author")
+    cases["task agnews cosine"] = partial(
+        task_result, "agnews", schedule="cosine", warmup=0.1, clip=0.5
+    )
+    for schedule in ("linear", "wsd"):
+        cases[f"task gpt {schedule}"] = partial(task_result, "gpt", schedule=schedule)
+    cases["task gpt qk-norm"] = partial(task_result, "gpt", qk_norm=True)
+    cases["data gpt"] = text_tokens
+    cases["task cifar10-vgg swa"] = partial(task_result, "cifar10-vgg", schedule="swa", dropout=0.2)
+
+    for robot in SIZES:
+        cases[f"data {robot}-medium"] = partial(rollouts, robot)
+    for name in ("cifar100-resnet", "imagenet-vit", "agnews", "nyuv2"):
+        cases[f"data {name}"] = partial(decoded, name)
+    cases["data ptb"] = treebank
+    return cases
+
+
+CASES = all_cases()
 
 
 def compute(case: str) -> Values:
+    """A case's values as today's code gives them, from an empty cache."""
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, SEWA_CACHE=cache):
         return {name: float(f"{value:.8g}") for name, value in CASES[case]().items()}
 
 
 def versions(case: str, pins: dict[str, Any] | None = None) -> dict[str, int]:
-    """Of which one has to be raised before the case's result may move."""
+    """The versions behind a case. Its result may move only when one of them is raised."""
     kind, name, *_ = case.split()
     pinned = pins or json.loads(PINS.read_text())
     plugin = METHODS[name] if kind == "method" else TASKS[name].load()
@@ -220,6 +244,7 @@ def versions(case: str, pins: dict[str, Any] | None = None) -> dict[str, int]:
 
 
 def moved(case: str, found: Values, stored: Values) -> list[str]:
+    """A line for each value that differs from the stored one by more than the tolerance."""
     tolerance = TOLERANCES[case.split()[0]]
     return [
         f"{name} was {stored.get(name)}, and is {found.get(name)}"
@@ -229,16 +254,19 @@ def moved(case: str, found: Values, stored: Values) -> list[str]:
 
 
 def read() -> dict[str, Any]:
+    """The stored cases, each with its versions and its values."""
     return json.loads(FILE.read_text())
 
 
 def updated(stored: dict[str, Any], pins: dict[str, Any]) -> dict[str, Any]:
-    """New cases, and those of a raised version, are stored afresh. The others must not move."""
-    new, problems = {}, []
+    """The cases to store: afresh if they are new or a version was raised. No other may move."""
+    new = {}
+    problems = []
     for case in CASES:
         new[case] = {"versions": versions(case, pins), "values": compute(case)}
         if stored.get(case, {}).get("versions") == new[case]["versions"]:
-            if changes := moved(case, new[case]["values"], stored[case]["values"]):
+            changes = moved(case, new[case]["values"], stored[case]["values"])
+            if changes:
                 problems.append(f"{case}: {changes[0]}; raise {' or '.join(new[case]['versions'])}")
             new[case] = stored[case]
     if problems:
@@ -247,5 +275,6 @@ def updated(stored: dict[str, Any], pins: dict[str, Any]) -> dict[str, Any]:
 
 
 def write(stored: dict[str, Any]) -> None:
+    """Store the cases, one on each line."""
     lines = (f"{json.dumps(case)}: {json.dumps(entry)}" for case, entry in stored.items())
     FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -26,7 +26,9 @@ from sewa.tasks.d4rl.simulator import EPISODE_STEPS, Robots
 
 D4RL_MEDIUM_RETURN = {"hopper": 1422, "walker2d": 2852, "halfcheetah": 4770}
 PACKAGED = Path(__file__).parents[1] / "tasks" / "d4rl" / "policies"
-ENVS, ROLLOUT, SNAPSHOT_STEPS = 32, 128, 32 * 128 * 12
+ENVS = 32
+ROLLOUT = 128
+SNAPSHOT_STEPS = 12 * ENVS * ROLLOUT
 # From these steps on, the learning rate is lower and the horizon longer: (steps, gamma).
 POLISH = {
     "hopper": (2_000_000, 0.997),
@@ -34,13 +36,15 @@ POLISH = {
     "halfcheetah": (4_400_000, 0.985),
 }
 # Hopper learns to speed up until it falls. From here on, more speed earns it nothing.
-HOPPER_CAP_STEPS, HOPPER_REWARD_CAP = 3_000_000, 3.5
-SHORTLIST, EXPORT_EPISODES = 4, 50
+HOPPER_CAP_STEPS = 3_000_000
+HOPPER_REWARD_CAP = 3.5
+SHORTLIST = 4
+EXPORT_EPISODES = 50
 QUIET_STEPS = 8_700_000  # from here on, HalfCheetah learns with less noise
 
 
 class TrainingRobots(VecEnv):
-    """The agent acts before a tanh, as BehaviourPolicy's Gaussian does."""
+    """Our simulator for Stable-Baselines3. The agent acts before a tanh, as in BehaviourPolicy."""
 
     def __init__(self, robot: str, seed: int) -> None:
         self.robots = Robots(robot, ENVS)
@@ -88,6 +92,7 @@ class TrainingRobots(VecEnv):
 
 
 def open_agent(robot: str, folder: Path, robots: VecEnv, seed: int) -> tuple[PPO, VecNormalize]:
+    """The agent and its normaliser as `folder` holds them, or else new ones."""
     if (folder / "agent.zip").exists():
         env = VecNormalize.load(str(folder / "normaliser.pkl"), VecMonitor(robots))
         return PPO.load(folder / "agent.zip", env, device="cpu"), env
@@ -127,6 +132,7 @@ def folded_weights(layers: dict[str, Any], env: VecNormalize) -> dict[str, Any]:
 
 
 def actor_weights(agent: PPO, env: VecNormalize) -> dict[str, Any]:
+    """A PPO agent's actor in BehaviourPolicy's format."""
     hidden: Any = agent.policy.mlp_extractor.policy_net
     layers = {"fc0": hidden[0], "fc1": hidden[2], "last_fc": agent.policy.action_net}
     weights = folded_weights(layers, env)
@@ -136,16 +142,20 @@ def actor_weights(agent: PPO, env: VecNormalize) -> dict[str, Any]:
 
 
 def train(robot: str, folder: Path, steps: int, seed: int) -> None:
+    """Train up to that many steps, and save snapshots on the way."""
     robots = TrainingRobots(robot, seed)
     agent, env = open_agent(robot, folder, robots, seed)
+    polish_steps, polish_gamma = POLISH[robot]
     while agent.num_timesteps < steps:
-        if agent.num_timesteps >= POLISH[robot][0]:
+        if agent.num_timesteps >= polish_steps:
             agent.lr_schedule = FloatSchedule(1e-4)
-            agent.gamma = agent.rollout_buffer.gamma = env.gamma = POLISH[robot][1]
+            agent.gamma = agent.rollout_buffer.gamma = env.gamma = polish_gamma
         if robot == "hopper" and agent.num_timesteps >= HOPPER_CAP_STEPS:
-            agent.lr_schedule, robots.reward_cap = FloatSchedule(3e-4), HOPPER_REWARD_CAP
+            agent.lr_schedule = FloatSchedule(3e-4)
+            robots.reward_cap = HOPPER_REWARD_CAP
         if robot == "halfcheetah" and agent.num_timesteps >= QUIET_STEPS:
-            agent.ent_coef, agent.batch_size = 0.0, 1024
+            agent.ent_coef = 0.0
+            agent.batch_size = 1024
             agent.gae_lambda = agent.rollout_buffer.gae_lambda = 0.9
         agent.learn(SNAPSHOT_STEPS, reset_num_timesteps=False)
         save_snapshot(agent, env, actor_weights(agent, env), folder)
@@ -154,6 +164,7 @@ def train(robot: str, folder: Path, steps: int, seed: int) -> None:
 def save_snapshot(
     agent: BaseAlgorithm, env: VecNormalize, weights: dict[str, Any], folder: Path
 ) -> None:
+    """Save the policy's weights and all that resuming needs, and log the recent return."""
     np.savez(folder / f"{agent.num_timesteps}.npz", **weights)
     env.save(str(folder / "normaliser.pkl"))
     agent.save(folder / "next.zip")
@@ -166,7 +177,7 @@ def save_snapshot(
 
 
 def export(robot: str, folder: Path, levels: list[str]) -> None:
-    """Medium is the snapshot nearest to D4RL's medium return, and expert is the best one."""
+    """Package the snapshot nearest to D4RL's medium return as medium, and the best as expert."""
     log = [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
 
     def measure(steps: int) -> float:

@@ -14,7 +14,7 @@ IMAGENET: Statistics = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def is_from_transformers(name: str) -> bool:
-    """`owner/model`, or a folder that `save_pretrained` wrote. timm's names have no slash."""
+    """Whether it names `owner/model` or a `save_pretrained` folder. timm's names have no slash."""
     return "/" in name
 
 
@@ -26,12 +26,15 @@ class Renormalised(nn.Module):
 
     def __init__(self, network: Any, given: Statistics, wanted: Statistics, size: int = 0) -> None:
         super().__init__()
-        self.network, self.size = network, size
-        mean, std, own_mean, own_std = (torch.tensor(v).view(3, 1, 1) for v in (*given, *wanted))
-        self.register_buffer("scale", std / own_std, persistent=False)
-        self.register_buffer("shift", (mean - own_mean) / own_std, persistent=False)
+        self.network = network
+        self.size = size
+        given_mean, given_std = torch.tensor(given).view(2, 3, 1, 1)
+        wanted_mean, wanted_std = torch.tensor(wanted).view(2, 3, 1, 1)
+        self.register_buffer("scale", given_std / wanted_std, persistent=False)
+        self.register_buffer("shift", (given_mean - wanted_mean) / wanted_std, persistent=False)
 
     def inputs(self, images: Tensor) -> Tensor:
+        """The images as the network expects them, and resized if `size` isn't 0."""
         if self.size:
             images = nn.functional.interpolate(images, self.size, mode="bilinear")
         return images * self.scale + self.shift
@@ -45,13 +48,16 @@ class TransformersClassifier(nn.Module):
 
     def __init__(self, body: Any, classes: int) -> None:
         super().__init__()
-        self.body, config = body, body.config
+        self.body = body
+        config = body.config
         self.num_features = getattr(config, "hidden_size", None) or config.hidden_sizes[-1]
         self.head = nn.Linear(self.num_features, classes) if classes else nn.Identity()
 
     def features(self, images: Tensor) -> Tensor:
-        resizes = self.body.config.model_type in ("vit", "deit")  # the others do so unasked
-        return self.body(images, **{"interpolate_pos_encoding": True} if resizes else {})[0]
+        """The body's last hidden state: tokens, or a map."""
+        if self.body.config.model_type in ("vit", "deit"):  # the others interpolate unasked
+            return self.body(images, interpolate_pos_encoding=True)[0]
+        return self.body(images)[0]
 
     def forward(self, images: Tensor) -> Tensor:
         features = self.features(images)
@@ -61,7 +67,7 @@ class TransformersClassifier(nn.Module):
 def named_model(
     name: str, pretrained: bool, classes: int, given: Statistics, size: int, resize: bool = False
 ) -> Renormalised:
-    """With a new head, for images of `size` pixels or, with `resize`, for any."""
+    """Build a named model with a new head, for images of `size` pixels or, with `resize`, any."""
     on_meta = torch.empty(0).is_meta  # planning wants only the shapes
     with torch.device("cpu"), torch.random.fork_rng(devices=()):
         source, wanted = _source(name, pretrained and not on_meta, size)
@@ -75,7 +81,7 @@ def named_model(
         network = _timm_model(name, size, num_classes=classes)
         if pretrained and not on_meta:
             network.load_state_dict(source.state_dict(), strict=False)
-    return Renormalised(with_safe_strides(network), given, wanted, size * resize)
+    return Renormalised(with_safe_strides(network), given, wanted, size if resize else 0)
 
 
 @cache
@@ -87,13 +93,14 @@ def _source(name: str, pretrained: bool, size: int) -> tuple[Any, Statistics]:
             return model, (model.pretrained_cfg["mean"], model.pretrained_cfg["std"])
         from transformers import AutoConfig, AutoModel, ImageProcessingMixin
 
-        own = ImageProcessingMixin.get_image_processor_dict(name)[0]
-        statistics = own.get("image_mean", IMAGENET[0]), own.get("image_std", IMAGENET[1])
+        processor = ImageProcessingMixin.get_image_processor_dict(name)[0]
+        mean = processor.get("image_mean", IMAGENET[0])
+        std = processor.get("image_std", IMAGENET[1])
         if pretrained:
-            return AutoModel.from_pretrained(name, trust_remote_code=False), statistics
+            return AutoModel.from_pretrained(name, trust_remote_code=False), (mean, std)
         config = AutoConfig.from_pretrained(name, trust_remote_code=False)
         with torch.device("meta"):
-            return AutoModel.from_config(config), statistics
+            return AutoModel.from_config(config), (mean, std)
     except ImportError as error:
         raise ValueError(f"{name} needs transformers: pip install transformers") from error
     except Exception as error:

@@ -23,18 +23,41 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .presets import Preset
 from .schedules import SHAPES, Shape
-from .shares import Share
+from .shards import Shard
 
 Scale = Literal["paper", "medium", "small", "smoke"]
 PRECISIONS = {"cpu": "float32", "cuda": "bfloat16"}  # the defaults. Any CPU can resume in float32
 Split = Literal["train", "validation"]
 BATCH_STREAM = 1
 MOST_LAYERS = 500  # planning builds the network
-ADDED = "added"  # annotates a setting that came after a release: at its default, no key holds it
+# Annotates a setting that is left out of keys and records while it has its default value.
+# Every new setting needs it, or else adding the setting would make all stored results stale.
+OMIT_IF_DEFAULT = "omit if default"
+
+
+def omittable_settings(settings: BaseModel) -> set[str]:
+    """The names of the fields that are annotated with `OMIT_IF_DEFAULT`."""
+    fields = type(settings).model_fields
+    return {name for name, declared in fields.items() if OMIT_IF_DEFAULT in declared.metadata}
 
 
 class Settings(BaseModel):
-    """The training recipe. A task adds its own fields in a subclass."""
+    """The training recipe. A task adds fields in a subclass, and `--set` takes any of them.
+
+    Attributes:
+        steps: The length of training, in optimizer steps.
+        batch_size: Examples per step, over all ranks.
+        optimizer: "sgd" or "adamw".
+        lr: The learning rate before the warm-up, the schedule and the drops apply.
+        momentum: SGD's momentum.
+        weight_decay: The optimizer's weight decay.
+        clip: The largest gradient norm; 0 is no limit.
+        warmup: The share of the steps over which the rate rises.
+        schedule: A name in `schedules.SHAPES`, or file.py:Class.
+        drops: The shares of the steps after which the rate falls.
+        drop_factor: What each drop multiplies the rate by.
+        accumulate: The number of passes that a batch is split over.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -42,14 +65,14 @@ class Settings(BaseModel):
     batch_size: PositiveInt = 64
     optimizer: Literal["sgd", "adamw"] = "adamw"
     lr: PositiveFloat = 1e-3
-    momentum: NonNegativeFloat = 0.9  # SGD's
+    momentum: NonNegativeFloat = 0.9
     weight_decay: NonNegativeFloat = 0.0
-    clip: NonNegativeFloat = 0.0  # the largest gradient norm; 0 is no limit
-    warmup: NonNegativeFloat = 0.0  # a share of the steps
-    schedule: str = "constant"  # a name in SHAPES, or file.py:Class
-    drops: tuple[PositiveFloat, ...] = ()  # shares of the steps after which the rate falls
+    clip: NonNegativeFloat = 0.0
+    warmup: NonNegativeFloat = 0.0
+    schedule: str = "constant"
+    drops: tuple[PositiveFloat, ...] = ()
     drop_factor: PositiveFloat = 0.1
-    accumulate: Annotated[PositiveInt, ADDED] = 1  # passes that a batch is split over
+    accumulate: Annotated[PositiveInt, OMIT_IF_DEFAULT] = 1
 
     @field_validator("schedule")
     @classmethod
@@ -59,23 +82,45 @@ class Settings(BaseModel):
         return name
 
     def keyed(self) -> dict[str, Any]:
-        """The values that go into keys."""
-        fields = type(self).model_fields
-        added = {name: field.default for name, field in fields.items() if ADDED in field.metadata}
-        return {k: v for k, v in self.model_dump().items() if k not in added or v != added[k]}
+        """The values that go into keys and records.
+
+        Returns:
+            Every setting by name, but for those with `OMIT_IF_DEFAULT` that are at their default.
+        """
+        values = self.model_dump()
+        for name in omittable_settings(self):
+            if values[name] == type(self).model_fields[name].default:
+                del values[name]
+        return values
 
 
 @dataclass(frozen=True)
 class DataInfo:
-    dataset: str  # tasks with the same data set go in one table only if `name` agrees too
-    name: str  # says which copy or source this is
-    fingerprint: str  # changes whenever the examples do
-    note: str  # one sentence for table captions
+    """Which data a task runs on.
+
+    Attributes:
+        dataset: The data set. Tasks that share it go in one table only if `name` agrees too.
+        name: Which copy or source of it this is.
+        fingerprint: Any text that changes whenever the examples do.
+        note: One sentence for table captions.
+    """
+
+    dataset: str
+    name: str
+    fingerprint: str
+    note: str
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    metrics: dict[str, float]  # the first is the headline
+    """What a task measured on one model.
+
+    Attributes:
+        metrics: The values by name. The first is the headline.
+        episodes: The return of each episode, if the task has episodes.
+    """
+
+    metrics: dict[str, float]
     episodes: list[float] = field(default_factory=list)
 
 
@@ -83,60 +128,148 @@ SettingsType = TypeVar("SettingsType", bound=Settings)
 
 
 class Task(ABC, Generic[SettingsType]):
-    """Creating a task is cheap. `describe_data` checks the data, and `load` reads it."""
+    """The base of all tasks: data, a model, a loss and a metric.
+
+    Creating a task must be cheap, since planning creates many. A subclass writes these hooks:
+
+    - `describe_data` checks the data and names it, and `load` reads it.
+    - `build_model` makes the untrained network.
+    - `sample` draws a batch, and `loss` is a model's loss on it.
+    - `evaluate` measures a model on the test data.
+
+    It may also override these optional ones:
+
+    - `downloads` and `preparations` announce the slow steps that come before `load`.
+    - `training_batch` and `validation_batches` fix the order of the examples.
+    - `training_shard` and `sample_shard` make one rank's examples without reading the others'.
+    - `training_loss`, `backpropagate`, `build_optimizer` and `learning_rate` change training.
+    - `score` and `trial_scores` give the score that searching selectors maximise.
+    - `chance` says what guessing scores.
+
+    Args:
+        settings: The recipe, an instance of `settings_class`.
+        data: What `--data` gave, or None for the task's default source.
+
+    Attributes:
+        device: Where the model and the batches go. The runner sets it before `load`.
+        settings_class: `Settings`, or a subclass with more fields.
+        presets: The settings of each scale, by its name.
+        recipes: The settings behind each name that `recipe=` takes. Those under "name/scale"
+            apply on top, at that scale.
+        better: "higher" or "lower", for each metric that the benchmark doesn't know.
+        evaluation_settings: The fields that training ignores. Changing one retrains nothing.
+        libraries: The distributions whose versions go into the records.
+        uses_gpu: Whether it trains on a GPU when there is one.
+        gpu_precision: The only precision that it can train in on a GPU, or None for any.
+        spreads: Whether ranks can split a batch. That needs a tuple of tensors, examples first.
+        prefetches: Whether to make batches ahead on a thread. They must not use torch's generator.
+        blow_up: A run has failed if its loss is above this, and this many times the untrained one.
+        precision: That of training's forward pass. None is the device's default.
+        scored_examples: Roughly how many examples `evaluate` reads. `load` may set it, for the
+            estimate of the time left.
+        smoke_data: What `--data` means by default at smoke scale.
+    """
 
     settings_class: ClassVar[type[Settings]] = Settings
-    presets: ClassVar[dict[str, Preset]] = {}  # by scale
-    recipes: ClassVar[dict[str, Preset]] = {}  # by the name that `recipe=` takes, or name/scale
-    better: ClassVar[dict[str, Literal["higher", "lower"]]] = {}  # for metrics of its own
-    evaluation_settings: ClassVar[frozenset[str]] = frozenset()  # fields that training ignores
-    libraries: ClassVar[tuple[str, ...]] = ()  # whose versions go in the records
+    presets: ClassVar[dict[str, Preset]] = {}
+    recipes: ClassVar[dict[str, Preset]] = {}
+    better: ClassVar[dict[str, Literal["higher", "lower"]]] = {}
+    evaluation_settings: ClassVar[frozenset[str]] = frozenset()
+    libraries: ClassVar[tuple[str, ...]] = ()
     uses_gpu: ClassVar[bool] = True
-    gpu_precision: ClassVar[str | None] = None  # set if it can train in no other on a GPU
-    spreads: ClassVar[bool] = False  # whether ranks can split a batch: a tuple, examples first
-    prefetches: ClassVar[bool] = False  # whether batches are slow to make, and use no torch.rand
-    blow_up: float = 100  # a loss above this, and this many times the untrained one, is a failure
-    precision: str | None = None  # of training's forward pass; None is the device's default
-    scored_examples: int | None = None  # roughly, by `evaluate`; `load` sets it for the time left
-    smoke_data: ClassVar[str | None] = None  # what --data means by default at smoke scale
+    gpu_precision: ClassVar[str | None] = None
+    spreads: ClassVar[bool] = False
+    prefetches: ClassVar[bool] = False
+    blow_up: float = 100
+    precision: str | None = None
+    scored_examples: int | None = None
+    smoke_data: ClassVar[str | None] = None
 
     def __init__(self, settings: SettingsType, data: str | None = None) -> None:
-        self.settings, self.data = settings, data
+        self.settings = settings
+        self.data = data
         self.device = torch.device("cpu")
 
     @cached_property
     def rate_shape(self) -> Shape:
-        """Of the learning rate. The runner puts a user's own here."""
+        """The shape of the learning rate. The runner replaces it by a user's, if one is named."""
         return SHAPES[self.settings.schedule]()
 
     @abstractmethod
     def describe_data(self) -> DataInfo:
-        """Raises ValueError, naming the cause, if the data is missing or unreadable."""
+        """Check the data, and say which it is.
+
+        Returns:
+            Its description, which is the same on every call.
+
+        Raises:
+            ValueError: If the data is missing or unreadable. The message names the cause.
+        """
 
     def downloads(self) -> dict[str, int]:
-        """The bytes that are still to be fetched, roughly, by source. It needs no network."""
+        """What is still to be downloaded. It needs no network.
+
+        Returns:
+            The rough number of bytes, by source.
+        """
         return {}
 
     def preparations(self) -> dict[str, Callable[[], Any]]:
-        """Slow steps that are still to do, by description. Each runs once, in its own process."""
+        """The slow steps that are still to do before `load`.
+
+        Returns:
+            A function for each, by its description. Each runs once, in a process of its own.
+        """
         return {}
 
     @abstractmethod
-    def load(self) -> None: ...
+    def load(self) -> None:
+        """Read the data. It is called once in a job, before any batch is made."""
 
     @abstractmethod
-    def build_model(self) -> nn.Module: ...
+    def build_model(self) -> nn.Module:
+        """Make the untrained network. The runner seeds torch first, and moves it to `device`.
+
+        Returns:
+            A new model.
+        """
 
     @abstractmethod
     def sample(self, split: Split, size: int, rng: np.random.Generator) -> Any:
-        """A random batch. The validation split is never trained on, and holds no test data."""
+        """Draw a random batch.
+
+        Args:
+            split: "train" or "validation". The latter is never trained on, and holds no test data.
+            size: The number of examples.
+            rng: The only source of randomness that it may use.
+
+        Returns:
+            A batch on `device`, in any form that `loss` takes.
+        """
 
     @abstractmethod
-    def loss(self, model: nn.Module, batch: Any) -> Tensor: ...
+    def loss(self, model: nn.Module, batch: Any) -> Tensor:
+        """The loss that training descends and that selectors see.
+
+        Args:
+            model: The network.
+            batch: A batch as `sample` makes it.
+
+        Returns:
+            The mean over the batch, as a scalar with a gradient.
+        """
 
     @abstractmethod
     def evaluate(self, model: nn.Module, seed: int) -> Evaluation:
-        """Test metrics of a model in eval mode."""
+        """Measure a model on the test data, and leave it as it is.
+
+        Args:
+            model: The network, in eval mode.
+            seed: The run's seed, from which any randomness must come.
+
+        Returns:
+            Its metrics.
+        """
 
     def precision_on(self, device: str, asked: str | None = None) -> str:
         """The precision that training runs in.
@@ -148,56 +281,109 @@ class Task(ABC, Generic[SettingsType]):
         Returns:
             "float32" or "bfloat16".
         """
-        only = self.gpu_precision if device == "cuda" else None
+        required = self.gpu_precision if device == "cuda" else None
         if asked is None or asked == "auto":
-            return only or PRECISIONS[device]
-        if only and asked != only:
-            raise ValueError(f"on a GPU, {type(self).__name__} trains only in {only}")
+            return required or PRECISIONS[device]
+        if required and asked != required:
+            raise ValueError(f"on a GPU, {type(self).__name__} trains only in {required}")
         return asked
 
     def chance(self) -> dict[str, float]:
-        """What guessing scores, by metric in percent. A run that ends near it has failed."""
+        """What guessing scores. A run that ends near it has failed.
+
+        Returns:
+            The score in percent, by metric.
+        """
         return {}
 
     def training_loss(self, model: nn.Module, batch: Any) -> Tensor:
-        """What training descends, where that is more than the loss that selectors see."""
+        """What training descends, where that is more than the loss that selectors see.
+
+        Args:
+            model: The network, in training mode.
+            batch: A training batch.
+
+        Returns:
+            A scalar with a gradient.
+        """
         return self.loss(model, batch)
 
     def backpropagate(self, model: nn.Module, batch: Any) -> Tensor:
-        """Set the gradients for one step of training, and return the loss."""
+        """Set the gradients for one step of training, and clip them.
+
+        Args:
+            model: The network, in training mode.
+            batch: The step's batch. It is split over `settings.accumulate` passes.
+
+        Returns:
+            The batch's training loss, without a gradient.
+        """
         model.zero_grad()
-        narrow = self.precision_on(self.device.type, self.precision) == "bfloat16"
-        passes, loss = self.settings.accumulate, torch.zeros((), device=self.device)
-        for part in (
-            zip(*(one.chunk(passes) for one in batch), strict=True) if passes > 1 else [batch]
-        ):
-            with _in_bfloat16(self.device) if narrow else nullcontext():
-                own = self.training_loss(model, part)
-            if passes > 1:
-                own = own * (len(part[0]) / len(batch[0]))
-            own.backward()
-            loss = loss + own.detach()
+        use_bfloat16 = self.precision_on(self.device.type, self.precision) == "bfloat16"
+        total = torch.zeros((), device=self.device)
+        for micro_batch in _micro_batches(batch, self.settings.accumulate):
+            with _in_bfloat16(self.device) if use_bfloat16 else nullcontext():
+                loss = self.training_loss(model, micro_batch)
+            if self.settings.accumulate > 1:
+                share = len(micro_batch[0]) / len(batch[0])
+                loss = loss * share
+            loss.backward()
+            total = total + loss.detach()
         if self.settings.clip:
             nn.utils.clip_grad_norm_(model.parameters(), self.settings.clip)
-        return loss
+        return total
 
     def training_batch(self, step: int, seed: int) -> Any:
-        """A function of its arguments alone, so that any run can resume or fork at any step."""
+        """The batch of one step.
+
+        It must depend on its arguments alone, so that any run can resume or fork at any step.
+
+        Args:
+            step: The step, from 1.
+            seed: The run's seed.
+
+        Returns:
+            A batch of `settings.batch_size` examples.
+        """
         rng = np.random.default_rng([BATCH_STREAM, seed, step])
         return self.sample("train", self.settings.batch_size, rng)
 
-    def training_share(self, step: int, seed: int, share: Share) -> Any:
-        """One rank's examples of that batch."""
-        batch = self.training_batch(step, seed)
-        return batch if share.ranks == 1 else tuple(map(share.of, batch))
+    def training_shard(self, step: int, seed: int, shard: Shard) -> Any:
+        """One rank's part of `training_batch`.
 
-    def sample_share(self, size: int, rng: np.random.Generator, share: Share) -> Any:
-        """One rank's examples of a random training batch."""
-        batch = self.sample("train", size, rng)
-        return batch if share.ranks == 1 else tuple(map(share.of, batch))
+        Args:
+            step: The step, from 1.
+            seed: The run's seed.
+            shard: Which rank asks, and of how many.
+
+        Returns:
+            That rank's examples.
+        """
+        return shard.of_batch(self.training_batch(step, seed))
+
+    def sample_shard(self, size: int, rng: np.random.Generator, shard: Shard) -> Any:
+        """One rank's part of a random training batch.
+
+        Args:
+            size: The number of examples over all ranks.
+            rng: The generator, which is in the same state on every rank.
+            shard: Which rank asks, and of how many.
+
+        Returns:
+            That rank's examples.
+        """
+        return shard.of_batch(self.sample("train", size, rng))
 
     def validation_batches(self, examples: int, size: int) -> Iterator[Any]:
-        """The same batches on every call."""
+        """Batches of the validation split, which are the same on every call.
+
+        Args:
+            examples: Roughly how many examples to give in all.
+            size: The number in a batch.
+
+        Returns:
+            An iterator over the batches.
+        """
         rng = np.random.default_rng(0)
         for _ in range(math.ceil(examples / size)):
             yield self.sample("validation", size, rng)
@@ -205,37 +391,85 @@ class Task(ABC, Generic[SettingsType]):
     def trial_scores(
         self, model: nn.Module, candidates: Sequence[dict[str, Tensor]], trials: Sequence[int]
     ) -> list[float]:
-        """The headline score, higher being better, of each set of parameters on its own trial."""
+        """Score each candidate on a trial of its own, such as a validation batch or an episode.
+
+        Args:
+            model: A network whose parameters may be overwritten.
+            candidates: Sets of parameters, each by name.
+            trials: The seed of each candidate's trial.
+
+        Returns:
+            Each candidate's headline score. Higher is better.
+        """
         scores = []
         for parameters, trial in zip(candidates, trials, strict=True):
             model.load_state_dict(parameters, strict=False)
             rng = np.random.default_rng(trial)
-            scores.append(
-                self.score(model, self.sample("validation", self.settings.batch_size, rng))
-            )
+            batch = self.sample("validation", self.settings.batch_size, rng)
+            scores.append(self.score(model, batch))
         return scores
 
     def score(self, model: nn.Module, batch: Any) -> float:
+        """The headline score on one batch. By default it is minus the loss.
+
+        Args:
+            model: The network, in eval mode.
+            batch: A validation batch.
+
+        Returns:
+            The score. Higher is better.
+        """
         return -float(self.loss(model, batch))
 
     def build_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        """Make the recipe's optimizer.
+
+        Args:
+            parameters: The model's parameters.
+
+        Returns:
+            The optimizer. Groups with different rates keep their ratios along the schedule.
+        """
         recipe = self.settings
-        shared: dict[str, Any] = {"lr": recipe.lr, "weight_decay": recipe.weight_decay}
         if recipe.optimizer == "sgd":
-            return torch.optim.SGD(parameters, momentum=recipe.momentum, foreach=True, **shared)
-        return torch.optim.AdamW(parameters, fused=True, **shared)
+            return torch.optim.SGD(
+                parameters,
+                lr=recipe.lr,
+                momentum=recipe.momentum,
+                weight_decay=recipe.weight_decay,
+                foreach=True,
+            )
+        return torch.optim.AdamW(
+            parameters, lr=recipe.lr, weight_decay=recipe.weight_decay, fused=True
+        )
 
     @property
     def drop_steps(self) -> tuple[int, ...]:
+        """The steps after which the learning rate falls."""
         return tuple(round(share * self.settings.steps) for share in self.settings.drops)
 
     def learning_rate(self, step: int) -> float:
+        """The rate of one step, with the warm-up, the drops and the schedule's shape.
+
+        Args:
+            step: The step, from 1. Beyond the last step, the shape stays at its last value.
+
+        Returns:
+            Its rate.
+        """
         recipe = self.settings
         progress = (min(step, recipe.steps) - 1) / recipe.steps
         factor = recipe.drop_factor ** sum(step > drop for drop in self.drop_steps)
         if recipe.warmup:
             factor *= min(1, step / (recipe.warmup * recipe.steps))
         return recipe.lr * (factor * self.rate_shape.factor(progress))
+
+
+def _micro_batches(batch: Any, passes: int) -> list[Any]:
+    if passes == 1:
+        return [batch]
+    chunks = [tensor.chunk(passes) for tensor in batch]
+    return list(zip(*chunks, strict=True))
 
 
 @contextmanager

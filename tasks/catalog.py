@@ -7,22 +7,25 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Entry:
+    """A built-in task: where its class is, and the settings that its name fixes."""
+
     reference: str  # module:class, within this package
     summary: str
     settings: dict[str, Any] = field(default_factory=dict)
     default_scale: str = "small"
 
     def load(self) -> Any:
+        """Import the task's class."""
         module, name = self.reference.split(":")
         return getattr(importlib.import_module(f".{module}", __package__), name)
 
 
 D4RL_TASKS = {
     f"{robot}-{level}": Entry(
-        "d4rl.task:BehaviourCloning",
-        f"behaviour cloning in MuJoCo: {robot}, {level} data",
-        {"robot": robot, "level": level},
-        "paper",
+        reference="d4rl.task:BehaviourCloning",
+        summary=f"behaviour cloning in MuJoCo: {robot}, {level} data",
+        settings={"robot": robot, "level": level},
+        default_scale="paper",
     )
     for robot in ("hopper", "walker2d", "halfcheetah")
     for level in ("medium", "medium-expert")
@@ -30,7 +33,9 @@ D4RL_TASKS = {
 
 CIFAR_TASKS = {
     f"cifar{classes}-{name}": Entry(
-        f"cifar.task:{kind}", f"CIFAR-{classes} with {summary}", {"classes": classes}
+        reference=f"cifar.task:{kind}",
+        summary=f"CIFAR-{classes} with {summary}",
+        settings={"classes": classes},
     )
     for classes in (100, 10)
     for name, kind, summary in (

@@ -15,7 +15,7 @@ Network = TypeVar("Network", bound=nn.Module)
 
 
 def with_safe_strides(network: Network) -> Network:
-    """Such a convolution gets only the pixels that it would read, and a stride of 1."""
+    """Give each convolution that is at risk only the pixels that it reads, and a stride of 1."""
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d) and _at_risk(layer):
             layer.register_forward_pre_hook(partial(_subsampled, layer.stride))

@@ -23,6 +23,7 @@ Allocate = Callable[[str, tuple[int, ...], Any], np.ndarray]
 
 HUB_SECONDS = 5
 READER_VERSION = 2
+HELD_OUT_SPLITS = ("test", "validation", "val")  # the first that has labels is tested on
 PASSED_OVER = "validation_split"  # an array that marks a folder with a test split beside that one
 LARGEST_HASHED = 2**31  # beyond this many bytes, files are told apart by name and size
 
@@ -33,8 +34,8 @@ def data_folder(name: str, data: str | None) -> Path | None:
         root = os.environ.get("SEWA_DATA_DIR")
         if root and not Path(root).expanduser().is_dir():
             raise ValueError(f"SEWA_DATA_DIR is {root}, which is not a folder")
-        own = Path(root or "", name).expanduser()
-        return own if root and own.is_dir() else None
+        folder = Path(root or "", name).expanduser()
+        return folder if root and folder.is_dir() else None
     if data == "hub":
         return None
     given = Path(data).expanduser()
@@ -58,6 +59,8 @@ class Archive:
 
 @dataclass(frozen=True)
 class Corpus:
+    """Where a data set comes from: a folder if there is one, else an archive or the hub."""
+
     name: str  # of its folder under SEWA_DATA_DIR
     hub_id: str
     data: str | None  # "hub", a folder, or None for SEWA_DATA_DIR and then the hub
@@ -66,20 +69,23 @@ class Corpus:
 
     @cached_property
     def folder(self) -> Path | None:
+        """The local copy, or None if the data is downloaded."""
         return data_folder(self.name, self.data)
 
     @cached_property
     def revision(self) -> str:
+        """A name for the data's content: a digest, a checksum or the hub's commit."""
         if self.folder:
             return folder_digest(self.folder)
         return self.archive.checksum if self.archive else self._hub_revision()
 
     @property
     def origin(self) -> str:
+        """What is downloaded: the archive's file name, or the name on the hub."""
         return self.archive.url.rpartition("/")[2] if self.archive else self.hub_id
 
     def downloads(self) -> dict[str, int]:
-        """Once a download has been decoded, nothing is counted for it."""
+        """The rough number of bytes still to fetch, which is none once they have been decoded."""
         if self.folder or self._fetched.exists():
             return {}
         size = self.archive.size if self.archive else HUB_GIGABYTES.get(self.name, 0) * 1e9
@@ -92,7 +98,8 @@ class Corpus:
     def _hub_revision(self) -> str:
         """Asked once, so that later runs need no network and see the same data."""
         path = cache_folder() / "downloads" / f"{self.name}.revision"
-        if known := fetch(path):
+        known = fetch(path)
+        if known:
             return known.decode()
         from huggingface_hub import HfApi
 
@@ -104,8 +111,10 @@ class Corpus:
         return revision
 
     def _unavailable(self, error: Exception) -> ValueError:
-        kind = "" if type(error) is ValueError else f"{type(error).__name__}: "
-        cause = kind + str(error.__cause__ if kind and error.__cause__ else error).strip()[:200]
+        if type(error) is ValueError:
+            cause = str(error).strip()[:200]
+        else:
+            cause = f"{type(error).__name__}: {str(error.__cause__ or error).strip()[:200]}"
         return ValueError(
             f"can't read {self.folder or self.origin} ({cause}). Pass a folder with the data set's "
             f"files as --data, or put it at SEWA_DATA_DIR/{self.name}."
@@ -134,17 +143,17 @@ class Corpus:
         with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
             try:
                 splits = self._splits(scratch)
-                held_out = [n for n in ("test", "validation", "val") if _labelled(splits.get(n))]
+                held_out = [name for name in HELD_OUT_SPLITS if _labelled(splits.get(name))]
                 if not held_out:
                     raise ValueError("it has no test or validation split with labels")
                 decode(splits["train"], splits[held_out[0]], allocate)
-                if held_out[0] == "test" and held_out[1:]:
+                if held_out[0] == "test" and len(held_out) > 1:
                     allocate(PASSED_OVER, (1,), bool)
             except Exception as error:
                 raise self._unavailable(error) from error
 
     def _hub_files(self) -> str:
-        """In our cache, which is counted and trimmed, and not in Hugging Face's."""
+        """Download into our cache, which is counted and trimmed, and not into Hugging Face's."""
         from huggingface_hub import snapshot_download
 
         folder = cache_folder() / "downloads" / f"{self.name}-{digest(self.revision)}"
@@ -167,7 +176,7 @@ class Corpus:
         if self.folder is None:
             return datasets.load_dataset(self._hub_files(), cache_dir=scratch)
         if self.read_csv and (self.folder / "train.csv").exists():
-            paths = [self.folder / f"{name}.csv" for name in ("train", "test", "validation", "val")]
+            paths = [self.folder / f"{name}.csv" for name in ("train", *HELD_OUT_SPLITS)]
             tables = {path.stem: self.read_csv(path) for path in paths if path.exists()}
             return {name: datasets.Dataset.from_dict(table) for name, table in tables.items()}
         return datasets.load_dataset(str(self.folder), cache_dir=scratch)
@@ -197,14 +206,16 @@ def sealed_folder(name: str, what: str, fill: Callable[[Path], None]) -> Path:
 
 
 def folder_digest(folder: Path) -> str:
+    """A digest of a folder's files, without hidden ones and Markdown."""
     files = [path for path in folder.rglob("[!.]*") if path.is_file() and path.suffix != ".md"]
     return files_digest(files, folder)
 
 
 def files_digest(files: list[Path], folder: Path) -> str:
+    """A digest of the files' names within `folder`, and of their contents or, if large, sizes."""
     sizes = {path: path.stat().st_size for path in sorted(files)}
     small = sum(sizes.values()) <= LARGEST_HASHED
-    marks = {
-        p.relative_to(folder).as_posix(): file_digest(p) if small else n for p, n in sizes.items()
-    }
+    marks = {}
+    for path, size in sizes.items():
+        marks[path.relative_to(folder).as_posix()] = file_digest(path) if small else size
     return digest(json.dumps(marks))

@@ -30,8 +30,10 @@ def download(
         try:
             downloader: Any = pooch.HTTPDownloader(progressbar=True, timeout=30)
             folder = cache_folder() / "downloads"
-            url, target = mirror + name, cached_as or name
-            return Path(pooch.retrieve(url, sha256, target, folder, downloader=downloader))
+            path = pooch.retrieve(
+                mirror + name, sha256, fname=cached_as or name, path=folder, downloader=downloader
+            )
+            return Path(path)
         except OSError as error:
             problems.append(f"{mirror}: {error}")
         except ValueError:

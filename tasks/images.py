@@ -24,7 +24,8 @@ def crop_and_flip(images: Tensor, size: int, rng: np.random.Generator) -> Tensor
 
 def normalised(images: Tensor, mean: tuple[float, ...], std: tuple[float, ...]) -> Tensor:
     """From N x H x W x C bytes to N x C x H x W floats, channels last in memory."""
-    shift, scale = (_row_of(tuple(v), images.shape[2], images.device) for v in (mean, std))
+    shift = _row_of(tuple(mean), images.shape[2], images.device)
+    scale = _row_of(tuple(std), images.shape[2], images.device)
     rows = images.flatten(2).float().sub_(shift).div_(scale)
     return rows.view(images.shape).permute(0, 3, 1, 2)
 
@@ -44,18 +45,21 @@ def tinted_noise(labels: np.ndarray, size: int, rng: np.random.Generator) -> np.
 
 def resized_crop_and_flip(images: Tensor, size: int, rng: np.random.Generator) -> Tensor:
     """A random 8% to 100% of each square image, 3:4 to 4:3 in shape, scaled to `size` pixels."""
-    area, shape, left, top, flip = rng.random((len(images), 5)).T
-    area, shape = 0.08 + 0.92 * area, (4 / 3) ** (2 * shape - 1)
-    width, height = np.sqrt(area * shape).clip(max=1), np.sqrt(area / shape).clip(max=1)
+    area_draw, aspect_draw, left, top, flip = rng.random((len(images), 5)).T
+    area = 0.08 + 0.92 * area_draw
+    aspect = (4 / 3) ** (2 * aspect_draw - 1)
+    width = np.sqrt(area * aspect).clip(max=1)
+    height = np.sqrt(area / aspect).clip(max=1)
+
     affine = np.zeros((len(images), 2, 3), np.float32)
-    affine[:, 0, 0], affine[:, 0, 2] = (
-        np.where(flip < 0.5, -width, width),
-        (2 * left - 1) * (1 - width),
-    )
-    affine[:, 1, 1], affine[:, 1, 2] = height, (2 * top - 1) * (1 - height)
-    wanted = [len(images), 3, size, size]
-    grid = functional.affine_grid(sent(affine, images.device), wanted, False)
+    affine[:, 0, 0] = np.where(flip < 0.5, -width, width)
+    affine[:, 0, 2] = (2 * left - 1) * (1 - width)
+    affine[:, 1, 1] = height
+    affine[:, 1, 2] = (2 * top - 1) * (1 - height)
+    shape = [len(images), 3, size, size]
+    grid = functional.affine_grid(sent(affine, images.device), shape, align_corners=False)
+    channels_first = images.permute(0, 3, 1, 2).float()
     crops = functional.grid_sample(
-        images.permute(0, 3, 1, 2).float(), grid, "bilinear", "border", False
+        channels_first, grid, mode="bilinear", padding_mode="border", align_corners=False
     )
     return crops.permute(0, 2, 3, 1).round().byte().contiguous()

@@ -20,7 +20,15 @@ class RunPreset(TypedDict, total=False):
 
 
 def preset(*parts: BaseModel | Preset, **run: Unpack[RunPreset]) -> Preset:
-    """Later parts win. Of a task's settings, only those that were given count."""
+    """Join settings into one entry of a task's `presets` or `recipes`. Later ones win.
+
+    Args:
+        *parts: Other presets, or `Settings`, of which only the fields that were given count.
+        **run: Settings of the run and of its methods, such as `k` and `max_iteration`.
+
+    Returns:
+        The values, by the keys that `--set` takes.
+    """
     merged: Preset = {}
     for part in (*parts, dict(run)):
         merged |= part if isinstance(part, dict) else part.model_dump(exclude_unset=True)

@@ -6,34 +6,49 @@ import numpy as np
 
 
 class Shape:
-    """Constant. Subclass it for a schedule of your own, and set `schedule=file.py:Class`."""
+    """How the learning rate changes over training. This base class keeps it constant.
+
+    For a schedule of your own, override the one hook, `factor`, and set `schedule=file.py:Class`.
+    The warm-up and the drops apply on top of it.
+    """
 
     def factor(self, progress: float) -> float:
-        """The share of the learning rate at `progress`, which runs from 0 to just below 1."""
+        """What the learning rate is multiplied by at some point of training.
+
+        Args:
+            progress: The share of the steps that are done, from 0 to just below 1.
+
+        Returns:
+            The factor.
+        """
         return 1.0
 
 
 class Cosine(Shape):
+    """Half a cosine wave, from the full rate down to zero."""
+
     def factor(self, progress: float) -> float:
         return (1 + math.cos(math.pi * progress)) / 2
 
 
 class Linear(Shape):
+    """A straight line from the full rate down to zero."""
+
     def factor(self, progress: float) -> float:
         return 1 - progress
 
 
 class StableThenDecay(Shape):
-    """With a warm-up, this is WSD."""
+    """Constant, and then linear to zero over the last steps. With a warm-up, this is WSD."""
 
-    share = 0.2
+    decay_share = 0.2
 
     def factor(self, progress: float) -> float:
-        return min(1, (1 - progress) / self.share)
+        return min(1, (1 - progress) / self.decay_share)
 
 
 class ClassicSWA(Shape):
-    """Izmailov et al., averaging from epoch 161 of 300."""
+    """The schedule of Izmailov et al., who average from epoch 161 of 300."""
 
     def factor(self, progress: float) -> float:
         return float(np.interp(progress * 300 / 161, [0.5, 0.9], [1, 0.5]))

@@ -16,12 +16,14 @@ CHECKSUM_BYTES = 32
 
 
 def cache_folder() -> Path:
+    """SEWA_CACHE, or else the user's cache folder."""
     return Path(os.environ.get("SEWA_CACHE") or user_cache_dir("sewa-bench")).expanduser().resolve()
 
 
 def lock(name: str, wait: bool = True) -> BaseFileLock:
-    """Shared by every process on this cache. The system frees it when its holder dies."""
-    (folder := cache_folder() / "locks").mkdir(parents=True, exist_ok=True)
+    """A lock among all processes on this cache. The system frees it when its holder dies."""
+    folder = cache_folder() / "locks"
+    folder.mkdir(parents=True, exist_ok=True)
     return FileLock(folder / f"{name}.lock", blocking=wait)
 
 
@@ -31,6 +33,7 @@ def digest(*parts: Any) -> str:
 
 
 def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -58,6 +61,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def store(path: Path, content: bytes | memoryview) -> None:
+    """Write a cache entry with its checksum, in one atomic step."""
     with replacing(path) as scratch, scratch.open("wb") as file:
         file.write(hashlib.sha256(content).digest())
         file.write(content)
@@ -67,7 +71,8 @@ def fetch(path: Path) -> bytes | None:
     """What `store` wrote, or None if the entry is missing or damaged."""
     try:
         with path.open("rb") as file:
-            checksum, content = file.read(CHECKSUM_BYTES), file.read()
+            checksum = file.read(CHECKSUM_BYTES)
+            content = file.read()
         os.utime(path)  # the size limit removes what was used longest ago
     except FileNotFoundError:
         return None

@@ -1,4 +1,4 @@
-"""What the tasks with inputs and targets share: splits, epochs and batched evaluation."""
+"""The base of tasks with inputs and targets: splits, epochs and batched evaluation."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from .base import BATCH_STREAM, DataInfo, Evaluation, Settings, Split, Task
 from .corpus import PASSED_OVER, Allocate, Arrays, Corpus
-from .shares import Share
+from .shards import Shard
 from .storage import digest
 from .transfer import sent
 
@@ -24,6 +24,8 @@ Batch = tuple[Tensor, Tensor]
 
 
 class SupervisedSettings(Settings):
+    """A recipe, with the sizes of the held-out splits."""
+
     validation_share: float = Field(default=0.05, gt=0, lt=1)  # of the training split
     test_examples: NonNegativeInt = 0  # 0 is all of them
 
@@ -32,7 +34,18 @@ SettingsType = TypeVar("SettingsType", bound=SupervisedSettings)
 
 
 class Supervised(Task[SettingsType]):
-    """Its arrays are named train_inputs, train_targets, test_inputs and test_targets."""
+    """The base of tasks with inputs and targets.
+
+    Its arrays are named train_inputs, train_targets, test_inputs and test_targets. Beside
+    `build_model`, `loss` and `evaluate`, a subclass writes these hooks:
+
+    - `corpus_names` says where the data is.
+    - `decode` turns one split of it into arrays, and `generate` makes up arrays for tests.
+    - `batch` turns rows of the arrays into tensors.
+
+    It may also override `decoded_form`, `decode_both` and `corpus`. Raise `decoder_version` when
+    `decode` gives other arrays than before.
+    """
 
     evaluation_settings = frozenset({"test_examples"})
     spreads = True
@@ -44,14 +57,16 @@ class Supervised(Task[SettingsType]):
         """The data set's folder under SEWA_DATA_DIR, and its name on the hub."""
 
     @abstractmethod
-    def decode(self, rows: Any, split: str, allocate: Allocate) -> None: ...
+    def decode(self, rows: Any, split: str, allocate: Allocate) -> None:
+        """Fill the arrays of "train" or "test" from the data set's rows. `allocate` makes them."""
 
     @abstractmethod
     def generate(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Made-up inputs and targets with something to learn, for tests."""
 
     @abstractmethod
-    def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch: ...
+    def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch:
+        """The inputs and targets at those rows, with random augmentation if `augment` is given."""
 
     @property
     def decoded_form(self) -> Any:
@@ -59,18 +74,22 @@ class Supervised(Task[SettingsType]):
         return None
 
     def decode_both(self, train: Any, test: Any, allocate: Allocate) -> None:
+        """Decode both splits. Override it to learn something first, such as a vocabulary."""
         self.decode(train, "train", allocate)
         self.decode(test, "test", allocate)
 
     @cached_property
     def corpus(self) -> Corpus:
+        """Where the data comes from."""
         return Corpus(*self.corpus_names(), self.data)
 
     @cached_property
     def arrays(self) -> Arrays:
+        """The inputs and targets of both splits, decoded on first use."""
         if self.data != "generated":
             return self.corpus.decoded(self.decode_both, [self.decoded_form, self.decoder_version])
-        rng, arrays = np.random.default_rng(0), {}
+        rng = np.random.default_rng(0)
+        arrays = {}
         for split, count in GENERATED.items():
             arrays[f"{split}_inputs"], arrays[f"{split}_targets"] = self.generate(count, rng)
         return arrays
@@ -82,7 +101,8 @@ class Supervised(Task[SettingsType]):
         corpus = self.corpus
         if self.data == "generated":
             return DataInfo(corpus.name, "generated", "generated", "made-up examples, for tests")
-        train, test = (len(self.arrays[f"{split}_targets"]) for split in ("train", "test"))
+        train = len(self.arrays["train_targets"])
+        test = len(self.arrays["test_targets"])
         origin = "a local copy" if corpus.folder else corpus.origin
         note = f"{origin} with {train:,} training and {test:,} test examples"
         if 0 < self.settings.test_examples < test:
@@ -94,7 +114,8 @@ class Supervised(Task[SettingsType]):
         return DataInfo(corpus.name, f"{corpus.name}-{place}", fingerprint, note)
 
     def load(self) -> None:
-        train, test = (len(self.arrays[f"{split}_targets"]) for split in ("train", "test"))
+        train = len(self.arrays["train_targets"])
+        test = len(self.arrays["test_targets"])
         order = np.random.default_rng(0).permutation(train)
         held_out = max(1, round(self.settings.validation_share * train))
         self.splits = {"train": order[held_out:], "validation": order[:held_out]}
@@ -116,24 +137,22 @@ class Supervised(Task[SettingsType]):
         rng = np.random.default_rng([BATCH_STREAM, seed, step])
         return self.batch("train", self._training_rows(step, seed), rng)
 
-    def training_share(self, step: int, seed: int, share: Share) -> Batch:
-        if share.ranks == 1 or not self._built_in("training_batch"):
-            return super().training_share(step, seed, share)
-        rows, rng = (
-            self._training_rows(step, seed),
-            np.random.default_rng([BATCH_STREAM, seed, step]),
-        )
-        return self.batch("train", share.of(rows), share.draws(rng, len(rows)))
+    def training_shard(self, step: int, seed: int, shard: Shard) -> Batch:
+        if shard.world_size == 1 or not self._is_built_in("training_batch"):
+            return super().training_shard(step, seed, shard)
+        rows = self._training_rows(step, seed)
+        rng = np.random.default_rng([BATCH_STREAM, seed, step])
+        return self.batch("train", shard.of(rows), shard.draws(rng, len(rows)))
 
-    def sample_share(self, size: int, rng: np.random.Generator, share: Share) -> Batch:
-        if share.ranks == 1 or not self._built_in("sample"):
-            return super().sample_share(size, rng, share)
+    def sample_shard(self, size: int, rng: np.random.Generator, shard: Shard) -> Batch:
+        if shard.world_size == 1 or not self._is_built_in("sample"):
+            return super().sample_shard(size, rng, shard)
         rows = rng.choice(self.splits["train"], size, replace=size > len(self.splits["train"]))
-        return self.batch("train", share.of(rows), share.draws(rng, size))
+        return self.batch("train", shard.of(rows), shard.draws(rng, size))
 
-    def _built_in(self, method: str) -> bool:
-        """A plug-in's own way of making batches may draw anything, so it makes whole ones."""
-        return all(getattr(self, name).__module__.startswith("sewa.") for name in (method, "batch"))
+    def _is_built_in(self, hook: str) -> bool:
+        """Whether this hook and `batch` are ours. A plug-in's may draw anything, so can't shard."""
+        return all(getattr(self, name).__module__.startswith("sewa.") for name in (hook, "batch"))
 
     def _training_rows(self, step: int, seed: int) -> np.ndarray:
         rows = self.splits["train"]
@@ -148,10 +167,13 @@ class Supervised(Task[SettingsType]):
             yield model(inputs), targets
 
     def take(self, name: str, rows: np.ndarray) -> Tensor:
+        """Those rows of the named array, on the device."""
         return sent(np.asarray(self.arrays[name][rows]), self.device)
 
 
 class Classification(Supervised[SettingsType]):
+    """A supervised task with a class as its target, cross-entropy and accuracy."""
+
     def chance(self) -> dict[str, float]:
         classes = getattr(self.settings, "classes", None)
         return {"accuracy": 100 / classes} if classes else {}

@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def sent(array: np.ndarray, device: torch.device) -> Tensor:
-    """A plain copy to a GPU would wait for all the work that is queued there."""
+    """The array as a tensor on `device`. Unlike a plain copy, it doesn't wait for a GPU's queue."""
     tensor = torch.from_numpy(array)
     if device.type == "cuda":
         tensor = tensor.pin_memory()

@@ -16,6 +16,8 @@ MEAN = STD = (0.5, 0.5, 0.5)
 
 
 class ViTSettings(SupervisedSettings):
+    """The settings of a task that trains a vision transformer."""
+
     model: str = "vit_base_patch16_224"
     pretrained: bool = False
     layers: int = Field(default=0, ge=0, le=MOST_LAYERS)  # 0 is the model's own, here and below
@@ -40,7 +42,7 @@ FINE_TUNE = preset(
 
 
 def build_vit(settings: ViTSettings, size: tuple[int, int], classes: int) -> Any:
-    """With pretrained weights, the head is new, and `layers` keeps the first blocks."""
+    """Build timm's model. With pretrained weights, the head is new and `layers` keeps the first."""
     if not timm.is_model(settings.model):
         raise ValueError(f"timm has no model {settings.model!r}")
     given = {"depth": settings.layers, "embed_dim": settings.width, "patch_size": settings.patch}
@@ -53,6 +55,7 @@ def build_vit(settings: ViTSettings, size: tuple[int, int], classes: int) -> Any
 
 @cache
 def pretrained_weights(name: str, size: tuple[int, int]) -> dict[str, Tensor]:
+    """The published weights of a timm model without its head, for images of that size."""
     try:
         return timm.create_model(name, pretrained=True, img_size=size, num_classes=0).state_dict()
     except Exception as error:

@@ -1,7 +1,6 @@
 """Checks that every method and every task has to pass, built in or not.
 
-Each raises AssertionError with the rule that was broken. They take a class, or any name that the
-command line takes.
+Each raises AssertionError with the rule that was broken.
 """
 
 import dataclasses
@@ -26,12 +25,13 @@ from ..spec.job import Item
 from ..spec.lookup import find_task
 from ..spec.settings import Protocol
 from .evaluation import averagers_of, build_objective, evaluate
+from .pools import collect_pool
 from .trainer import Trainer, initial_model
-from .windows import collect_pool
 
 PROTOCOL = Protocol(k=24, select_batch=16, validation_size=16, bn_batches=2)
 QUICK = {"K": 4, "max_iteration": 5, "budget": 12, "gradient_batches": 2}
-STEPS, INTERRUPTED_AT = 40, (7, 30, 33)
+STEPS = 40
+INTERRUPTED_AT = (7, 30, 33)
 
 
 class Regression(Task[Settings]):
@@ -61,48 +61,78 @@ class Regression(Task[Settings]):
 
 
 def check_method(method: str | type[Method], **settings: Any) -> None:
-    kind = find_method(method) if isinstance(method, str) else method
-    fields = {field.name for field in dataclasses.fields(kind)}
-    own = {name for name, hint in kind.__annotations__.items() if "ClassVar" not in str(hint)}
-    _require(own <= fields, "a method with settings needs @dataclass(frozen=True)")
-    chosen = kind(**{key: value for key, value in QUICK.items() if key in fields} | settings)
-    settings = dataclasses.asdict(chosen)
-    _require(_is_json(settings), "its settings must be JSON values")
-    task = Regression(Settings(steps=STEPS, batch_size=16, lr=0.01))
-    task.blow_up = np.inf  # a method's own rate needn't suit this task
-    item = Item("", "", settings, "", PROTOCOL, STEPS, "")
+    """Run a method on a tiny task, and check that it keeps the rules of the benchmark.
 
-    rule = chosen.training_rule()
-    averager = chosen if isinstance(chosen, Averager) else None
+    It must be seeded, resume exactly, leave the pool and training alone, and give JSON values.
 
-    def trainer(run: str) -> Trainer:
-        return Trainer(task, 0, run, averagers_of(item, chosen), rule)
+    Args:
+        method: Its class, or a name that `--methods` takes.
+        **settings: Values for its fields. Those that set its cost are small by default.
 
-    def result(run: str) -> dict[str, Any]:
-        own = trainer(run)
-        pool = collect_pool(own, PROTOCOL.window(STEPS), np.inf) if chosen.needs_pool else None
-        own.seek(chosen.last_step(STEPS))
-        before = own.layout.read()
-        outcome = evaluate(item, chosen, own, pool)
-        _require(torch.equal(before, own.layout.read()), "evaluating must leave training alone")
-        _require(_is_json(outcome), "its details must be JSON values")
-        return outcome["metrics"]
+    Raises:
+        AssertionError: With the rule that it broke.
+    """
+    method_class = find_method(method) if isinstance(method, str) else method
+    fields = {field.name for field in dataclasses.fields(method_class)}
+    annotations = method_class.__annotations__
+    declared = {name for name, hint in annotations.items() if "ClassVar" not in str(hint)}
+    _require(declared <= fields, "a method with settings needs @dataclass(frozen=True)")
+    built = quick_method(method_class, **settings)
+    _require(_is_json(dataclasses.asdict(built)), "its settings must be JSON values")
 
     with _scratch_cache():
-        if isinstance(chosen, Selector):
-            _check_selection(chosen, trainer("selection"))
-        unbroken = result("unbroken")
-        _require(unbroken == result("again"), "it must draw from the generator that it is given")
-        for step in (*INTERRUPTED_AT, chosen.last_step(STEPS) - 1) if rule or averager else ():
-            stopped = trainer(f"stopped{step}")
-            stopped.kept_steps = {step}
-            stopped.seek(step)
-            _require(unbroken == result(f"stopped{step}"), f"it must resume exactly at step {step}")
+        if isinstance(built, Selector):
+            _check_selection(built, _trainer(built, "selection"))
+        unbroken = _metrics(built, "unbroken")
+        again = _metrics(built, "again")
+        _require(unbroken == again, "it must draw from the generator that it is given")
+        if built.training_rule() or isinstance(built, Averager):
+            _check_resuming(built, unbroken)
+
+
+def quick_method(method_class: type[Method], /, **settings: Any) -> Method:
+    """Create a method with `settings`, and otherwise with values that make it cheap."""
+    fields = {field.name for field in dataclasses.fields(method_class)}
+    quick = {name: value for name, value in QUICK.items() if name in fields}
+    return method_class(**(quick | settings))
+
+
+def unplanned_item(protocol: Protocol, step: int) -> Item:
+    """An evaluation outside any plan, which therefore has no keys."""
+    return Item(key="", method="", settings={}, version="", protocol=protocol, step=step, run="")
+
+
+def _trainer(method: Method, run: str) -> Trainer:
+    task = Regression(Settings(steps=STEPS, batch_size=16, lr=0.01))
+    task.blow_up = np.inf  # a method's own rate needn't suit this task
+    averagers = averagers_of(unplanned_item(PROTOCOL, STEPS), method)
+    return Trainer(task, seed=0, run=run, averagers=averagers, rule=method.training_rule())
+
+
+def _metrics(method: Method, run: str) -> dict[str, float]:
+    """Train the named run to its end, from any state that it has saved, and evaluate it."""
+    trainer = _trainer(method, run)
+    pool = collect_pool(trainer, PROTOCOL.window(STEPS), np.inf) if method.needs_pool else None
+    trainer.seek(method.last_step(STEPS))
+    before = trainer.layout.read()
+    outcome = evaluate(unplanned_item(PROTOCOL, STEPS), method, trainer, pool)
+    _require(torch.equal(before, trainer.layout.read()), "evaluating must leave training alone")
+    _require(_is_json(outcome), "its details must be JSON values")
+    return outcome["metrics"]
+
+
+def _check_resuming(method: Method, unbroken: dict[str, float]) -> None:
+    for step in (*INTERRUPTED_AT, method.last_step(STEPS) - 1):
+        run = f"stopped{step}"
+        stopped = _trainer(method, run)
+        stopped.kept_steps = {step}
+        stopped.seek(step)
+        _require(unbroken == _metrics(method, run), f"it must resume exactly at step {step}")
 
 
 def _check_selection(selector: Selector, trainer: Trainer) -> None:
     pool = collect_pool(trainer, PROTOCOL.window(STEPS), np.inf)
-    objective = build_objective(trainer.task, trainer.model, PROTOCOL, 0, STEPS)
+    objective = build_objective(trainer.task, trainer.model, PROTOCOL, seed=0, step=STEPS)
     pool = pool.part(len(pool), objective.layout.size)
     whole = slice(0, len(pool)), slice(0, pool.size)
     before = pool.read(*whole).clone()
@@ -119,49 +149,85 @@ def _check_selection(selector: Selector, trainer: Trainer) -> None:
 
 
 def check_task(task: str | type[Task], data: str | None = None) -> None:
-    """On the task's smoke preset, and without `data` on its smoke data."""
-    kind = find_task(task) if isinstance(task, str) else task
-    entry = TASKS.get(task) if isinstance(task, str) else None
-    given = kind.presets.get("smoke", {}) | (entry.settings if entry else {})
-    own = {key: value for key, value in given.items() if key in kind.settings_class.model_fields}
-    built = kind(kind.settings_class(**own), data or kind.smoke_data)
+    """Train a task's smoke preset for a few steps, and check that it keeps the benchmark's rules.
+
+    Its batches, model and metrics must be seeded and finite, and selectors must be able to use it.
+
+    Args:
+        task: Its class, or a name that `sewa run` takes.
+        data: What `--data` would give. None is the task's `smoke_data`.
+
+    Raises:
+        AssertionError: With the rule that it broke.
+    """
+    built = _smoke_task(task, data)
     _require(built.describe_data() == built.describe_data(), "its data must have one description")
     for prepare in built.preparations().values():
         prepare()
     built.load()
     model = initial_model(built, 0).eval()
+    _check_batches(built, model)
+    start = Layout.of(model).read()
+    start_again = Layout.of(initial_model(built, 0)).read()
+    _require(torch.equal(start, start_again), "a seed fixes the model")
 
+    trainer = _check_training(built, start)
+    _check_evaluation(trainer)
+    _check_objective(built, trainer.model)
+
+
+def _smoke_task(task: str | type[Task], data: str | None) -> Task:
+    task_class = find_task(task) if isinstance(task, str) else task
+    given = task_class.presets.get("smoke", {})
+    if isinstance(task, str) and task in TASKS:
+        given = given | TASKS[task].settings
+    fields = task_class.settings_class.model_fields
+    settings = {name: value for name, value in given.items() if name in fields}
+    return task_class(task_class.settings_class(**settings), data or task_class.smoke_data)
+
+
+def _check_batches(task: Task, model: nn.Module) -> None:
+    """A batch may have any form, so batches are compared by their losses."""
+
+    @torch.no_grad()
     def loss(batch: Any) -> float:
-        with torch.no_grad():
-            return float(built.loss(model, batch))
+        return float(task.loss(model, batch))
 
     splits: tuple[Split, ...] = ("train", "validation")
     for split in splits:
-        first, second = (loss(built.sample(split, 8, np.random.default_rng(0))) for _ in range(2))
+        first = loss(task.sample(split, 8, np.random.default_rng(0)))
+        second = loss(task.sample(split, 8, np.random.default_rng(0)))
         _require(first == second, "`sample` must draw from the generator that it is given")
-    same = loss(built.training_batch(2, 0)) == loss(built.training_batch(2, 0))
+    same = loss(task.training_batch(2, 0)) == loss(task.training_batch(2, 0))
     _require(same, "a training batch must depend on the step and the seed alone")
-    start = Layout.of(model).read()
-    _require(
-        torch.equal(start, Layout.of(initial_model(built, 0)).read()), "a seed fixes the model"
-    )
 
+
+def _check_training(task: Task, start: Tensor) -> Trainer:
     with _scratch_cache():
-        trainer = Trainer(built, 0, "task", {})
-        trainer.seek(min(built.settings.steps, 3))
+        trainer = Trainer(task, seed=0, run="task", averagers={})
+        trainer.seek(min(task.settings.steps, 3))
     trained = trainer.layout.read()
     _require(bool(trained.isfinite().all()), "training must keep the weights finite")
     _require(not torch.equal(start, trained), "training must change the weights")
+    return trainer
+
+
+def _check_evaluation(trainer: Trainer) -> None:
+    before = trainer.layout.read()
     with torch.no_grad():
-        first, second = (built.evaluate(trainer.model.eval(), 0).metrics for _ in range(2))
+        first = trainer.task.evaluate(trainer.model.eval(), 0).metrics
+        second = trainer.task.evaluate(trainer.model.eval(), 0).metrics
     _require(bool(first) and np.isfinite(list(first.values())).all(), "metrics must be finite")
     _require(first == second, "`evaluate` must give the same numbers twice")
-    _require(torch.equal(trained, trainer.layout.read()), "`evaluate` must leave the model alone")
+    _require(torch.equal(before, trainer.layout.read()), "`evaluate` must leave the model alone")
 
-    objective = build_objective(built, trainer.model, PROTOCOL, 0, 1)
+
+def _check_objective(task: Task, model: nn.Module) -> None:
+    objective = build_objective(task, model, PROTOCOL, seed=0, step=1)
     stack = objective.layout.read().repeat(2, 1)
     batch = objective.batch()
-    together, alone = objective.gradient(stack, batch)[1], objective.gradient(stack[1], batch)
+    together = objective.gradient(stack, batch)[1]
+    alone = objective.gradient(stack[1], batch)
     close = (together - alone).norm() <= 1e-2 * alone.norm()
     _require(bool(close), "the loss must give the same gradient under torch.func.vmap")
     _require(np.isfinite(objective.scores(stack, [0, 1])).all(), "trials must give finite scores")

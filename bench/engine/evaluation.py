@@ -20,7 +20,7 @@ from ...methods.core.objective import Objective
 from ...methods.core.pool import Pool
 from ...methods.sgd import SGD
 from ...tasks.base import Task
-from ...tasks.shares import WHOLE, Share
+from ...tasks.shards import WHOLE, Shard
 from ...tasks.storage import digest
 from ..records.record import LARGEST_RESULT
 from ..spec.job import Item
@@ -28,11 +28,16 @@ from ..spec.settings import Protocol
 from . import ranks
 from .clock import seconds
 from .landscape import Plane, sharpness
+from .pools import planted
 from .trainer import Trainer, initial_model
-from .windows import planted
 
-OBJECTIVE_STREAM, METHOD_STREAM, BATCHNORM_STREAM, LANDSCAPE_STREAM = 2, 3, 4, 5
-PLANTING_STREAM, SANITY_STREAM = 6, 7
+# Each use of randomness has a stream of its own, so that none shifts another's draws.
+OBJECTIVE_STREAM = 2
+METHOD_STREAM = 3
+BATCHNORM_STREAM = 4
+LANDSCAPE_STREAM = 5
+PLANTING_STREAM = 6
+SANITY_STREAM = 7
 FORWARD_PASSES_A_STEP = 3  # a backward pass costs about two
 
 Keep = Callable[[nn.Module], None]
@@ -41,10 +46,12 @@ _installed = cache(version)
 
 
 def averager_key(item: Item) -> str:
+    """The name under which a trainer and its snapshots hold this item's running mean."""
     return digest(item.method, item.settings, item.version)
 
 
 def averagers_of(item: Item, method: Method) -> dict[str, Averager]:
+    """What a trainer has to feed for this item: the method if it is an averager, by its key."""
     return {averager_key(item): method} if isinstance(method, Averager) else {}
 
 
@@ -60,38 +67,63 @@ class Stop:
     cost: dict[str, float] = field(default_factory=dict)
 
     def running_mean(self) -> Tensor | None:
-        if (state := self.trainer.means.get(key := averager_key(self.item))) is None:
+        """The weights of the item's averager, or None if it has collected nothing yet."""
+        key = averager_key(self.item)
+        state = self.trainer.means.get(key)
+        if state is None:
             return None
         averager = self.trainer.averagers[key]
-        if details := dict(averager.details(state)):
+        details = dict(averager.details(state))
+        if details:
             self.cost["loss_evaluations"] = details.pop("loss_evaluations", 0)
             self.outcome["details"] = details
         return averager.mean_in(state)
 
     def selected_by(self, selector: Selector) -> Tensor | None:
-        task, seed, item, pool = self.trainer.task, self.trainer.seed, self.item, self.pool
-        assert pool is not None
-        if share := item.protocol.planted:
-            untrained = Layout.of(initial_model(task, seed)).read()
-            pool = planted(pool, share, untrained, np.random.default_rng([PLANTING_STREAM, seed]))
-        spread = selector.spreads
-        objective = build_objective(task, self.model, item.protocol, seed, item.step, spread)
-        rng = np.random.default_rng([METHOD_STREAM, seed, item.step])
+        """The weights that a selector makes of the pool. Only the first rank gets them."""
+        task, seed = self.trainer.task, self.trainer.seed
+        protocol, step = self.item.protocol, self.item.step
+        pool = self._pool_to_select_from()
+        pool_steps = protocol.window(step)
+        objective = build_objective(task, self.model, protocol, seed, step, selector.spreads)
+        rng = np.random.default_rng([METHOD_STREAM, seed, step])
+
         started = seconds(task.device)
-        steps = np.array(item.protocol.window(item.step), float)
         parameters = pool.part(len(pool), objective.layout.size)
-        selection = run_selector(selector, steps, parameters, objective, rng)
+        selection = run_selector(selector, np.array(pool_steps, float), parameters, objective, rng)
         if not ranks.leading():
             return None
         weights = selected_weights(selection, pool)
         self.cost["select_seconds"] = seconds(task.device) - started
-        self.cost |= {"loss_evaluations": objective.evaluations, "trials": objective.trials}
+        self.cost["loss_evaluations"] = objective.evaluations
+        self.cost["trials"] = objective.trials
         self.outcome["details"] = selection.details
         if len(selection.indices) < len(pool):
-            self.outcome["selected"] = [
-                item.protocol.window(item.step)[i] for i in selection.indices
-            ]
+            self.outcome["selected"] = [pool_steps[index] for index in selection.indices]
         return weights
+
+    def landscape_metrics(self, with_surface: bool) -> dict[str, float]:
+        """The model's sharpness. It also notes the model's place on the pool's plane."""
+        assert self.pool is not None
+        task, seed = self.trainer.task, self.trainer.seed
+        protocol = self.item.protocol
+        objective = build_objective(task, self.model, protocol, seed, self.item.step)
+        batch = next(training_batches(task, protocol.validation_size, [LANDSCAPE_STREAM, seed]))
+        weights = objective.layout.read()
+        plane = Plane(self.pool.part(len(self.pool), len(weights)))
+        metrics = sharpness(objective, weights, batch)
+        surface = plane.surface(objective, batch) if with_surface else {}
+        self.outcome["landscape"] = {"place": plane.place(weights), **surface}
+        return metrics
+
+    def _pool_to_select_from(self) -> Pool:
+        assert self.pool is not None
+        share = self.item.protocol.planted
+        if not share:
+            return self.pool
+        untrained = Layout.of(initial_model(self.trainer.task, self.trainer.seed)).read()
+        rng = np.random.default_rng([PLANTING_STREAM, self.trainer.seed])
+        return planted(self.pool, share, untrained, rng)
 
 
 def evaluate(
@@ -103,15 +135,18 @@ def evaluate(
     """
     if not (ranks.leading() or method.spreads):
         return {}
-    task, seed, protocol = trainer.task, trainer.seed, item.protocol
+    task, seed = trainer.task, trainer.seed
+    protocol = item.protocol
     model = initial_model(task, seed).eval()
     with trainer.reported_weights():
         model.load_state_dict(trainer.model.state_dict())
     last_statistics = [(buffer, buffer.clone()) for buffer in running_statistics(model)]
-    pool = pool and pool.part(min(protocol.k, len(pool)), pool.size)
+    if pool:  # it was collected for the largest k at this stop
+        pool = pool.part(min(protocol.k, len(pool)), pool.size)
     stop = Stop(item, trainer, model, pool, cost={"train_seconds": trainer.seconds})
     if trainer.step > item.step:
         stop.cost["extra_steps"] = trainer.step - item.step
+
     weights = None  # stands for those that training has reached
     if isinstance(method, Selector):
         weights = stop.selected_by(method)
@@ -125,8 +160,7 @@ def evaluate(
     started = seconds(task.device)
     policy = method.batchnorm or protocol.batchnorm
     if policy == "recompute":
-        batches = training_batches(task, task.settings.batch_size, [BATCHNORM_STREAM, seed])
-        recompute_batchnorm(model, itertools.islice(batches, protocol.bn_batches), task.loss)
+        _recompute_statistics(task, model, seed, protocol.bn_batches)
     elif policy == "last":
         for buffer, last in last_statistics:
             buffer.copy_(last)
@@ -138,14 +172,7 @@ def evaluate(
     if keep:
         keep(model)
     if protocol.landscape:
-        assert pool is not None
-        objective = build_objective(task, model, protocol, seed, item.step)
-        batch = next(training_batches(task, protocol.validation_size, [LANDSCAPE_STREAM, seed]))
-        weights = objective.layout.read()
-        plane = Plane(pool.part(len(pool), len(weights)))
-        metrics = metrics | sharpness(objective, weights, batch)
-        surface = plane.surface(objective, batch) if isinstance(method, SGD) else {}
-        stop.outcome["landscape"] = {"place": plane.place(weights), **surface}
+        metrics = metrics | stop.landscape_metrics(with_surface=isinstance(method, SGD))
 
     return stop.outcome | {
         "metrics": {name: significant(value, 7) for name, value in metrics.items()},
@@ -154,6 +181,11 @@ def evaluate(
         "versions": library_versions(task),
         "curve": [[step, significant(loss, 4)] for step, loss in trainer.curve],
     }
+
+
+def _recompute_statistics(task: Task, model: nn.Module, seed: int, batch_count: int) -> None:
+    batches = training_batches(task, task.settings.batch_size, [BATCHNORM_STREAM, seed])
+    recompute_batchnorm(model, itertools.islice(batches, batch_count), task.loss)
 
 
 def scoring_steps(task: Task, model: nn.Module, protocol: Protocol) -> int | None:
@@ -168,7 +200,7 @@ def scoring_steps(task: Task, model: nn.Module, protocol: Protocol) -> int | Non
 
 @torch.no_grad()
 def require_sane(task: Task, model: nn.Module, seed: int, metrics: dict[str, float]) -> None:
-    """A run can blow up and stay finite. Its numbers would then swamp every mean."""
+    """Raise if the run blew up, even to finite numbers, which would swamp every mean."""
     if not all(abs(value) <= LARGEST_RESULT for value in metrics.values()):
         raise FloatingPointError(f"the result blew up, or is not finite: {metrics}")
     batch = next(training_batches(task, task.settings.batch_size, [SANITY_STREAM, seed]))
@@ -184,9 +216,9 @@ def require_sane(task: Task, model: nn.Module, seed: int, metrics: dict[str, flo
 def build_objective(
     task: Task, model: nn.Module, protocol: Protocol, seed: int, step: int, spread: bool = False
 ) -> Objective:
-    """Every selector gets the same batches, and none from the test data."""
-    share = ranks.own_share() if spread else WHOLE
-    batches = training_batches(task, protocol.select_batch, [OBJECTIVE_STREAM, seed, step], share)
+    """The objective that selectors get. All get the same batches, and none of the test data."""
+    shard = ranks.shard() if spread else WHOLE
+    batches = training_batches(task, protocol.select_batch, [OBJECTIVE_STREAM, seed, step], shard)
     validation = task.validation_batches(protocol.validation_size, protocol.select_batch)
     if not spread:
         return Objective(model, task.loss, batches, validation, task.trial_scores)
@@ -194,14 +226,16 @@ def build_objective(
 
 
 def training_batches(
-    task: Task, size: int, stream: list[int], share: Share = WHOLE
+    task: Task, size: int, stream: list[int], shard: Shard = WHOLE
 ) -> Iterator[Any]:
+    """Endless random training batches from the generator that `stream` seeds."""
     rng = np.random.default_rng(stream)
     while True:
-        yield task.sample_share(size, rng, share)
+        yield task.sample_shard(size, rng, shard)
 
 
 def selected_weights(selection: Selection, pool: Pool) -> Tensor:
+    """The whole model that a selection stands for, with its buffers, as one vector."""
     if selection.weights is None:
         return pool.exact_mix(selection.coefficients)
     # Free coefficients could make a variance negative, so the buffers take the plain mean.
@@ -211,14 +245,17 @@ def selected_weights(selection: Selection, pool: Pool) -> Tensor:
 
 
 def running_statistics(model: nn.Module) -> list[Tensor]:
+    """The buffers of all BatchNorm layers."""
     return [buffer for layer in batchnorm_layers(model) for buffer in layer.buffers()]
 
 
 def significant(value: float, digits: int) -> float:
+    """The value, rounded to that many significant digits."""
     return float(f"{value:.{digits}g}")
 
 
 def library_versions(task: Task) -> dict[str, str]:
+    """The versions and the device that a record names."""
     libraries = {name: _installed(name) for name in ("torch", "numpy", *task.libraries)}
     device = torch.cuda.get_device_name() if task.device.type == "cuda" else "cpu"
     return {"python": platform.python_version(), **libraries, "device": device}

@@ -18,23 +18,31 @@ Done = dict[str, list[float]]  # by kind of work: how many, and their seconds
 
 
 class Heartbeat:
+    """Counts and times a worker's pieces of work, and writes the totals to the cache."""
+
     def __init__(self) -> None:
         self.start(None)
 
     def start(self, job: str | None) -> None:
-        self.job, self.written = job, time.monotonic()
+        """Count from zero, for the named job. With None, nothing is written."""
+        self.job = job
+        self.written = time.monotonic()
         self.counts: Counter[str] = Counter()
         self.seconds: dict[str, float] = {}
 
     def resumed(self, steps: int) -> None:
+        """Note steps that a snapshot has saved the job from training."""
         self.counts[RESUMED] += steps
         self.seconds[RESUMED] = 0
 
     def expect_scoring(self, steps: int) -> None:
-        self.counts[SCORING], self.seconds[SCORING] = steps, 0
+        """Note what one evaluation should cost, in steps of training."""
+        self.counts[SCORING] = steps
+        self.seconds[SCORING] = 0
 
     @contextmanager
     def timing(self, kind: str) -> Iterator[None]:
+        """Count the block as one piece of work of that kind."""
         started = time.monotonic()
         yield
         now = time.monotonic()
@@ -55,8 +63,10 @@ def _file(job: str) -> Path:
 
 
 def work_done(job: str) -> Done:
+    """What the job's worker last reported."""
     return json.loads(fetch(_file(job)) or "{}")
 
 
 def forget(job: str) -> None:
+    """Delete the job's report."""
     _file(job).unlink(missing_ok=True)

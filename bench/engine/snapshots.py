@@ -10,26 +10,32 @@ from ...tasks.storage import cache_folder, fetch, store
 
 
 class Snapshots:
-    """States that later work will start from are kept. Of the rest, only the newest is."""
+    """A run's saved states: all that later work will start from, and the newest of the rest."""
 
     def __init__(self, run: str, device: torch.device) -> None:
         self.folder = cache_folder() / "runs" / f"{run}-{device.type}"
 
     def newest_first(self) -> list[tuple[int, Path]]:
+        """The step and the file of each state."""
         paths = [*self.folder.glob("*.kept"), *self.folder.glob("*.rolling")]
         return sorted(((int(path.stem), path) for path in paths), reverse=True)
 
     def load(self, path: Path) -> dict[str, Any] | None:
+        """The state in that file, or None if it is missing or damaged."""
         content = fetch(path)
-        return (
-            None if content is None else torch.load(io.BytesIO(content), "cpu", weights_only=True)
-        )
+        if content is None:
+            return None
+        return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 
     def save(self, state: dict[str, Any], keep: bool) -> None:
-        path = self.folder / f"{state['step']}.{'kept' if keep else 'rolling'}"
-        if earlier := self.load(path):  # it may hold other averagers' means
+        """Write a state, and delete earlier ones that weren't saved with `keep`."""
+        suffix = "kept" if keep else "rolling"
+        path = self.folder / f"{state['step']}.{suffix}"
+        earlier = self.load(path)
+        if earlier:  # it may hold other averagers' means
             state = {**state, "means": earlier["means"] | state["means"]}
-        torch.save(state, buffer := io.BytesIO())
+        buffer = io.BytesIO()
+        torch.save(state, buffer)
         try:
             store(path, buffer.getbuffer())
         except OSError as error:  # a snapshot only saves time

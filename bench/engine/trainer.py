@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
+from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
 
@@ -26,7 +27,7 @@ from .heartbeat import HEARTBEAT, STEP
 from .snapshots import Snapshots
 
 CURVE_POINTS = 40
-RATE_SHARE = "rate_share"  # in a parameter group: its rate over the schedule's
+RATE_RATIO = "rate_share"  # the key, in a parameter group, of its rate over the schedule's
 
 
 class Trainer:
@@ -34,6 +35,15 @@ class Trainer:
 
     Batches and dropout are functions of the seed and the step. So a run that resumes, forks or
     replays is the same run bit for bit, whatever was evaluated in between.
+
+    Args:
+        task: What to train, with its data loaded.
+        seed: It fixes the initial weights, the batches and dropout.
+        run: The key under which the cache holds its snapshots.
+        averagers: Those that watch it, by key.
+        rule: What changes training from its fork on. None is the plain run.
+        plain: The plain run's trainer, whose snapshots serve up to the fork.
+        compiled: Whether to train through `torch.compile`.
     """
 
     def __init__(
@@ -48,11 +58,16 @@ class Trainer:
     ) -> None:
         self.compiled = compiled
         self.batches = Batches(task, seed, ahead=task.prefetches and task.device.type == "cuda")
-        self.task, self.seed, self.rule, self.plain = task, seed, rule or Rule(), plain
-        self.averagers = averagers = averagers | starting_averagers(self.rule)
+        self.task = task
+        self.seed = seed
+        self.rule = rule or Rule()
+        self.plain = plain
+        self.averagers = averagers | starting_averagers(self.rule)
         self.schedule = schedule_of(task)
         self.fork_step = self.rule.fork_step(self.schedule)
-        self.collected = {key: one.collected_steps(self.schedule) for key, one in averagers.items()}
+        self.collected = {
+            key: averager.collected_steps(self.schedule) for key, averager in self.averagers.items()
+        }
         self.snapshots = Snapshots(run, task.device)
         self.kept_steps: set[int] = set()
         self.furthest = self.fork_step if plain else 0  # a fork's earlier steps are the plain run's
@@ -61,13 +76,14 @@ class Trainer:
 
     def _restart(self) -> None:
         self.model = initial_model(self.task, self.seed)
-        self.shared_model = ranks.synchronised(self.model)
+        self.training_model = ranks.synchronised(self.model)
         if self.compiled:
-            self.shared_model = cast(nn.Module, torch.compile(self.shared_model))
+            self.training_model = cast(nn.Module, torch.compile(self.training_model))
         self.layout = Layout.of(self.model)
         self.optimizer = self.task.build_optimizer(self.model.parameters())
-        note_rate_shares(self.optimizer, self.schedule.peak_learning_rate)
-        self.step, self.seconds = 0, 0.0
+        note_rate_ratios(self.optimizer, self.schedule.peak_learning_rate)
+        self.step = 0
+        self.seconds = 0.0
         self.curve: list[tuple[int, float]] = []
         self.loss_sum = torch.zeros((), device=self.task.device)
         self.means: dict[str, Any] = {}  # each averager's state
@@ -94,7 +110,8 @@ class Trainer:
             if due and ranks.leading():
                 self.seconds += seconds(self.task.device) - started
                 self.snapshots.save(self._state(), keep)
-                started, self.saved_at = seconds(self.task.device), time.monotonic()
+                started = seconds(self.task.device)
+                self.saved_at = time.monotonic()
         self.seconds += seconds(self.task.device) - started
 
     def _train_step(self) -> None:
@@ -103,26 +120,29 @@ class Trainer:
                 self.layout.write(self.averagers[key].mean_in(self.means[key]))
             self._fork()
         self.step += 1
-        task, device = self.task, self.task.device
-        rate = self.schedule.learning_rate(self.step)
         if self.forked:
-            rate = self.rule.learning_rate(self.step, self.schedule)
-        for group in self.optimizer.param_groups:
-            group["lr"] = rate * group.get(RATE_SHARE, 1.0)
+            self._set_rate(self.rule.learning_rate(self.step, self.schedule))
+        else:
+            self._set_rate(self.schedule.learning_rate(self.step))
 
-        seed_torch(self.seed, self.step * ranks.count() + ranks.own(), device)
+        seed_torch(self.seed, self.step * ranks.world_size() + ranks.rank(), self.task.device)
         batch = self.batches.at(self.step)
-        loss = task.backpropagate(self.shared_model, batch)
+        loss = self.task.backpropagate(self.training_model, batch)
         self.optimizer.step()
         self._log(ranks.mean(loss))
         self._collect()
 
+    def _set_rate(self, rate: float) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = rate * group.get(RATE_RATIO, 1.0)
+
     def _fork(self) -> None:
-        rate = self.schedule.peak_learning_rate
-        for group in self.optimizer.param_groups:  # the same, whether or not the run resumed
-            group["lr"] = rate * group.get(RATE_SHARE, 1.0)
-        self.optimizer, self.forked = self.rule.optimizer(self.optimizer, self.schedule), True
-        note_rate_shares(self.optimizer, rate)
+        """Hand the optimizer to the rule."""
+        peak = self.schedule.peak_learning_rate
+        self._set_rate(peak)  # so the rule finds the same, whether or not the run resumed
+        self.optimizer = self.rule.optimizer(self.optimizer, self.schedule)
+        self.forked = True
+        note_rate_ratios(self.optimizer, peak)
 
     def _log(self, loss: Tensor) -> None:
         self.loss_sum += loss
@@ -135,26 +155,33 @@ class Trainer:
             self.loss_sum.zero_()
 
     def _collect(self) -> None:
+        """Show the weights to the averagers that collect this step."""
         due = [key for key, steps in self.collected.items() if self.step in steps]
         if not due:
             return
         weights = self.layout.read().double()
         for key in due:
-            count = self.collected[key].index(self.step)
-            seen = Observation(weights, self.step, count, self.schedule, self._validation_loss)
+            seen = Observation(
+                weights=weights,
+                step=self.step,
+                count=self.collected[key].index(self.step),
+                schedule=self.schedule,
+                validation_loss=self._validation_loss,
+            )
             self.means[key] = self.averagers[key].updated(self.means.get(key), seen)
 
     @torch.no_grad()
     def _validation_loss(self, batches: int) -> float:
         size = self.task.settings.batch_size
         self.model.eval()
-        some = self.task.validation_batches(batches * size, size)
-        loss = fmean(float(self.task.loss(self.model, batch)) for batch in some)
+        validation = self.task.validation_batches(batches * size, size)
+        loss = fmean(float(self.task.loss(self.model, batch)) for batch in validation)
         self.model.train()
         return loss
 
     @contextmanager
     def reported_weights(self) -> Iterator[None]:
+        """Within the block, the model holds the weights that the rule wants to be measured."""
         with self.rule.reported_weights(self.optimizer) if self.forked else nullcontext():
             yield
 
@@ -170,25 +197,32 @@ class Trainer:
         }
 
     def _restore(self, latest: int) -> None:
-        candidates = [(step, path, self.snapshots) for step, path in self.snapshots.newest_first()]
-        if self.plain:
-            shared = self.plain.snapshots
-            candidates += [
-                (*one, shared) for one in shared.newest_first() if one[0] <= self.fork_step
-            ]
-        for step, path, snapshots in sorted(candidates, key=lambda one: -one[0]):
-            if not self.step < step <= latest or not (state := snapshots.load(path)):
+        """Load the newest usable snapshot that lies ahead, and not beyond step `latest`."""
+        for step, path in self._saved_states():
+            if not self.step < step <= latest:
                 continue
+            state = self.snapshots.load(path)
             started = {key for key, steps in self.collected.items() if steps and steps[0] <= step}
-            if started <= state["means"].keys():
+            if state and started <= state["means"].keys():  # it must hold every mean begun by then
                 self._load(state, started)
                 return
 
-    def _load(self, state: dict[str, Any], means: set[str]) -> None:
-        self.step, self.seconds, self.curve = state["step"], state["seconds"], state["curve"]
+    def _saved_states(self) -> list[tuple[int, Path]]:
+        """This run's, and the plain run's up to the fork, newest first."""
+        saved = self.snapshots.newest_first()
+        if self.plain:
+            for step, path in self.plain.snapshots.newest_first():
+                if step <= self.fork_step:
+                    saved.append((step, path))
+        return sorted(saved, key=lambda entry: -entry[0])
+
+    def _load(self, state: dict[str, Any], averager_keys: set[str]) -> None:
+        self.step = state["step"]
+        self.seconds = state["seconds"]
+        self.curve = state["curve"]
         self.loss_sum = state["loss_sum"].to(self.task.device)
-        own = {key: state["means"][key] for key in means}
-        self.means = tree_map_only(Tensor, lambda tensor: tensor.to(self.task.device), own)
+        means = {key: state["means"][key] for key in averager_keys}
+        self.means = tree_map_only(Tensor, lambda tensor: tensor.to(self.task.device), means)
         self.model.load_state_dict(state["model"])
         if self.step > self.fork_step and not self.forked:
             self._fork()
@@ -196,26 +230,29 @@ class Trainer:
 
 
 def starting_averagers(rule: Rule) -> dict[str, Averager]:
-    """The one that a fork starts from, if any. Forks that start alike share its key."""
-    if (start := rule.starting_average()) is None:
+    """The averager that a fork starts from, if any, under a key that such forks have in common."""
+    start = rule.starting_average()
+    if start is None:
         return {}
     return {digest(type(start).__name__, asdict(start), version_of(type(start))): start}
 
 
-def note_rate_shares(optimizer: torch.optim.Optimizer, rate: float) -> None:
-    """Groups that differ in their rates keep their ratios to `rate`, all along the schedule."""
+def note_rate_ratios(optimizer: torch.optim.Optimizer, rate: float) -> None:
+    """If the groups' rates differ, note each one's ratio to `rate`, for the schedule to keep."""
     groups = optimizer.param_groups
     if len({float(group["lr"]) for group in groups}) > 1:
         for group in groups:
-            group.setdefault(RATE_SHARE, float(group["lr"]) / rate)
+            group.setdefault(RATE_RATIO, float(group["lr"]) / rate)
 
 
 def initial_model(task: Task, seed: int) -> nn.Module:
+    """The untrained model of that seed, on the task's device."""
     seed_torch(seed, 0, task.device)
     return task.build_model().to(task.device)
 
 
 def seed_torch(seed: int, step: int, device: torch.device) -> None:
+    """Seed torch's generators for one step of one run. Step 0 draws the initial weights."""
     value = (seed * 2_654_435_761 + step) % 2**32  # the CPU generator ignores higher bits
     torch.default_generator.manual_seed(value)
     if device.type == "cuda":

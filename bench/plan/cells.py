@@ -13,7 +13,7 @@ from ...methods.core.assignments import split_method
 from ...methods.core.kinds import Method
 from ...methods.core.pool import require_disk
 from ...tasks.base import DataInfo, Task
-from ...tasks.storage import cache_folder, digest
+from ...tasks.storage import cache_folder
 from ..engine.code_versions import ENGINE, code_of, code_of_task, engine_version
 from ..engine.worker import choose_device
 from ..records.record import FORMAT, Header, identity
@@ -21,17 +21,21 @@ from ..records.tuning import Pick, Place, place_of
 from ..spec.experiment import Experiment
 from ..spec.job import Item, Job, schedule_of
 from ..spec.lookup import build_task
-from ..spec.settings import SCALES as SCALES
-from ..spec.settings import TRAINING_SWITCHES
+from . import keys
 from .variants import Variant, check_keys, check_presets, resolve
 
 DOWNLOAD_COPIES = 2  # a download is unpacked beside itself before it is decoded
 MOST_JOBS = 100_000
 MOST_EVALUATIONS = 1_000_000
+UNCHECKED = DataInfo(dataset="", name="", fingerprint="", note="")
+
+CodeReader = Callable[[type, str], dict[str, str]]  # gives a class's versions, by part
 
 
 @dataclass(frozen=True)
 class Request:
+    """An experiment as the user wants it run, on one source of data."""
+
     experiment: Experiment  # already at its scale, with the chosen tasks, methods and seeds
     scale: str
     data: str | None = None
@@ -48,9 +52,9 @@ class Cell:
     item: Item
     task: Task
     plain_run: str
-    job: str  # cells that agree in this share a process
-    method: Method = field(default_factory=Method)
-    task_code: dict[str, str] = field(default_factory=dict)  # with the engine's
+    job: str  # cells that agree in this are computed in one process
+    method: Method
+    task_code: dict[str, str]  # with the engine's
 
 
 @dataclass(frozen=True)
@@ -66,108 +70,138 @@ class Line:
 
     @property
     def precision(self) -> str:
+        """The precision that it trains in."""
         return self.task.precision_on(self.device, self.variant.protocol.precision)
 
 
 def plan(request: Request, check_data: bool = True) -> list[Cell]:
+    """All the cells that a request wants. Without `check_data`, no data is read or needed."""
     tasks: dict[tuple[str, Any], tuple[Task, DataInfo]] = {}
-    cells, code = {}, code_reader()
-    for task_name, method, variant in checked_variants(request):
+    cells = {}
+    code = code_reader()
+    for task_name, method_name, variant in checked_variants(request):
         if (task_name, variant.task) not in tasks:
             task = build_task(task_name, variant.task.model_dump(), request.data)
             if request.data is None and request.scale == "smoke":
                 task.data = task.smoke_data
-            if check_data and (size := sum(task.downloads().values())):
-                cache_folder().mkdir(parents=True, exist_ok=True)
-                require_disk(cache_folder(), DOWNLOAD_COPIES * size)
-            info = task.describe_data() if check_data else DataInfo("", "", "", "")
-            tasks[task_name, variant.task] = task, info
-        task, info = tasks[task_name, variant.task]
-        device = choose_device(task, variant.protocol.device, request.gpu).type
-        line = Line(task_name, method, variant, task, info, device)
+            tasks[task_name, variant.task] = task, _checked_data(task) if check_data else UNCHECKED
+        task, data = tasks[task_name, variant.task]
+        line = Line(
+            task_name=task_name,
+            method_name=method_name,
+            variant=variant,
+            task=task,
+            data=data,
+            device=choose_device(task, variant.protocol.device, request.gpu).type,
+        )
         for cell in cells_of(line, request, request.experiment.seed_range, code):
             cells[identity(cell.header)] = cell
     return list(cells.values())
 
 
+def _checked_data(task: Task) -> DataInfo:
+    """Describing the data may download it, so the disk must have room first."""
+    size = sum(task.downloads().values())
+    if size:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        require_disk(cache_folder(), DOWNLOAD_COPIES * size)
+    return task.describe_data()
+
+
 def checked_variants(request: Request) -> list[tuple[str, str, Variant]]:
-    experiment, overrides = request.experiment, request.overrides
-    # Setting an axis narrows the grid to that value, in a table apart from the experiment's own.
-    grid = {
-        axis: [overrides[axis]] if axis in overrides else own
-        for axis, own in experiment.grid.items()
-    }
+    """The settings of each task and method at each point of the grid, after their names."""
+    experiment = request.experiment
+    grid = _narrowed_grid(request)
     jobs = len(experiment.tasks) * experiment.seeds * math.prod(map(len, grid.values()))
     if jobs > MOST_JOBS:
         raise ValueError(f"tasks x seeds x grid makes {jobs:,} jobs; the limit is {MOST_JOBS:,}")
-    check_keys([*overrides, *grid], experiment.tasks, experiment.methods)
+    check_keys([*request.overrides, *grid], experiment.tasks, experiment.methods)
     for task in experiment.tasks:
         check_presets(task, experiment.methods)
 
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    variants, evaluations = [], 0
+    variants = []
+    evaluations = 0
     for task, point, method in itertools.product(experiment.tasks, points, experiment.methods):
-        layers = [experiment.settings, overrides]
-        variant = resolve(task, method, request.scale, layers, point)
-        if pick := request.picks.get(place_of(task, method, variant.point, {})):
-            variant = resolve(task, method, request.scale, layers, point | pick.point)
+        variant = _variant_at(request, task, method, point)
         variants.append((task, method, variant))
-        if (
-            evaluations := evaluations + experiment.seeds * variant.protocol.windows
-        ) > MOST_EVALUATIONS:
+        evaluations += experiment.seeds * variant.protocol.windows
+        if evaluations > MOST_EVALUATIONS:
             raise ValueError(f"jobs x methods x windows is over the limit of {MOST_EVALUATIONS:,}")
-    unused = set(grid) - {axis for _, _, variant in variants for axis in variant.point}
-    if unused and not experiment.tables:  # a paper's experiment may be rerun for SGD alone
-        raise ValueError(f"{unused.pop()} affects none of {', '.join(experiment.methods)}")
-    for key in overrides:
-        if any(key in v.overruled for *_, v in variants) and not any(
-            key in v.applied for *_, v in variants
-        ):
-            raise ValueError(f"the grid overrules {key}; set its own axis: {' or '.join(grid)}")
+    _check_all_takes_effect(request, [variant for _, _, variant in variants])
     return variants
 
 
-def code_reader() -> Callable[[type, str], dict[str, str]]:
-    """It reads each part's source once, so that one plan has one version of it."""
+def _narrowed_grid(request: Request) -> dict[str, Any]:
+    """Setting an axis narrows it to that value, in a table apart from the experiment's."""
+    grid = dict(request.experiment.grid)
+    for axis in grid.keys() & request.overrides.keys():
+        grid[axis] = [request.overrides[axis]]
+    return grid
+
+
+def _variant_at(request: Request, task: str, method: str, point: dict[str, Any]) -> Variant:
+    """The variant at a point of the grid, with the settings that tuning picked there."""
+    layers = [request.experiment.settings, request.overrides]
+    variant = resolve(task, method, request.scale, layers, point)
+    pick = request.picks.get(place_of(task, method, variant.point, {}))
+    if pick:
+        return resolve(task, method, request.scale, layers, point | pick.point)
+    return variant
+
+
+def _check_all_takes_effect(request: Request, variants: list[Variant]) -> None:
+    """Refuse an axis that affects no method, and an override that the grid always overrules."""
+    experiment = request.experiment
+    unused = set(experiment.grid) - {axis for variant in variants for axis in variant.point}
+    if unused and not experiment.tables:  # a paper's experiment may be rerun for SGD alone
+        raise ValueError(f"{unused.pop()} affects none of {', '.join(experiment.methods)}")
+    for key in request.overrides:
+        overruled = any(key in variant.overruled for variant in variants)
+        applied = any(key in variant.applied for variant in variants)
+        if overruled and not applied:
+            axes = " or ".join(experiment.grid)
+            raise ValueError(f"the grid overrules {key}; set its own axis: {axes}")
+
+
+def code_reader() -> CodeReader:
+    """A `code_of` that adds the engine and reads each source once, so a plan has one version."""
     engine = {ENGINE: engine_version()}
     return cache(lambda kind, name: engine | code_of(kind, name))
 
 
 def cells_of(
-    line: Line, request: Request, seeds: Iterable[int], code: Callable[[type, str], dict[str, str]]
+    line: Line, request: Request, seeds: Iterable[int], code: CodeReader
 ) -> Iterator[Cell]:
-    task, method, protocol = line.task, line.variant.method, line.variant.protocol
-    name, rule = split_method(line.method_name)[0], method.training_rule()
+    """The line's cell for each of those seeds and each window."""
+    task = line.task
+    method = line.variant.method
+    protocol = line.variant.protocol
+    params = line.variant.params
+    name, _ = split_method(line.method_name)
     task_code = code_of_task(task, line.task_name, code)
     method_code = code(type(method), name)
-    (engine, *task_parts), (_, *method_parts) = task_code.values(), method_code.values()
-    version, settings, params = "+".join(method_parts), task.settings.keyed(), line.variant.params
-
-    recipe = {key: value for key, value in settings.items() if key not in task.evaluation_settings}
-    versions = engine, "+".join(task_parts)
-    training = digest(
-        type(task).__name__, recipe, line.data.fingerprint, protocol.threads, versions
-    )
-    if protocol.ranks > 1:
-        training = digest(training, protocol.ranks)
-    if (line.device, line.precision) != ("cpu", "float32"):
-        training = digest(training, line.device, line.precision)
-    if (line.device, line.precision) == ("cuda", "float32"):
-        training = digest(training, "without TF32")  # stored results may have had it
-    if switches := [name for name in TRAINING_SWITCHES if getattr(protocol, name)]:
-        training = digest(training, switches)
-    evaluation = digest(settings, type(method).__name__, version, params)
+    _engine, *method_versions = method_code.values()
+    version = "+".join(method_versions)
     steps = protocol.report_steps(task.settings.steps)
-    setup = digest(training, evaluation, steps.start, len(steps))
+
+    training = keys.training_key(
+        task,
+        protocol,
+        fingerprint=line.data.fingerprint,
+        device=line.device,
+        precision=line.precision,
+        task_code=task_code,
+    )
+    evaluation = keys.evaluation_key(task, method, version, params)
+    setup = keys.setup_key(training, evaluation, steps)
+    recipe = keys.recipe_key(task, protocol)
     for seed in seeds:
-        run = plain_run = trunk = digest(training, seed)
-        if rule:
-            run = digest(plain_run, type(method).__name__, rule.training_settings(), version)
-            if rule.fork_step(schedule_of(task)) == 0:  # it shares nothing, so it runs apart
-                trunk = run
-        job = digest(trunk, settings)
+        plain_run = keys.plain_run_key(training, seed)
+        run = keys.run_key(plain_run, method, version)
+        job = keys.job_key(task, method, plain_run, run)
         for window, step in enumerate(steps, 1):
-            key = digest(run, evaluation, step)
+            key = keys.result_key(run, evaluation, step)
             header = Header(
                 format=FORMAT,
                 experiment=request.experiment.name,
@@ -182,7 +216,7 @@ def cells_of(
                 point=line.variant.point,
                 params=params,
                 code=task_code | method_code,
-                recipe=digest(settings, protocol.threads, protocol.ranks),
+                recipe=recipe,
                 device=line.device,
                 precision=line.precision,
                 setup=setup,
@@ -193,27 +227,67 @@ def cells_of(
                 key=key,
                 run=run,
             )
-            item = Item(key, name, dataclasses.asdict(method), version, protocol, step, run)
-            yield Cell(header, item, task, plain_run, job, method, task_code)
+            item = Item(
+                key=key,
+                method=name,
+                settings=dataclasses.asdict(method),
+                version=version,
+                protocol=protocol,
+                step=step,
+                run=run,
+            )
+            yield Cell(
+                header=header,
+                item=item,
+                task=task,
+                plain_run=plain_run,
+                job=job,
+                method=method,
+                task_code=task_code,
+            )
 
 
 def checkpoints_in(cell: Cell, outcome: Mapping[str, Any]) -> int:
-    seen = cell.method.checkpoints_seen(
+    """How many checkpoints the cell's model is an average of."""
+    if "selected" in outcome:
+        return len(outcome["selected"])
+    return cell.method.checkpoints_seen(
         schedule_of(cell.task), cell.item.step, cell.item.protocol.k
     )
-    return len(outcome["selected"]) if "selected" in outcome else seen
+
+
+def by_job(cells: Iterable[Cell]) -> dict[str, list[Cell]]:
+    """The cells, grouped by the name of their job."""
+    groups = defaultdict(list)
+    for cell in cells:
+        groups[cell.job].append(cell)
+    return dict(groups)
+
+
+def tasks_of(cells: Iterable[Cell]) -> list[Task]:
+    """The cells' task objects, each once."""
+    return list({id(cell.task): cell.task for cell in cells}.values())
 
 
 def jobs_for(cells: list[Cell]) -> list[Job]:
-    """Seed by seed, so that a study that is stopped early has whole rows."""
-    groups = defaultdict(list)
-    for cell in sorted(cells, key=lambda cell: cell.header["seed"]):
-        groups[cell.job].append(cell)
+    """The jobs behind the cells, seed by seed, so that a study that is stopped has whole rows."""
+    in_order = sorted(cells, key=lambda cell: cell.header["seed"])
     jobs = []
-    for name, group in groups.items():
-        first, header = group[0], group[0].header
-        items = tuple({cell.item.key: cell.item for cell in group}.values())
-        task = header["task"], first.task.settings.model_dump(), first.task.data
-        planned = header["device"], first.task_code, header["fingerprint"], header["precision"]
-        jobs.append(Job(name, *task, header["seed"], first.plain_run, items, *planned))
+    for name, group in by_job(in_order).items():
+        first = group[0]
+        items = {cell.item.key: cell.item for cell in group}  # two cells may want one result
+        job = Job(
+            name=name,
+            task=first.header["task"],
+            settings=first.task.settings.model_dump(),
+            data=first.task.data,
+            seed=first.header["seed"],
+            plain_run=first.plain_run,
+            items=tuple(items.values()),
+            device=first.header["device"],
+            code=first.task_code,
+            fingerprint=first.header["fingerprint"],
+            precision=first.header["precision"],
+        )
+        jobs.append(job)
     return jobs

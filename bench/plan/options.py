@@ -20,10 +20,13 @@ from .variants import check_keys
 DEFAULT_METHODS = ("sgd", "swa", "ema", "lawa", "random", "sewa")
 LONGEST_NAME = 200
 BACKENDS = ("local", "slurm")
+SLURM = "slurm."  # the prefix of the back end's settings
 
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `sewa run`, `sweep` and `reproduce`. None takes the experiment's default."""
+
     tasks: str | None = None
     methods: str | None = None
     scale: str | None = None
@@ -38,87 +41,139 @@ class Options:
     reference: str | None = None
 
     def __post_init__(self) -> None:
-        for name, allowed in {"scale": (*SCALES, None), "backend": BACKENDS}.items():
-            if (value := getattr(self, name)) not in allowed:
-                choices = ", ".join(filter(None, allowed))
-                raise ValueError(f"unknown {name} {value!r}; choose from {choices}")
+        if self.scale is not None and self.scale not in SCALES:
+            raise ValueError(f"unknown scale {self.scale!r}; choose from {', '.join(SCALES)}")
+        if self.backend not in BACKENDS:
+            raise ValueError(f"unknown backend {self.backend!r}; choose from {', '.join(BACKENDS)}")
         if self.workers is not None and self.workers < 1:
             raise ValueError(f"--workers must be at least 1, but is {self.workers}")
         if self.seeds is not None:
-            read_seeds(self.seeds)
+            read_seeds(self.seeds)  # it raises if they are malformed
 
     @property
     def ranks(self) -> int:
+        """The number of processes that torchrun started, or 1 without it."""
         return int(os.environ["WORLD_SIZE"]) if "TORCHELASTIC_RUN_ID" in os.environ else 1
 
     @property
     def slurm_settings(self) -> dict[str, Any]:
-        own = {key: value for key, value in self.settings.items() if key.startswith("slurm.")}
-        return {key.removeprefix("slurm."): value for key, value in own.items()}
+        """The settings that start with "slurm.", without that prefix."""
+        return {
+            key.removeprefix(SLURM): value
+            for key, value in self.settings.items()
+            if key.startswith(SLURM)
+        }
 
     @cached_property
     def settings(self) -> dict[str, Any]:
+        """Those of the settings file, with those of `--set` on top."""
         from_file = read_config(self.config) if self.config else {}
         return from_file | read_assignments(self.assignments)
 
     def requests(self, experiment: Experiment) -> list[Request]:
         """One request for each source of data that the experiment runs on."""
         scale = self.scale or experiment.default_scale
-        experiment = experiment.at(scale)
-        declared = experiment.seed_range
-        first, seeds = (None, experiment.seeds) if self.seeds is None else read_seeds(self.seeds)
-        methods = names(self.methods) or experiment.methods
-        if experiment.settings:
-            check_keys(experiment.settings, experiment.tasks, experiment.methods)
-        experiment = replace(
-            experiment,
-            tasks=names(self.tasks)
-            or tuple(t for t in experiment.tasks if t not in experiment.skipped),
-            settings={**experiment.settings, "ranks": self.ranks},
-            methods=tuple(dict.fromkeys([*methods, *filter(None, [self.reference])])),
-            seeds=seeds,
-            first_seed=experiment.first_seed if first is None else first,
-        )
-        overrides = {k: v for k, v in self.settings.items() if not k.startswith("slurm.")}
-        if "ranks" in [*overrides, *experiment.grid]:
+        declared = experiment.at(scale)
+        if declared.settings:
+            check_keys(declared.settings, declared.tasks, declared.methods)
+        chosen = self._narrowed(declared)
+        overrides = {
+            key: value for key, value in self.settings.items() if not key.startswith(SLURM)
+        }
+        if "ranks" in overrides or "ranks" in chosen.grid:
             raise ValueError(
                 "ranks can't be set; it is the number of processes that torchrun starts"
             )
-        wanted = experiment.seed_range
-        if experiment.registered and not (wanted[0] in declared and wanted[-1] in declared):
-            raise ValueError(
-                f"{experiment.name} fixed its {len(declared)} seeds before it ran: "
-                f"{declared[0]} to {declared[-1]}"
-            )
-        asked = self.slurm_settings.get("gpus") or "gpu" in str(self.slurm_settings.get("gres"))
-        gpu = bool(asked) if self.backend == "slurm" else None
-        data = self.data or experiment.data
+        if declared.registered:
+            _require_registered_seeds(declared, chosen.seed_range)
+        data = self.data or chosen.data
         sources = data if isinstance(data, tuple) else (data,)
-        return [Request(experiment, scale, source, overrides, gpu) for source in sources]
+        gpu = self._workers_have_gpu()
+        return [
+            Request(chosen, scale, data=source, overrides=overrides, gpu=gpu) for source in sources
+        ]
+
+    def _narrowed(self, experiment: Experiment) -> Experiment:
+        """The experiment with the tasks, methods and seeds that the user chose."""
+        usual_tasks = tuple(task for task in experiment.tasks if task not in experiment.skipped)
+        methods = list(names(self.methods) or experiment.methods)
+        if self.reference:
+            methods.append(self.reference)
+        first_seed, seeds = None, experiment.seeds
+        if self.seeds is not None:
+            first_seed, seeds = read_seeds(self.seeds)
+        return replace(
+            experiment,
+            tasks=names(self.tasks) or usual_tasks,
+            settings={**experiment.settings, "ranks": self.ranks},
+            methods=tuple(dict.fromkeys(methods)),
+            seeds=seeds,
+            first_seed=experiment.first_seed if first_seed is None else first_seed,
+        )
+
+    def _workers_have_gpu(self) -> bool | None:
+        """None if they run on this machine, where torch can tell."""
+        if self.backend != "slurm":
+            return None
+        slurm = self.slurm_settings
+        return bool(slurm.get("gpus")) or "gpu" in str(slurm.get("gres"))
 
     def worker_count(self, threads: int) -> int:
+        """How many jobs run at a time: as many as asked for, or as the cores have room for."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return self.workers or max(1, (cores or 1) // threads)
 
 
+def _require_registered_seeds(experiment: Experiment, wanted: range) -> None:
+    declared = experiment.seed_range
+    if wanted[0] not in declared or wanted[-1] not in declared:
+        raise ValueError(
+            f"{experiment.name} fixed its {len(declared)} seeds before it ran: "
+            f"{declared[0]} to {declared[-1]}"
+        )
+
+
 def ad_hoc(task: str, grid_options: Iterable[str] = ()) -> Experiment:
     """The experiment behind `sewa run`, or behind `sewa sweep` if there is a grid."""
+    grid = _read_grid(grid_options)
+    tasks = names(task)
+    if not tasks:
+        raise ValueError("name a task; `sewa list` shows them")
+    scales = {TASKS[name].default_scale if name in TASKS else "small" for name in tasks}
+    return Experiment(
+        name=_folder_name(tasks, grid),
+        title="",
+        tasks=tasks,
+        methods=_swept_methods(grid) if grid else DEFAULT_METHODS,
+        grid=grid,
+        default_scale=scales.pop() if len(scales) == 1 else "small",
+    )
+
+
+def _read_grid(grid_options: Iterable[str]) -> dict[str, list[Any]]:
     grid = {}
-    for key, text in map(split_assignment, grid_options):
+    for option in grid_options:
+        key, text = split_assignment(option)
         if key in grid:
             raise ValueError(f"--grid names {key} twice")
         values = parse_value(f"[{text}]", key)  # as JSON first, where a value may be a list
-        grid[key] = values if isinstance(values, list) else [parse_value(v) for v in names(text)]
-        if not grid[key]:
+        if not isinstance(values, list):
+            values = [parse_value(word) for word in names(text)]
+        if not values:
             raise ValueError(f"--grid {key} has no values")
-    if not (tasks := names(task)):
-        raise ValueError("name a task; `sewa list` shows them")
-    name = "-".join(
-        ["sweep" if grid else "run", *(t.rpartition(":")[2] for t in sorted(tasks)), *grid]
-    )
-    name = name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 7]}-{digest(name)[:6]}"
-    owners = tuple(dict.fromkeys(key.rpartition(".")[0] for key in grid if "." in key))
-    methods = (owners or ("sewa",)) if grid else DEFAULT_METHODS
-    scales = {TASKS[one].default_scale if one in TASKS else "small" for one in tasks}
-    scale = scales.pop() if len(scales) == 1 else "small"
-    return Experiment(re.sub(r"[^\w.-]+", "_", name), "", tasks, methods, grid, default_scale=scale)
+        grid[key] = values
+    return grid
+
+
+def _folder_name(tasks: Iterable[str], grid: dict[str, list[Any]]) -> str:
+    short_names = [task.rpartition(":")[2] for task in sorted(tasks)]
+    name = "-".join(["sweep" if grid else "run", *short_names, *grid])
+    if len(name) > LONGEST_NAME:
+        name = f"{name[: LONGEST_NAME - 7]}-{digest(name)[:6]}"
+    return re.sub(r"[^\w.-]+", "_", name)
+
+
+def _swept_methods(grid: dict[str, list[Any]]) -> tuple[str, ...]:
+    """Those that axes such as `lookahead.k` name, or else SeWA."""
+    named = [axis.rpartition(".")[0] for axis in grid if "." in axis]
+    return tuple(dict.fromkeys(named)) or ("sewa",)

@@ -1,6 +1,6 @@
 """From a record back to the job that computed it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,33 +14,53 @@ from .cells import Request, jobs_for, plan
 
 
 def find_record(root: Path, wanted: Mapping[str, Any]) -> tuple[View, Record]:
-    """`wanted` has fields of a record, axes of its grid or overrides. By default, the last step."""
+    """The one current record under `root` that fits `wanted`, and its view.
+
+    `wanted` has fields of a record, axes of its grid or overrides. The default step is the last.
+    """
     found = {}
-    for view in (view for folder in experiment_folders(root) for view in load_views(folder)):
-        for record in [*view.records, *(view.development.records if view.development else ())]:
-            own = _description(record)
-            last = "step" in wanted or record["window"] == record["windows"]
-            if last and all(own.get(name) == value for name, value in wanted.items()):
-                found[record["experiment"], identity(record)] = view, record
+    for view, record in _current_records(root):
+        description = _description(record)
+        right_step = "step" in wanted or record["window"] == record["windows"]
+        if right_step and all(description.get(name) == value for name, value in wanted.items()):
+            found[record["experiment"], identity(record)] = view, record
     asked = ", ".join(f"{name} = {value}" for name, value in wanted.items())
     if not found:
         raise ValueError(f"{root} has no current record with {asked}")
-    if len({record["key"] for _, record in found.values()}) > 1:
-        owns = [_description(record) for _, record in found.values()]
-        values = {name: {str(own.get(name)) for own in owns} for own in owns for name in own}
-        choices = [f"{name}={'|'.join(sorted(v))}" for name, v in values.items() if len(v) > 1]
-        raise ValueError(f"{len(found)} records have {asked}; choose with --at {' '.join(choices)}")
+    records = [record for _, record in found.values()]
+    if len({record["key"] for record in records}) > 1:
+        raise ValueError(f"{len(found)} records have {asked}; choose with --at {_choices(records)}")
     return next(iter(found.values()))
+
+
+def _current_records(root: Path) -> Iterator[tuple[View, Record]]:
+    for folder in experiment_folders(root):
+        for view in load_views(folder):
+            tuning_records = view.development.records if view.development else []
+            for record in [*view.records, *tuning_records]:
+                yield view, record
+
+
+def _choices(records: list[Record]) -> str:
+    """What the records differ in, as in "seed=0|1 K=5|10"."""
+    descriptions = [_description(record) for record in records]
+    choices = []
+    for name in dict.fromkeys(name for description in descriptions for name in description):
+        values = {str(description.get(name)) for description in descriptions}
+        if len(values) > 1:
+            choices.append(f"{name}={'|'.join(sorted(values))}")
+    return " ".join(choices)
 
 
 def _description(record: Record) -> dict[str, Any]:
     fields = ("experiment", "task", "method", "seed", "step", "scale", "data")
     overrides = assignments_text(record["overrides"])
-    own = {name: record[name] for name in fields} | {"overrides": overrides or "none"}
-    return record["overrides"] | record["point"] | own
+    described = {name: record[name] for name in fields} | {"overrides": overrides or "none"}
+    return record["overrides"] | record["point"] | described
 
 
 def job_behind(view: View, record: Record, data: str | None) -> Job:
+    """A job that computes just this record again. It raises if today's plan has another key."""
     experiment = replace(
         view.experiment,
         tasks=(record["task"],),
@@ -49,9 +69,12 @@ def job_behind(view: View, record: Record, data: str | None) -> Job:
         seeds=1,
         first_seed=record["seed"],
     )
-    data = data or view.sources.get(record["data"])
     request = Request(
-        experiment, record["scale"], data, record["overrides"], record["device"] == "cuda"
+        experiment,
+        scale=record["scale"],
+        data=data or view.sources.get(record["data"]),
+        overrides=record["overrides"],
+        gpu=record["device"] == "cuda",
     )
     cell = next((cell for cell in plan(request) if cell.item.step == record["step"]), None)
     if cell and cell.header["fingerprint"] != record["fingerprint"]:

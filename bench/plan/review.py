@@ -25,36 +25,43 @@ def review(
     """Note in the folder what is current. A record whose key still holds gets today's header."""
     lines = _lines(folder, request)
     cells = [*replanned(lines, request, planned), *planned]
-    names = {cell.item.method: type(cell.method) for cell in cells}
-    order = {name: position for position, name in enumerate(method_names())}
-    begun = any(line["scale"] == request.scale for line in folder.all_records())
+    begun = any(record["scale"] == request.scale for record in folder.all_records())
+    current_headers = _retrained(folder, lines, request, planned) + [cell.header for cell in cells]
     study = Study(
         rules={} if begun else {request.scale: request.experiment.rule},
         chance={cell.header["recipe"]: cell.task.chance() for cell in cells if cell.task.chance()},
         declarations={request.scale: to_json(declared)} if declared else {},
-        # Not inherited: a variation on LAWA isn't LAWA.
-        labels={
-            name: vars(names[name]).get("label", "")
-            for name in sorted(names, key=lambda name: (order.get(name, len(order)), name))
-        },
+        labels=_labels(cells),
         better={metric: way for cell in cells for metric, way in cell.task.better.items()},
         sources={cell.header["data"]: request.data for cell in planned if request.data},
-        current=current_values(
-            [*_retrained(folder, lines, request, planned), *(c.header for c in cells)]
-        ),
+        current=current_values(current_headers),
     )
+    folder.note(study)
+    _renew_headers(folder, cells)
+
+
+def _labels(cells: list[Cell]) -> dict[str, str]:
+    """Each method's heading, in the order of `sewa list`, with users' files last."""
+    classes = {cell.item.method: type(cell.method) for cell in cells}
+    order = {name: position for position, name in enumerate(method_names())}
+    names = sorted(classes, key=lambda name: (order.get(name, len(order)), name))
+    # Not inherited: a variation on LAWA isn't LAWA.
+    return {name: vars(classes[name]).get("label", "") for name in names}
+
+
+def _renew_headers(folder: RecordFolder, cells: list[Cell]) -> None:
     todays = {(identity(cell.header), cell.item.key, cell.header["device"]): cell for cell in cells}
 
-    def confirmed(line: Any) -> Any:
-        if not (cell := todays.get((identity(line), line["key"], line["device"]))):
-            return line
-        counted = {"checkpoints": checkpoints_in(cell, line)} if "metrics" in line else {}
-        return (
-            cell.header | {name: line[name] for name in line if name not in cell.header} | counted
-        )
+    def renewed(stored: Any) -> Any:
+        cell = todays.get((identity(stored), stored["key"], stored["device"]))
+        if not cell:
+            return stored
+        outcome = {name: value for name, value in stored.items() if name not in cell.header}
+        if "metrics" in stored:  # a failure has none
+            outcome["checkpoints"] = checkpoints_in(cell, stored)
+        return cell.header | outcome
 
-    folder.note(study)
-    folder.tidy(confirmed)
+    folder.tidy(renewed)
 
 
 def replanned(
@@ -65,10 +72,14 @@ def replanned(
     It needs no data: what the plan doesn't know about that is taken from the records. A plug-in
     that the request doesn't name is never loaded.
     """
-    experiment, code = request.experiment, code_reader()
+    experiment = request.experiment
+    code = code_reader()
     tasks = {*TASKS, *experiment.tasks}
     methods = {*METHODS, *(split_method(name)[0] for name in experiment.methods)}
-    data = {(c.header["task"], c.header["data"], c.task.settings): c.header for c in planned}
+    data = {
+        (cell.header["task"], cell.header["data"], cell.task.settings): cell.header
+        for cell in planned
+    }
     devices = {cell.header["dataset"]: cell.header["device"] for cell in planned}
     for records in lines:
         first = records[0]
@@ -84,10 +95,19 @@ def replanned(
             task = build_task(task_name, variant.task.model_dump(), None)
             source = data.get((task_name, first["data"], variant.task), first)
             info = DataInfo(
-                first["dataset"], first["data"], source["fingerprint"], source["data_note"]
+                dataset=first["dataset"],
+                name=first["data"],
+                fingerprint=source["fingerprint"],
+                note=source["data_note"],
             )
-            device = devices.get(first["dataset"], first["device"])
-            line = Line(task_name, method, variant, task, info, device)
+            line = Line(
+                task_name=task_name,
+                method_name=method,
+                variant=variant,
+                task=task,
+                data=info,
+                device=devices.get(first["dataset"], first["device"]),
+            )
             yield from cells_of(line, request, {record["seed"] for record in records}, code)
 
 
@@ -98,25 +118,33 @@ def _retrained(
 
     That tells of a plug-in's records without its code: they name the run that SGD would have.
     """
-    old = [[one for one in records if not one["setup"]] for records in lines]
-    if not (old := list(filter(None, old))):
+    old_lines: list[list[Header]] = []
+    for records in lines:
+        in_format_1 = [record for record in records if not record["setup"]]
+        if in_format_1:
+            old_lines.append(in_format_1)
+    if not old_lines:
         return []
     plain = {curve["run"] for curve in folder.curves() if curve["trajectory"] == "sgd"}
     changed = set()
-    for records in (records for records in old if records[0]["run"] in plain):
+    for records in old_lines:
+        if records[0]["run"] not in plain:
+            continue
         as_sgd: Any = [{**record, "method": "sgd"} for record in records]
         runs = {cell.plain_run for cell in replanned([as_sgd], request, planned)}
         if runs and runs.isdisjoint(record["run"] for record in records):
             changed.add((records[0]["data"], records[0]["task"]))
-    firsts = [first for first, *_ in old if (first["data"], first["task"]) in changed]
+    firsts = [first for first, *_ in old_lines if (first["data"], first["task"]) in changed]
     return [{**first, "setup": "retrained"} for first in firsts]
 
 
 def _lines(folder: RecordFolder, request: Request) -> list[list[Header]]:
     """The records that differ only in seed and step, the current ones first."""
     headers = [*folder.all_records(), *folder.failures()]
-    reasons, lines = stale_reasons(headers, folder.study().current), defaultdict(list)
+    reasons = stale_reasons(headers, folder.study().current)
+    lines = defaultdict(list)
     for header, _ in sorted(zip(headers, reasons, strict=True), key=lambda pair: bool(pair[1])):
         if (header["scale"], header["overrides"]) == (request.scale, request.overrides):
-            lines[identity(header)[:-2]].append(header)
+            *line, _seed, _step = identity(header)
+            lines[tuple(line)].append(header)
     return list(lines.values())

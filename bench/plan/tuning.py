@@ -15,14 +15,17 @@ from .variants import resolve
 
 
 def development(request: Request) -> Request:
-    experiment, tuning = request.experiment, request.experiment.tuning
+    """The request for the first stage: the tuning grid, on the development seeds."""
+    experiment = request.experiment
+    tuning = experiment.tuning
     assert tuning is not None
     reported, tuned = experiment.seed_range, tuning.seed_range
     if max(reported.start, tuned.start) < min(reported.stop, tuned.stop):
         raise ValueError(
             f"{experiment.name} can't report on seeds {tuned[0]} to {tuned[-1]}: it tunes on them"
         )
-    if both := experiment.grid.keys() & tuning.grid.keys():
+    both = experiment.grid.keys() & tuning.grid.keys()
+    if both:
         raise ValueError(f"{min(both)} can't be both tuned and an axis of the grid")
     if not tuning.metric.startswith("validation"):
         raise ValueError(f"tuning on {tuning.metric} may use test data; name a validation_ metric")
@@ -32,7 +35,7 @@ def development(request: Request) -> Request:
 
 
 def development_cells(request: Request) -> list[Cell]:
-    """A method that no tuned axis affects has nothing to choose."""
+    """The cells of the first stage, without those of methods that no tuned axis affects."""
     tuned = request.experiment.tuning.grid if request.experiment.tuning else {}
     cells = plan(development(request)) if tuned else []
     cells = [cell for cell in cells if cell.header["point"].keys() & tuned.keys()]
@@ -62,12 +65,12 @@ def _require_tuning_metric(request: Request, name: str, task: Task) -> None:
 
 
 def with_picks(request: Request, tried: list[Cell], view: View) -> Request:
+    """The request for the second stage, with the best settings among those that were tried."""
     tuning = request.experiment.tuning
     assert tuning is not None and view.development is not None
-    chosen, headers = picks(view.development), [cell.header for cell in tried]
-    for one in headers:
-        if place_of(one["task"], one["method"], one["point"], tuning.grid) not in chosen:
-            raise ValueError(
-                f"{one['method']} can't be tuned on {one['task']}: every setting failed"
-            )
+    chosen = picks(view.development)
+    for cell in tried:
+        task, method = cell.header["task"], cell.header["method"]
+        if place_of(task, method, cell.header["point"], tuning.grid) not in chosen:
+            raise ValueError(f"{method} can't be tuned on {task}: every setting failed")
     return replace(request, picks=chosen)

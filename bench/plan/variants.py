@@ -2,18 +2,18 @@
 
 import dataclasses
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...methods.core.assignments import split_method
 from ...methods.core.kinds import Method
 from ...methods.core.registry import METHODS, find_method
-from ...tasks.base import Settings
+from ...tasks.base import Settings, omittable_settings
 from ...tasks.catalog import TASKS
 from ..experiments.tuned import tuned_settings
 from ..spec.lookup import find_task
-from ..spec.settings import COMMON_SETTINGS, POOL_SETTINGS, RARE_SETTINGS, SCALES, Protocol
+from ..spec.settings import COMMON_SETTINGS, POOL_SETTINGS, SCALES, Protocol
 from ..spec.values import validated
 
 
@@ -25,33 +25,51 @@ class Variant:
     protocol: Protocol
     method: Method
     point: dict[str, Any]  # the grid's values, as far as they affect this method
-    applied: frozenset[str] = frozenset()  # the keys that nothing later overruled
-    overruled: frozenset[str] = frozenset()  # those that the grid did
+    applied: frozenset[str]  # the keys that nothing later overruled
+    overruled: frozenset[str]  # those that the grid did
 
     @property
     def params(self) -> dict[str, Any]:
-        names = COMMON_SETTINGS + (POOL_SETTINGS if self.protocol.needs_pool(self.method) else ())
-        rare: set[str] = {n for n in RARE_SETTINGS if n in names or n not in POOL_SETTINGS}
-        protocol = {name: getattr(self.protocol, name) for name in names if name not in rare}
-        protocol |= self.protocol.model_dump(include=rare, exclude_defaults=True)
-        own = dataclasses.asdict(self.method).items()
-        return protocol | {f"method.{name}" if name in protocol else name: v for name, v in own}
+        """A record's `params`: the run's settings that affect this method, then the method's."""
+        names: list[str] = list(COMMON_SETTINGS)
+        omittable = omittable_settings(self.protocol)
+        if self.protocol.needs_pool(self.method):
+            names += POOL_SETTINGS
+        else:
+            omittable -= set(POOL_SETTINGS)
+        run = {name: getattr(self.protocol, name) for name in names if name not in omittable}
+        run |= self.protocol.model_dump(include=omittable, exclude_defaults=True)
+
+        params = dict(run)
+        for name, value in dataclasses.asdict(self.method).items():
+            params[f"method.{name}" if name in run else name] = value
+        return params
+
+
+class Slot(NamedTuple):
+    """The field that a key sets."""
+
+    owner: str  # "protocol", "task" or "method"
+    name: str
 
 
 def short_name(method: str) -> str:
-    """`file.py:MyMethod` takes its settings as `MyMethod.key`."""
+    """The prefix of a method's settings: `file.py:MyMethod` takes them as `MyMethod.key`."""
     return split_method(method)[0].rpartition(":")[2]
 
 
 def method_class(method: str) -> type[Method]:
+    """The class behind a method's name, which may carry settings, as in `lawa:K=5`."""
     return find_method(split_method(method)[0])
 
 
 def method_fields(method: str) -> list[str]:
+    """The names of a method's settings."""
     return [field.name for field in dataclasses.fields(method_class(method))]
 
 
 def check_keys(keys: Iterable[str], tasks: Iterable[str], methods: Iterable[str]) -> None:
+    """Raise for a key that is no setting of the run, of these tasks or of any method."""
     tasks = list(tasks)
     known = _known_keys(tasks, methods)
     for key in keys:
@@ -62,9 +80,11 @@ def check_keys(keys: Iterable[str], tasks: Iterable[str], methods: Iterable[str]
 
 
 def check_presets(task: str, methods: Iterable[str]) -> None:
-    """A preset may name a method that isn't in this run, unless it looks like a slip."""
-    task_class, known = find_task(task), _known_keys([task], methods)
-    if unknown := task_class.presets.keys() - set(SCALES):
+    """Raise for a slip in a task's presets. They may name a method that isn't in this run."""
+    task_class = find_task(task)
+    known = _known_keys([task], methods)
+    unknown = task_class.presets.keys() - set(SCALES)
+    if unknown:
         raise ValueError(
             f"{task} has a preset for {min(unknown)!r}; scales are {', '.join(SCALES)}"
         )
@@ -97,71 +117,102 @@ def resolve(
     task: str,
     method: str,
     scale: str,
-    layers: Iterable[Mapping[str, Any]],
+    layers: Sequence[Mapping[str, Any]],
     point: Mapping[str, Any],
 ) -> Variant:
-    """Later layers win. A bare key is the protocol's, else the task's, else any method's."""
-    task_class, fields = find_task(task), method_fields(method)
+    """Settle and check all settings of one method on one task.
 
-    def slot(key: str) -> tuple[str, str]:
-        prefix, _, name = key.rpartition(".")
-        if key in Protocol.model_fields:
-            return "protocol", key
-        if key in task_class.settings_class.model_fields:
-            return "task", key
-        return ("method" if prefix in ("", short_name(method)) and name in fields else ""), name
+    Later sources win: the task's presets, `layers` in order, the grid's `point`, and then what
+    the names of the task and the method fix.
+    """
+    task_class = find_task(task)
+    fields = method_fields(method)
+    presets = _presets(task, scale, [*layers, point])
+    in_task_name = TASKS[task].settings if task in TASKS else {}
+    in_method_name = _settings_in_name(method)
 
-    if scale == "medium" and scale not in task_class.presets:
-        raise ValueError(f"{task} has no medium scale")
-    asked = [*layers, point]
-    tuned = tuned_settings(task, scale)
-    presets = [task_class.presets.get(scale, {}), tuned, _recipe(task, scale, asked)]
-    identity = TASKS[task].settings if task in TASKS else {}
-    given = [pair for layer in [*presets, *asked, identity, _own(method)] for pair in layer.items()]
-    values: dict[str, dict[str, Any]] = {"protocol": {}, "task": {}, "method": {}, "": {}}
-    for key, value in given:
-        kind, name = slot(key)
-        values[kind][name] = value
+    slots: dict[str, Slot] = {}
+    values: dict[str, dict[str, Any]] = {"protocol": {}, "task": {}, "method": {}}
+    for layer in [*presets, *layers, point, in_task_name, in_method_name]:
+        for key, value in layer.items():
+            slot = _slot(key, task_class.settings_class, method, fields)
+            if slot:
+                slots[key] = slot
+                values[slot.owner][slot.name] = value
     checked = {
         "task": validated(task_class.settings_class, values["task"], task),
         "protocol": validated(Protocol, values["protocol"], task),
         "method": validated(method_class(method), values["method"], method),
     }
 
-    fixed = {slot(key) for key in _own(method)}
+    # An axis doesn't affect a method whose name fixes it, or a pool that the method never uses.
+    fixed = {slots.get(key) for key in in_method_name}
     if not checked["protocol"].needs_pool(checked["method"]):
-        fixed |= {("protocol", key) for key in POOL_SETTINGS}
-    axes = {key: slot(key) for key in point if slot(key)[0] and slot(key) not in fixed}
-    own_point = {key: getattr(checked[kind], name) for key, (kind, name) in axes.items()}
-    keys = {key for key, _ in given if slot(key)[0]}
-    overruled = frozenset(key for key in keys - set(point) if slot(key) in axes.values())
-    settled = checked["task"], checked["protocol"], checked["method"]
-    variant = Variant(*settled, own_point, frozenset(keys - overruled), overruled)
+        fixed |= {Slot("protocol", name) for name in POOL_SETTINGS}
+    axes = {key: slots[key] for key in point if key in slots and slots[key] not in fixed}
+    overruled = {key for key, slot in slots.items() if key not in point and slot in axes.values()}
+    variant = Variant(
+        task=checked["task"],
+        protocol=checked["protocol"],
+        method=checked["method"],
+        point={key: getattr(checked[slot.owner], slot.name) for key, slot in axes.items()},
+        applied=frozenset(slots.keys() - overruled),
+        overruled=frozenset(overruled),
+    )
     _check_fit(variant, task)
     return variant
 
 
+def _slot(key: str, task_settings: type[Settings], method: str, fields: list[str]) -> Slot | None:
+    """A bare key is the protocol's, else the task's, else any method's. None is someone else's."""
+    if key in Protocol.model_fields:
+        return Slot("protocol", key)
+    if key in task_settings.model_fields:
+        return Slot("task", key)
+    prefix, _, name = key.rpartition(".")
+    if name in fields and prefix in ("", short_name(method)):
+        return Slot("method", name)
+    return None
+
+
+def _presets(task: str, scale: str, asked: list[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    """The scale's preset, our tuned values, and the recipe that `asked` names."""
+    presets = find_task(task).presets
+    if scale == "medium" and scale not in presets:
+        raise ValueError(f"{task} has no medium scale")
+    return [presets.get(scale, {}), tuned_settings(task, scale), _recipe(task, scale, asked)]
+
+
 def _recipe(task: str, scale: str, layers: Iterable[Mapping[str, Any]]) -> Mapping[str, Any]:
     recipes = {"ours": {}} | find_task(task).recipes
-    name = ["ours", *(layer["recipe"] for layer in layers if "recipe" in layer)][-1]
-    if name not in (names := [one for one in recipes if "/" not in one]):
+    name = "ours"
+    for layer in layers:
+        name = layer.get("recipe", name)
+    names = [key for key in recipes if "/" not in key]
+    if name not in names:
         raise ValueError(f"{task} has no recipe {name!r}; it has {' and '.join(names)}")
     return recipes[name] | recipes.get(f"{name}/{scale}", {})
 
 
-def _own(method: str) -> dict[str, Any]:
+def _settings_in_name(method: str) -> dict[str, Any]:
     """The settings in `lawa:K=5`, under keys that --set would take. None may change training."""
-    fields, own = method_fields(method), {}
-    allowed = [*fields, *POOL_SETTINGS * method_class(method).needs_pool, "batchnorm"]
+    fields = method_fields(method)
+    allowed = list(fields)
+    if method_class(method).needs_pool:
+        allowed += POOL_SETTINGS
+    allowed.append("batchnorm")
+    settings = {}
     for key, value in split_method(method)[1].items():
         if key not in allowed:
             raise ValueError(f"{method}: it has no setting {key!r}; it has {', '.join(allowed)}")
-        own[f"{short_name(method)}.{key}" if key in fields else key] = value
-    return own
+        settings[f"{short_name(method)}.{key}" if key in fields else key] = value
+    return settings
 
 
 def _check_fit(variant: Variant, task: str) -> None:
-    protocol, method, steps = variant.protocol, variant.method, variant.task.steps
+    """Raise if the settings of the task, the protocol and the method don't go together."""
+    protocol, method = variant.protocol, variant.method
+    steps = variant.task.steps
     method.check_pool_size(protocol.k)
     if method.only_at_the_end and protocol.windows > 1:
         raise ValueError(f"{method.label} has a result only at the end, so windows must be 1")
@@ -174,8 +225,10 @@ def _check_fit(variant: Variant, task: str) -> None:
             raise ValueError(
                 f"batch_size and select_batch must be multiples of {protocol.ranks} ranks"
             )
-    first = protocol.report_steps(steps)[0]
-    if (protocol.window(first)[0] if protocol.needs_pool(method) else first) < 1:
+    earliest = protocol.report_steps(steps)[0]
+    if protocol.needs_pool(method):
+        earliest = protocol.window(earliest)[0]
+    if earliest < 1:
         raise ValueError(
             f"{task}: {protocol.windows} window(s) of k = {protocol.k} checkpoints, at a stride "
             f"of {protocol.stride}, don't fit in steps = {steps}"

@@ -2,13 +2,12 @@
 
 import json
 import re
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
 from ...tasks.storage import fetch
-from ..plan.cells import Cell, checkpoints_in, jobs_for
+from ..plan.cells import Cell, by_job, checkpoints_in, jobs_for, tasks_of
 from ..plan.footprint import require_space
 from ..records.folder import RecordFolder
 from ..records.record import FORMAT, Curve, Failure, Record, identity
@@ -20,6 +19,7 @@ from .progress import Meter
 
 
 def missing_cells(cells: list[Cell], folder: RecordFolder) -> list[Cell]:
+    """The cells for which the folder has no record with today's key."""
     held = {(identity(record), record["key"]) for record in folder.all_records()}
     return [cell for cell in cells if (identity(cell.header), cell.item.key) not in held]
 
@@ -46,9 +46,9 @@ def fill(
 def _compute(
     cells: list[Cell], later: Sequence[Cell], folder: RecordFolder, workers: int, backend: Backend
 ) -> None:
-    cells_of, keys = _by_job(cells), {cell.item.key for cell in cells}
-    along = [cell for cell in later if cell.job in cells_of and cell.item.key not in keys]
-    work = cells + [cell for cell in along if not outcome_file(cell.item.key).exists()]
+    """Run the cells' jobs, and record each as it ends."""
+    wanted = by_job(cells)
+    work = cells + _on_the_way(later, cells)
     require_space(work, workers)
     _prepare(cells, folder, workers)
     for cell in cells:
@@ -56,39 +56,44 @@ def _compute(
 
     jobs = jobs_for(work)
     logs = [_log_file(folder, f"{job.task}-seed{job.seed}-{job.name[:6]}") for job in jobs]
-    open_jobs, done = dict(enumerate(jobs)), 0
-    forecast = Forecast(_by_job(work), workers)
-    forecast.start(job.name for job in jobs[:workers])
+    unfinished = {job.name: wanted[job.name] for job in jobs}  # in the order that they start
+    recorded = 0
+    forecast = Forecast(by_job(work), workers)
+    forecast.start(islice(unfinished, workers))
     try:
         with Meter(f"{cells[0].header['experiment']}: evaluations", len(cells)) as meter:
             for ended in backend(jobs, logs):
                 for position, crash in ended:
-                    own = cells_of[open_jobs.pop(position).name]
-                    _close_job(own, folder, crash, logs[position])
-                    done += len(own)
-                    forecast.finish(own[0].job)
-                front = [cells_of[job.name] for job in islice(open_jobs.values(), workers)]
-                early = sum(outcome_file(cell.item.key).exists() for own in front for cell in own)
-                forecast.start(own[0].job for own in front)
-                meter.update(
-                    done + early,
-                    lambda: forecast.seconds_left([job.name for job in open_jobs.values()]),
-                )
+                    name = jobs[position].name
+                    _close_job(unfinished.pop(name), folder, crash, logs[position])
+                    recorded += len(wanted[name])
+                    forecast.finish(name)
+                running = list(islice(unfinished, workers))
+                cached = sum(_count_cached(wanted[name]) for name in running)
+                forecast.start(running)
+                meter.update(recorded + cached, lambda: forecast.seconds_left(list(unfinished)))
     except KeyboardInterrupt:
-        _harvest([cell for job in open_jobs.values() for cell in cells_of[job.name]], folder)
+        _harvest([cell for group in unfinished.values() for cell in group], folder)
         raise
 
 
-def _by_job(cells: list[Cell]) -> dict[str, list[Cell]]:
-    jobs = defaultdict(list)
-    for cell in cells:
-        jobs[cell.job].append(cell)
-    return jobs
+def _on_the_way(later: Sequence[Cell], cells: list[Cell]) -> list[Cell]:
+    """The later cells that the jobs of `cells` can compute too, and that aren't cached."""
+    jobs = {cell.job for cell in cells}
+    keys = {cell.item.key for cell in cells}
+    along = [cell for cell in later if cell.job in jobs and cell.item.key not in keys]
+    return [cell for cell in along if not outcome_file(cell.item.key).exists()]
+
+
+def _count_cached(cells: list[Cell]) -> int:
+    return sum(outcome_file(cell.item.key).exists() for cell in cells)
 
 
 def _prepare(cells: list[Cell], folder: RecordFolder, workers: int) -> None:
-    tasks = {id(cell.task): cell.task for cell in cells}.values()
-    steps = {title: step for task in tasks for title, step in task.preparations().items()}
+    """Run the tasks' slow preparations, once for all jobs."""
+    steps = {}
+    for task in tasks_of(cells):
+        steps |= task.preparations()
     if not steps:
         return
     calls = [Call(step, _log_file(folder, title)) for title, step in steps.items()]
@@ -99,10 +104,12 @@ def _prepare(cells: list[Cell], folder: RecordFolder, workers: int) -> None:
                 if crash:
                     raise ValueError(f"can't {list(steps)[position]}: {crash}")
                 _drop_if_empty(calls[position].log)
-            meter.update(done := done + len(ended))
+            done += len(ended)
+            meter.update(done)
 
 
 def _close_job(cells: list[Cell], folder: RecordFolder, crash: str | None, log: Path) -> None:
+    """Record the outcomes of a job that has ended, and a failure for each that is missing."""
     failures = []
     for cell in _harvest(cells, folder):
         error = (fetch(error_file(cell.item.key)) or b"").decode() or crash or "no result"
@@ -116,12 +123,16 @@ def _close_job(cells: list[Cell], folder: RecordFolder, crash: str | None, log: 
 
 def _harvest(cells: list[Cell], folder: RecordFolder) -> list[Cell]:
     """Move finished outcomes from the cache into the folder; return the cells without one."""
-    records, curves, left = [], {}, []
+    records = []
+    curves = {}
+    left = []
     for cell in cells:
-        if (content := fetch(outcome_file(cell.item.key))) is None:
+        content = fetch(outcome_file(cell.item.key))
+        if content is None:
             left.append(cell)
             continue
-        header, outcome = cell.header, json.loads(content)
+        header = cell.header
+        outcome = json.loads(content)
         curve = Curve(
             run=header["run"],
             task=header["task"],
@@ -131,7 +142,8 @@ def _harvest(cells: list[Cell], folder: RecordFolder) -> list[Cell]:
             settings=cell.task.settings.keyed(),
             curve=outcome.pop("curve"),
         )
-        if len(curve["curve"]) >= len(curves.get(header["run"], curve)["curve"]):
+        longest = curves.get(header["run"], curve)
+        if len(curve["curve"]) >= len(longest["curve"]):
             curves[header["run"]] = curve
         records.append(Record(**header, **outcome, checkpoints=checkpoints_in(cell, outcome)))
     folder.add(records, list(curves.values()), [])

@@ -1,6 +1,6 @@
 """A job, as plain data that can travel to another process or machine."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -35,24 +35,34 @@ class Job:
     plain_run: str
     items: tuple[Item, ...]
     # What the plan counted on, and a worker has to find too.
-    device: str = "cpu"
-    code: dict[str, str] = field(default_factory=dict)  # of the engine and the task
-    fingerprint: str = ""
-    precision: str | None = None
+    device: str
+    code: dict[str, str]  # of the engine and the task
+    fingerprint: str
+    precision: str
 
     @property
     def runs(self) -> set[str]:
+        """The keys of all the training runs that it touches."""
         return {self.plain_run, *(item.run for item in self.items)}
 
 
 def outcome_file(key: str) -> Path:
+    """Where the cache holds an evaluation's numbers."""
     return cache_folder() / "outcomes" / key
 
 
 def error_file(key: str) -> Path:
+    """Where the cache holds the reason that an evaluation failed."""
     return cache_folder() / "outcomes" / f"{key}.error"
 
 
 def schedule_of(task: Task) -> Schedule:
-    own = task.settings
-    return Schedule(own.steps, task.learning_rate, own.lr, task.drop_steps, own.warmup * own.steps)
+    """The task's plain run, in the form that methods see."""
+    settings = task.settings
+    return Schedule(
+        steps=settings.steps,
+        learning_rate=task.learning_rate,
+        peak_learning_rate=settings.lr,
+        drops=task.drop_steps,
+        warmup=settings.warmup * settings.steps,
+    )

@@ -1,11 +1,12 @@
 """The settings of a run."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from ...methods.core.batchnorm import Policy
 from ...methods.core.kinds import Method
+from ...tasks.base import OMIT_IF_DEFAULT
 
 SCALES = ("paper", "medium", "small", "smoke")
 MOST_WINDOWS = 10_000
@@ -28,26 +29,31 @@ class Protocol(BaseModel):
     threads: PositiveInt = 1  # it changes the last bits, so it never follows --workers
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"  # of training's forward pass
-    deterministic: bool = False  # on a GPU, slower kernels that repeat bit for bit
-    compile: bool = False  # train through torch.compile
-    ranks: PositiveInt = 1  # processes that share each batch; torchrun sets it
-    landscape: bool = False  # also measure sharpness, and the loss on the trajectory's plane
-    recipe: str = "ours"  # or one of the task's `recipes`
-    planted: float = Field(default=0.0, ge=0, lt=1)  # the share of the pool that is made untrained
+    # On a GPU, use slower kernels that repeat bit for bit.
+    deterministic: Annotated[bool, OMIT_IF_DEFAULT] = False
+    compile: Annotated[bool, OMIT_IF_DEFAULT] = False  # train through torch.compile
+    # The number of processes that each batch is split over. torchrun sets it.
+    ranks: Annotated[PositiveInt, OMIT_IF_DEFAULT] = 1
+    # Also measure sharpness, and the loss on the trajectory's plane.
+    landscape: Annotated[bool, OMIT_IF_DEFAULT] = False
+    recipe: Annotated[str, OMIT_IF_DEFAULT] = "ours"  # or one of the task's `recipes`
+    # The share of the pool that is replaced by untrained weights.
+    planted: Annotated[float, OMIT_IF_DEFAULT] = Field(default=0.0, ge=0, lt=1)
 
     def report_steps(self, steps: int) -> range:
+        """The steps at which a run of this length is evaluated, one for each window."""
         spacing = self.spacing or self.k * self.stride
         return range(steps - (self.windows - 1) * spacing, steps + 1, spacing)
 
     def needs_pool(self, method: Method) -> bool:
+        """Whether evaluating this method takes stored checkpoints."""
         return self.landscape or method.needs_pool
 
     def window(self, last: int) -> range:
+        """The steps whose checkpoints make up the pool of a report at step `last`."""
         return range(last - (self.k - 1) * self.stride, last + 1, self.stride)
 
 
 TRAINING_SWITCHES = ("deterministic", "compile")  # each changes the last bits of training
 POOL_SETTINGS = ("k", "stride", "select_batch", "validation_size", "pool_gb", "planted")
 COMMON_SETTINGS = ("batchnorm", "bn_batches", "threads")
-# At its default, none of these is recorded or goes into a key. A new setting belongs here.
-RARE_SETTINGS = ("ranks", "landscape", "recipe", "planted", *TRAINING_SWITCHES)

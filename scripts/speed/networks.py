@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from itertools import cycle
 from typing import Any
 
@@ -19,15 +20,16 @@ from sewa.tasks import supervised
 
 SCALES = {"cifar100-resnet": "medium", "agnews": "medium", "imagenet-vit": "small"}
 TEXT_LENGTHS = 20, 70  # the range of the made-up texts' words
+ROUNDS = 4
+STEPS_PER_ROUND = 4
 
 
 class Examples(Dataset):
     """As one would first write it: an example at a time, through torchvision's transforms."""
 
     def __init__(self, task: Any) -> None:
-        self.inputs, self.labels = (
-            torch.tensor(task.arrays[f"train_{n}"]) for n in ("inputs", "targets")
-        )
+        self.inputs = torch.tensor(task.arrays["train_inputs"])
+        self.labels = torch.tensor(task.arrays["train_targets"])
         size = getattr(task.settings, "size", 32)
         crop = v2.RandomCrop(size, padding=4 if size == self.inputs.shape[1] else 0)
         floats = v2.ToDtype(torch.float32, scale=True), v2.Normalize([0.5] * 3, [0.25] * 3)
@@ -37,16 +39,17 @@ class Examples(Dataset):
         return len(self.labels)
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor]:
-        one = self.inputs[index]
-        return self.transform(one.permute(2, 0, 1)) if one.ndim == 3 else one.long(), self.labels[
-            index
-        ]
+        example = self.inputs[index]
+        if example.ndim == 3:  # an image
+            return self.transform(example.permute(2, 0, 1)), self.labels[index]
+        return example.long(), self.labels[index]
 
 
 def loaded(name: str, **settings: Any) -> Any:
+    """The task at the scale that is timed, on made-up data."""
     supervised.GENERATED["train"] = 1024
-    own = resolve(name, "sgd", SCALES[name], [settings], {}).task
-    task: Any = build_task(name, own.model_dump(), "generated")
+    task_settings = resolve(name, "sgd", SCALES[name], [settings], {}).task
+    task: Any = build_task(name, task_settings.model_dump(), "generated")
     if name == "agnews":
         for i, text in enumerate(task.arrays["train_inputs"]):
             text[TEXT_LENGTHS[0] + i % (TEXT_LENGTHS[1] - TEXT_LENGTHS[0]) :] = 0
@@ -55,22 +58,27 @@ def loaded(name: str, **settings: Any) -> Any:
 
 
 def plain_steps(task: Any) -> Iterator[None]:
-    model, own = initial_model(task, 0).to(memory_format=torch.contiguous_format), task.settings
-    kind = torch.optim.SGD if own.optimizer == "sgd" else torch.optim.AdamW
-    optimizer = kind(
-        model.parameters(), own.lr, **{"momentum": 0.9} if own.optimizer == "sgd" else {}
-    )
+    """Train as a plain PyTorch script would, and yield after each step."""
+    model = initial_model(task, 0).to(memory_format=torch.contiguous_format)
+    settings = task.settings
+    if settings.optimizer == "sgd":
+        optimizer = torch.optim.SGD(model.parameters(), settings.lr, momentum=0.9)
+    else:
+        optimizer = torch.optim.AdamW(model.parameters(), settings.lr)
     while True:
-        for inputs, labels in DataLoader(Examples(task), own.batch_size, True, drop_last=True):
+        for inputs, labels in DataLoader(
+            Examples(task), settings.batch_size, shuffle=True, drop_last=True
+        ):
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(inputs), labels).backward()
-            if own.clip:
-                nn.utils.clip_grad_norm_(model.parameters(), own.clip)
+            if settings.clip:
+                nn.utils.clip_grad_norm_(model.parameters(), settings.clip)
             optimizer.step()
             yield
 
 
 def bare_passes(task: Any) -> Iterator[None]:
+    """Only the forward and backward passes, on batches that are ready. Nothing can be quicker."""
     model = initial_model(task, 0)
     for batch in cycle([task.training_batch(step, 0) for step in range(1, 5)]):
         model.zero_grad()
@@ -79,6 +87,7 @@ def bare_passes(task: Any) -> Iterator[None]:
 
 
 def our_steps(task: Any, precision: str = "float32", compiled: bool = False) -> Iterator[None]:
+    """Train with the benchmark's loop, and yield after each step."""
     task.precision = precision
     trainer = Trainer(task, 0, "speed", {}, compiled=compiled)
     while True:
@@ -87,6 +96,7 @@ def our_steps(task: Any, precision: str = "float32", compiled: bool = False) -> 
 
 
 def seconds_per_step(name: str) -> dict[str, float]:
+    """The time of a step in each loop, and in bfloat16 where the CPU has it."""
     loops = {
         "plain": plain_steps(loaded(name)),
         "floor": bare_passes(loaded(name)),
@@ -98,6 +108,7 @@ def seconds_per_step(name: str) -> dict[str, float]:
 
 
 def seconds_per_compiled_step(name: str) -> dict[str, float]:
+    """The time of a step with and without torch.compile."""
     return quickest_steps(
         {
             "plain": plain_steps(loaded(name)),
@@ -108,13 +119,16 @@ def seconds_per_compiled_step(name: str) -> dict[str, float]:
 
 
 def quickest_steps(loops: dict[str, Iterator[None]]) -> dict[str, float]:
-    """The loops take turns, so that a change in the machine's speed meets them all."""
-    with tempfile.TemporaryDirectory() as os.environ["SEWA_CACHE"]:
-        rounds = [
-            {
-                kind: timed(lambda loop=loop: [next(loop) for _ in range(4)]) / 4
-                for kind, loop in loops.items()
-            }
-            for _ in range(4)
-        ]
-    return {kind: min(one[kind] for one in rounds) for kind in loops}
+    """Each loop's best time for a step. They take turns, so a change of speed meets them all."""
+    times: dict[str, list[float]] = {kind: [] for kind in loops}
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["SEWA_CACHE"] = cache
+        for _ in range(ROUNDS):
+            for kind, loop in loops.items():
+                times[kind].append(timed(partial(_take_steps, loop)) / STEPS_PER_ROUND)
+    return {kind: min(seconds) for kind, seconds in times.items()}
+
+
+def _take_steps(loop: Iterator[None]) -> None:
+    for _ in range(STEPS_PER_ROUND):
+        next(loop)

@@ -28,19 +28,24 @@ DIRECT_ITERATIONS = 10
 
 
 def cells() -> list[Cell]:
+    """Table 2's cells for one task and one seed."""
     return plan(Options(tasks="hopper-medium", seeds=1).requests(EXPERIMENTS["table2"])[0])
 
 
 def prepare() -> Any:
+    """Generate the data, so that no timing includes that."""
     cells()[0].task.load()
 
 
 def loaded_task() -> Any:
-    (task := cells()[0].task).load()
+    """The task of those cells, with its data."""
+    task = cells()[0].task
+    task.load()
     return task
 
 
 def plain_steps(task: Any, model: nn.Module, steps: int, batch_size: int) -> Iterator[int]:
+    """Train as a plain PyTorch script would, and yield each step's number."""
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=1e-4)
     rng = np.random.default_rng(0)
     for step in range(steps):
@@ -51,6 +56,7 @@ def plain_steps(task: Any, model: nn.Module, steps: int, batch_size: int) -> Ite
 
 
 def plain_training(task: Any, states: list[State]) -> nn.Module:
+    """Train for the paper's 10,000 steps, and append the last 1,000 state dicts to `states`."""
     torch.manual_seed(0)
     model = task.build_model()
     for step in plain_steps(task, model, 10_000, 64):
@@ -81,7 +87,10 @@ def direct_sewa(task: Any, model: nn.Module, states: list[State]) -> float:
 
 
 def selection() -> dict[str, float]:
-    task, states, details = loaded_task(), [], {}
+    """The seconds of SeWA's selection: as we run it, at full rank, naively, and its floor."""
+    task = loaded_task()
+    states = []
+    details = {}
     model = plain_training(task, states)
     pool = MemoryPool(torch.stack([Layout(list(state.values())).read() for state in states]))
 
@@ -100,7 +109,7 @@ def selection() -> dict[str, float]:
 
 
 def our_cell() -> dict[str, float]:
-    """From an empty cache but for the data."""
+    """The seconds of the whole job, from a cache that holds only the data."""
     data = cache_folder() / "data"
     import torch._dynamo  # noqa: F401  (the runner loads it once for all jobs)
 
@@ -114,14 +123,19 @@ def our_cell() -> dict[str, float]:
 
 
 def plain_cell() -> dict[str, float]:
-    task, states, models, env = loaded_task(), [], [], make_env("hopper")
+    """The seconds of each part of the same job, with six methods trained and tested apart."""
+    task = loaded_task()
+    env = make_env("hopper")
+    states = []
+    models = []
     torch.optim.AdamW(task.build_model().parameters())  # its imports aren't training
     training = timed(lambda: models.append(plain_training(task, states)))
 
     @torch.no_grad()
     def episodes() -> None:
         for seed in range(20):
-            seen, ended = env.reset(seed=seed)[0], False
+            seen, _ = env.reset(seed=seed)
+            ended = False
             while not ended:
                 action = models[0](torch.tensor((seen - task.mean) / task.std).float()).numpy()
                 seen, _, fell, timed_out, _ = env.step(action)

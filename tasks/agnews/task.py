@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from ..base import ADDED, MOST_LAYERS
+from ..base import MOST_LAYERS, OMIT_IF_DEFAULT
 from ..corpus import Allocate, Corpus
 from ..presets import preset
 from ..supervised import Batch, Classification, SupervisedSettings
@@ -17,16 +17,21 @@ from .text import PAD, build_vocabulary, encode
 
 
 class NewsSettings(SupervisedSettings):
+    """The recipe, the encoder's sizes and how texts become tokens."""
+
     layers: int = Field(default=2, gt=0, le=MOST_LAYERS)
     width: PositiveInt = 128
     heads: PositiveInt = 4
     dropout: float = Field(default=0.1, ge=0, lt=1)
     vocabulary: int = Field(default=50_000, ge=16)
     length: PositiveInt = 128  # tokens; longer texts are cut
-    min_count: Annotated[PositiveInt, ADDED] = 1  # rarer words are unknown
-    trim: Annotated[bool, ADDED] = False  # pad a batch to its longest text, and not to `length`
-    readout: Annotated[Literal["mean", "first"], ADDED] = "mean"  # "first" also masks no padding
-    shortcut: Annotated[bool, ADDED] = False  # with "first": less work, but other dropout masks
+    min_count: Annotated[PositiveInt, OMIT_IF_DEFAULT] = 1  # rarer words are unknown
+    # Pad a batch to its longest text, and not to `length`.
+    trim: Annotated[bool, OMIT_IF_DEFAULT] = False
+    # "first" also masks no padding.
+    readout: Annotated[Literal["mean", "first"], OMIT_IF_DEFAULT] = "mean"
+    # With "first": less work, but other dropout masks.
+    shortcut: Annotated[bool, OMIT_IF_DEFAULT] = False
 
     @model_validator(mode="after")
     def _heads_divide_width(self) -> Self:
@@ -36,6 +41,8 @@ class NewsSettings(SupervisedSettings):
 
 
 class TextClassifier(nn.Module):
+    """A transformer encoder with learned positions and a linear head."""
+
     def __init__(self, settings: NewsSettings) -> None:
         super().__init__()
         width = settings.width
@@ -45,11 +52,16 @@ class TextClassifier(nn.Module):
             nn.init.normal_(embedding.weight, std=0.02)
         self.layers = nn.ModuleList(
             nn.TransformerEncoderLayer(
-                width, settings.heads, 2 * width, settings.dropout, batch_first=True
+                d_model=width,
+                nhead=settings.heads,
+                dim_feedforward=2 * width,
+                dropout=settings.dropout,
+                batch_first=True,
             )
             for _ in range(settings.layers)
         )
-        self.head, self.readout = nn.Linear(width, CLASSES), settings.readout
+        self.head = nn.Linear(width, CLASSES)
+        self.readout = settings.readout
         self.shortcut = settings.shortcut
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -82,6 +94,8 @@ AUTHOR = preset(
 
 
 class News(Classification[NewsSettings]):
+    """Classifies news articles into four topics."""
+
     settings_class = NewsSettings
     presets: ClassVar = {
         "paper": preset(NewsSettings(steps=5000, lr=5e-4, weight_decay=0.01), k=100),
@@ -113,12 +127,14 @@ class News(Classification[NewsSettings]):
 
     @cached_property
     def corpus(self) -> Corpus:
-        return Corpus(*self.corpus_names(), self.data, read_csv)
+        return Corpus(*self.corpus_names(), self.data, read_csv=read_csv)
 
     @property
     def decoded_form(self) -> Any:
-        own = self.settings
-        return own.vocabulary, own.length, *[own.min_count] * (own.min_count > 1)
+        settings = self.settings
+        if settings.min_count == 1:  # the default stays out of keys
+            return settings.vocabulary, settings.length
+        return settings.vocabulary, settings.length, settings.min_count
 
     def decode_both(self, train: Any, test: Any, allocate: Allocate) -> None:
         self.words = build_vocabulary(

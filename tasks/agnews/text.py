@@ -8,6 +8,7 @@ PAD, UNK = 0, 1
 
 
 def basic_english(text: str) -> list[str]:
+    """Split a text into lower-case words and punctuation marks."""
     text = re.sub(r"[;:]|<br />", " ", text.lower().replace('"', ""))
     return re.sub(r"(['.,()!?])", r" \1 ", text).split()
 
@@ -21,6 +22,7 @@ def build_vocabulary(texts: Iterable[str], size: int, min_count: int = 1) -> dic
 
 
 def encode(text: str, vocabulary: dict[str, int], length: int) -> list[int]:
+    """The numbers of a text's words, cut or padded to `length`."""
     # An empty text would leave attention nothing to attend to.
     numbers = [vocabulary.get(word, UNK) for word in basic_english(text)[:length]] or [UNK]
     return numbers + [PAD] * (length - len(numbers))

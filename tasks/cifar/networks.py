@@ -6,16 +6,19 @@ VGG16_GROUPS = ((1, 2), (2, 2), (4, 3), (8, 3), (8, 3))  # multiple of the width
 
 
 def normalised_convolution(inputs: int, outputs: int, kernel: int, stride: int) -> list[nn.Module]:
+    """A convolution with "same" padding, and its BatchNorm."""
     convolution = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     return [convolution, nn.BatchNorm2d(outputs)]
 
 
 class Block(nn.Module):
+    """ResNet's basic block: two convolutions and a shortcut."""
+
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
         self.residual = nn.Sequential(
             *normalised_convolution(inputs, outputs, 3, stride),
-            nn.ReLU(True),
+            nn.ReLU(inplace=True),
             *normalised_convolution(outputs, outputs, 3, 1),
         )
         reshaped = stride > 1 or inputs != outputs
@@ -40,33 +43,36 @@ def resnet(
 def vgg16(
     width: int, classes: int, dropout: float, stem_stride: int = 1, normalise: bool = True
 ) -> nn.Module:
-    """With a narrow head and, by default, BatchNorm, as in the TWA paper."""
-    layers, channels = [*_vgg_features(width, stem_stride, normalise), nn.Flatten()], 8 * width
+    """VGG16 with a narrow head and, by default, BatchNorm, as in the TWA paper."""
+    layers = [*_vgg_features(width, stem_stride, normalise), nn.Flatten()]
+    channels = 8 * width
     for _ in range(2):
-        layers += [nn.Dropout(dropout), nn.Linear(channels, channels), nn.ReLU(True)]
+        layers += [nn.Dropout(dropout), nn.Linear(channels, channels), nn.ReLU(inplace=True)]
     return nn.Sequential(*layers, nn.Linear(channels, classes))
 
 
 def resnet18(width: int, classes: int, stem_stride: int = 1) -> nn.Module:
-    """The CIFAR form: a 3 x 3 stem and no max-pool."""
+    """ResNet18 in its CIFAR form: a 3 x 3 stem and no max-pool."""
     widths = [width * 2 ** (block // 2) for block in range(8)]
     return _residual_network(widths, classes, stem_stride)
 
 
 def plain_vgg16(width: int, classes: int, dropout: float, stem_stride: int = 1) -> nn.Module:
     """The ImageNet layout without BatchNorm, as in SLRLA's code."""
-    layers, channels, hidden = (
-        _vgg_features(width, stem_stride, normalise=False),
-        8 * width,
-        64 * width,
-    )
+    channels = 8 * width
+    hidden = 64 * width
+    layers = _vgg_features(width, stem_stride, normalise=False)
     layers += [nn.AdaptiveAvgPool2d(7), nn.Flatten()]
-    linears = list(map(nn.Linear, (49 * channels, hidden, hidden), (hidden, hidden, classes)))
+    linears = [
+        nn.Linear(49 * channels, hidden),
+        nn.Linear(hidden, hidden),
+        nn.Linear(hidden, classes),
+    ]
     for linear in linears:
         nn.init.normal_(linear.weight, std=0.01 * (64 / width) ** 0.5)
         nn.init.zeros_(linear.bias)
     for linear in linears[:-1]:
-        layers += [linear, nn.ReLU(True), nn.Dropout(dropout)]
+        layers += [linear, nn.ReLU(inplace=True), nn.Dropout(dropout)]
     return nn.Sequential(*layers, linears[-1])
 
 
@@ -81,12 +87,14 @@ def started_as_identity(network: nn.Module) -> nn.Module:
 
 
 class PreActivationBlock(nn.Module):
+    """A wide ResNet's block, with BatchNorm and ReLU before each convolution."""
+
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.activation = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(True))
+        self.activation = nn.Sequential(nn.BatchNorm2d(inputs), nn.ReLU(inplace=True))
         self.residual = nn.Sequential(
             *normalised_convolution(inputs, outputs, 3, stride),
-            nn.ReLU(True),
+            nn.ReLU(inplace=True),
             nn.Conv2d(outputs, outputs, 3, padding=1, bias=False),
         )
         reshaped = stride > 1 or inputs != outputs
@@ -102,17 +110,21 @@ def wide_resnet16(width: int, classes: int, stem_stride: int = 1) -> nn.Module:
     channels = min(16, width)
     layers: list[nn.Module] = [nn.Conv2d(3, channels, 3, stem_stride, 1, bias=False)]
     for multiple, stride in ((1, 1), (1, 1), (2, 2), (2, 1), (4, 2), (4, 1)):
-        layers.append(PreActivationBlock(channels, channels := multiple * width, stride))
-    layers += [nn.BatchNorm2d(channels), nn.ReLU(True)]
+        layers.append(PreActivationBlock(channels, multiple * width, stride))
+        channels = multiple * width
+    layers += [nn.BatchNorm2d(channels), nn.ReLU(inplace=True)]
     return nn.Sequential(*layers, *_pooled_head(channels, classes))
 
 
 def _residual_network(
     widths: list[int], classes: int, stem_stride: int, halving: bool = False
 ) -> nn.Module:
-    layers = [*normalised_convolution(3, widths[0], 3, stem_stride), nn.ReLU(True)]
-    for i, (inputs, outputs) in enumerate(zip([widths[0], *widths], widths, strict=False)):
-        layers.append(Block(inputs, outputs, 2 if inputs != outputs or (halving and i) else 1))
+    layers = [*normalised_convolution(3, widths[0], 3, stem_stride), nn.ReLU(inplace=True)]
+    inputs = widths[0]
+    for position, outputs in enumerate(widths):
+        halves = inputs != outputs or (halving and position > 0)
+        layers.append(Block(inputs, outputs, stride=2 if halves else 1))
+        inputs = outputs
     return nn.Sequential(*layers, *_pooled_head(widths[-1], classes))
 
 
@@ -121,13 +133,18 @@ def _pooled_head(channels: int, classes: int) -> list[nn.Module]:
 
 
 def _vgg_features(width: int, stem_stride: int, normalise: bool) -> list[nn.Module]:
-    layers, channels = [], 3
+    layers = []
+    channels = 3
     for multiple, count in VGG16_GROUPS:
         for _ in range(count):
             stride = 1 if layers else stem_stride
-            convolution = nn.Conv2d(channels, channels := multiple * width, 3, stride, padding=1)
+            convolution = nn.Conv2d(channels, multiple * width, 3, stride, padding=1)
+            channels = multiple * width
             nn.init.kaiming_normal_(convolution.weight, mode="fan_out")
             nn.init.zeros_(convolution.get_parameter("bias"))
-            layers += [convolution, *[nn.BatchNorm2d(channels)] * normalise, nn.ReLU(True)]
+            layers.append(convolution)
+            if normalise:
+                layers.append(nn.BatchNorm2d(channels))
+            layers.append(nn.ReLU(inplace=True))
         layers.append(nn.MaxPool2d(2, ceil_mode=True))
     return layers

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import nn
 
 from ..backbones import named_model
-from ..base import ADDED, MOST_LAYERS
+from ..base import MOST_LAYERS, OMIT_IF_DEFAULT
 from ..convolutions import with_safe_strides
 from ..corpus import Allocate
 from ..images import crop_and_flip, normalised, tinted_noise
@@ -27,14 +27,17 @@ STATISTICS = {
 
 
 class CifarSettings(SupervisedSettings):
+    """The settings that all networks on CIFAR have."""
+
     classes: Literal[10, 100] = 100
     width: PositiveInt = 64
     stem_stride: Literal[1, 2] = 1  # 2 quarters the work
     optimizer: Literal["sgd", "adamw"] = "sgd"
     batch_size: PositiveInt = 128
-    model: Annotated[str, ADDED] = ""  # a timm or Hugging Face model, in place of the task's own
-    pretrained: Annotated[bool, ADDED] = False
-    resize: Annotated[NonNegativeInt, ADDED] = 0  # pixels that such a model sees; 0 is 32
+    # A timm or Hugging Face model, in place of the task's own.
+    model: Annotated[str, OMIT_IF_DEFAULT] = ""
+    pretrained: Annotated[bool, OMIT_IF_DEFAULT] = False
+    resize: Annotated[NonNegativeInt, OMIT_IF_DEFAULT] = 0  # pixels that such a model sees; 0 is 32
 
 
 MEDIUM = preset(max_iteration=200, bn_batches=50)
@@ -50,17 +53,24 @@ SettingsType = TypeVar("SettingsType", bound=CifarSettings)
 
 
 class Cifar(Classification[SettingsType]):
+    """The base of the CIFAR tasks. A subclass writes one hook, `network`."""
+
     @abstractmethod
-    def network(self) -> nn.Module: ...
+    def network(self) -> nn.Module:
+        """Build the task's network, which is used unless `model` names another."""
 
     def build_model(self) -> nn.Module:
-        own = self.settings
-        if own.model:
-            sizes = own.resize or SIZE, bool(own.resize)
+        settings = self.settings
+        if settings.model:
             return named_model(
-                own.model, own.pretrained, own.classes, STATISTICS[own.classes], *sizes
+                settings.model,
+                pretrained=settings.pretrained,
+                classes=settings.classes,
+                given=STATISTICS[settings.classes],
+                size=settings.resize or SIZE,
+                resize=bool(settings.resize),
             )
-        if own.pretrained or own.resize:
+        if settings.pretrained or settings.resize:
             raise ValueError(
                 "pretrained and resize need a named model, as in model=resnet18.a1_in1k"
             )
@@ -84,24 +94,30 @@ class Cifar(Classification[SettingsType]):
     def load(self) -> None:
         super().load()
         self.tensors = {
-            name: torch.tensor(a, device=self.device) for name, a in self.arrays.items()
+            name: torch.tensor(array, device=self.device) for name, array in self.arrays.items()
         }
 
     def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch:
         chosen = sent(rows, self.device)
         images = self.tensors[f"{split}_inputs"].index_select(0, chosen)
         if augment:
-            images = crop_and_flip(nn.functional.pad(images, (0, 0, *[PADDING] * 4)), SIZE, augment)
+            padded = nn.functional.pad(images, (0, 0, PADDING, PADDING, PADDING, PADDING))
+            images = crop_and_flip(padded, SIZE, augment)
         labels = self.tensors[f"{split}_targets"][chosen]
         return normalised(images, *STATISTICS[self.settings.classes]), labels
 
 
 class ResNetSettings(CifarSettings):
+    """CIFAR's settings, with the depth of the SeWA paper's ResNet."""
+
     blocks: int = Field(default=3, gt=0, le=MOST_LAYERS)
-    halving: Annotated[bool, ADDED] = False  # whether the fifth and later blocks have stride 2
+    # Whether the fifth and later blocks have stride 2.
+    halving: Annotated[bool, OMIT_IF_DEFAULT] = False
 
 
 class CifarResNet(Cifar[ResNetSettings]):
+    """CIFAR with the SeWA paper's ResNet."""
+
     settings_class = ResNetSettings
     recipe: ClassVar = preset(CifarSettings(lr=0.05, weight_decay=5e-4))
     presets: ClassVar = {
@@ -116,15 +132,25 @@ class CifarResNet(Cifar[ResNetSettings]):
     }
 
     def network(self) -> nn.Module:
-        own = self.settings
-        return resnet(own.blocks, own.width, own.classes, own.stem_stride, own.halving)
+        settings = self.settings
+        return resnet(
+            blocks=settings.blocks,
+            width=settings.width,
+            classes=settings.classes,
+            stem_stride=settings.stem_stride,
+            halving=settings.halving,
+        )
 
 
 class VGGSettings(CifarSettings):
+    """CIFAR's settings, with the dropout of VGG's head."""
+
     dropout: float = Field(default=0.5, ge=0, lt=1)
 
 
 class CifarVGG(Cifar[VGGSettings]):
+    """CIFAR with VGG16 and BatchNorm."""
+
     settings_class = VGGSettings
     recipe: ClassVar = preset(CifarSettings(lr=0.1, weight_decay=1e-4, drops=(0.5, 0.75)))
     presets: ClassVar = {
@@ -147,15 +173,15 @@ class CifarVGG(Cifar[VGGSettings]):
 
     def network(self) -> nn.Module:
         return vgg16(
-            self.settings.width,
-            self.settings.classes,
-            self.settings.dropout,
-            self.settings.stem_stride,
+            width=self.settings.width,
+            classes=self.settings.classes,
+            dropout=self.settings.dropout,
+            stem_stride=self.settings.stem_stride,
         )
 
 
 def stagewise(paper: Preset, cut_down: Preset) -> dict[str, Preset]:
-    """The recipe of the poster's Table 3."""
+    """The presets for the poster's Table 3: `paper` applies at that scale, `cut_down` below."""
     recipe = CifarSettings(lr=0.1, weight_decay=1e-3, drops=(0.3, 0.6, 0.8), drop_factor=0.2)
     long = preset(CifarSettings(steps=200 * EPOCH), k=40, stride=EPOCH, bn_batches=EPOCH)
     middling = preset(CifarSettings(width=24, stem_stride=2, steps=3000), k=40, stride=15)
@@ -169,6 +195,8 @@ def stagewise(paper: Preset, cut_down: Preset) -> dict[str, Preset]:
 
 
 class CifarResNet18(Cifar[CifarSettings]):
+    """CIFAR with ResNet18, in the poster's recipe."""
+
     settings_class = CifarSettings
     presets: ClassVar = stagewise({}, {})
     presets["medium"] |= preset(CifarSettings(steps=5000))
@@ -178,6 +206,8 @@ class CifarResNet18(Cifar[CifarSettings]):
 
 
 class CifarWideResNet(Cifar[CifarSettings]):
+    """CIFAR with WRN-16-10, in the poster's recipe."""
+
     settings_class = CifarSettings
     presets: ClassVar = stagewise(preset(CifarSettings(width=160)), {})
 
@@ -186,11 +216,16 @@ class CifarWideResNet(Cifar[CifarSettings]):
 
 
 class PlainVGGSettings(VGGSettings):
-    narrow_head: Annotated[bool, ADDED] = False  # the other VGG's, in place of the ImageNet one
-    identity_start: Annotated[bool, ADDED] = False
+    """VGG's settings, with two that let a narrow network learn without BatchNorm."""
+
+    # The other VGG's, in place of the ImageNet one.
+    narrow_head: Annotated[bool, OMIT_IF_DEFAULT] = False
+    identity_start: Annotated[bool, OMIT_IF_DEFAULT] = False
 
 
 class CifarPlainVGG(Cifar[PlainVGGSettings]):
+    """CIFAR with VGG16 without BatchNorm, in the poster's recipe."""
+
     settings_class = PlainVGGSettings
     presets: ClassVar = stagewise({}, preset(VGGSettings(dropout=0.0, lr=0.02, clip=5.0)))
     presets["medium"] |= preset(
@@ -199,7 +234,7 @@ class CifarPlainVGG(Cifar[PlainVGGSettings]):
     )
 
     def network(self) -> nn.Module:
-        own = self.settings
-        sizes = own.width, own.classes, own.dropout, own.stem_stride
-        network = vgg16(*sizes, normalise=False) if own.narrow_head else plain_vgg16(*sizes)
-        return started_as_identity(network) if own.identity_start else network
+        settings = self.settings
+        sizes = settings.width, settings.classes, settings.dropout, settings.stem_stride
+        network = vgg16(*sizes, normalise=False) if settings.narrow_head else plain_vgg16(*sizes)
+        return started_as_identity(network) if settings.identity_start else network

@@ -17,6 +17,7 @@ class BehaviourPolicy:
 
     @classmethod
     def load(cls, path: Path, observation_size: int, action_size: int) -> "BehaviourPolicy":
+        """Read a .npz file, and check that it acts on a robot of these sizes."""
         names = [f"{layer}/{part}" for layer in LAYERS for part in ("weight", "bias")]
         try:
             with path.open("rb") as file, np.load(file) as stored:
@@ -29,6 +30,7 @@ class BehaviourPolicy:
         return policy
 
     def act(self, observations: np.ndarray, noise: np.random.Generator) -> np.ndarray:
+        """Draw an action for each row of observations."""
         hidden = np.maximum(self._linear("fc0", observations.astype(np.float32)), 0)
         hidden = np.maximum(self._linear("fc1", hidden), 0)
         mean = self._linear("last_fc", hidden)

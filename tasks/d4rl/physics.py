@@ -21,7 +21,15 @@ HOPPER_GEOM_MARGIN = 0.0005  # margins of a pair now add up; D4RL's pairs had 0.
 
 
 def make_env(robot: str, **kwargs: Any) -> gymnasium.Env:
-    """A gymnasium environment for "hopper", "walker2d" or "halfcheetah" with D4RL's physics."""
+    """Make a v4 MuJoCo environment with the physics that D4RL was recorded in.
+
+    Args:
+        robot: "hopper", "walker2d" or "halfcheetah".
+        **kwargs: Passed on to `gymnasium.make`.
+
+    Returns:
+        The environment.
+    """
     if robot not in ENV_IDS:
         raise ValueError(f"unknown robot {robot!r}; choose from {', '.join(ENV_IDS)}")
     with without_deprecation_notices():
@@ -42,7 +50,7 @@ def make_env(robot: str, **kwargs: Any) -> gymnasium.Env:
 
 @contextmanager
 def without_deprecation_notices() -> Iterator[None]:
-    """v5 changes Walker2d's friction, so the "outdated" v4 models are the right ones."""
+    """Silence the advice to use v5. It changes Walker2d's friction, so v4 is the right one."""
     handler = mujoco.get_mju_user_warning()
     mujoco.set_mju_user_warning(lambda message: None)  # the default also writes MUJOCO_LOG.TXT
     try:
@@ -61,13 +69,15 @@ def _restore_capsule_inertia(model: Any) -> None:
         length = 2 * half_length + radius
         mass = DENSITY * math.pi * radius**2 * length
         centre = mass @ model.geom_pos[geoms] / mass.sum()
-        across, along = mass * (3 * radius**2 + length**2) / 12, mass * radius**2 / 2
+        across = mass * (3 * radius**2 + length**2) / 12
+        along = mass * radius**2 / 2
 
         inertia = np.zeros((3, 3))
         for i, geom in enumerate(geoms):
             rotation = np.empty(9)
             mujoco.mju_quat2Mat(rotation, model.geom_quat[geom])
-            axis, offset = rotation.reshape(3, 3)[:, 2], model.geom_pos[geom] - centre
+            axis = rotation.reshape(3, 3)[:, 2]
+            offset = model.geom_pos[geom] - centre
             inertia += across[i] * np.eye(3) + (along[i] - across[i]) * np.outer(axis, axis)
             inertia += mass[i] * (offset @ offset * np.eye(3) - np.outer(offset, offset))
 

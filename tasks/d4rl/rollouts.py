@@ -1,4 +1,6 @@
-"""D4RL's recipe for a data set: whole episodes of a stochastic policy, until there are enough."""
+"""A data set as D4RL made them: whole episodes of a stochastic policy, until there are enough."""
+
+import math
 
 import numpy as np
 
@@ -16,15 +18,19 @@ def collect(robot: str, policy: BehaviourPolicy, transitions: int, seed: int) ->
 def collect_episodes(
     robot: str, policy: BehaviourPolicy, transitions: int, seed: int
 ) -> list[np.ndarray]:
-    """The last one is cut, so that they have `transitions` rows in all."""
-    count = min(MOST_SLOTS, -(-transitions // EPISODE_STEPS))
-    robots, rng = Robots(robot, count), np.random.default_rng(seed)
-    running = np.empty((count, EPISODE_STEPS, robots.observations.shape[1] + robots.model.nu), "f")
-    ages, slots = np.zeros(count, dtype=int), np.arange(count)
+    """The rows of each episode. The last is cut, so that there are `transitions` in all."""
+    count = min(MOST_SLOTS, math.ceil(transitions / EPISODE_STEPS))
+    robots = Robots(robot, count)
+    rng = np.random.default_rng(seed)
+    row_size = robots.observations.shape[1] + robots.model.nu
+    running = np.empty((count, EPISODE_STEPS, row_size), np.float32)
+    ages = np.zeros(count, dtype=int)
+    slots = np.arange(count)
     for slot in range(count):
         robots.reset(slot, int(rng.integers(2**62)))
 
-    episodes, taken = [], 0
+    episodes = []
+    taken = 0
     while len(slots):
         actions = policy.act(robots.observations, rng)
         running[slots, ages[slots]] = np.hstack([robots.observations, actions])[slots]
@@ -39,6 +45,14 @@ def collect_episodes(
                 robots.reset(slot, int(rng.integers(2**62)))
             else:
                 slots = slots[slots != slot]
-    starts = np.cumsum([0, *map(len, episodes)])
-    kept = zip(episodes, starts[starts < transitions], strict=False)
-    return [episode[: transitions - start] for episode, start in kept]
+    return _first_rows(episodes, transitions)
+
+
+def _first_rows(episodes: list[np.ndarray], rows: int) -> list[np.ndarray]:
+    kept = []
+    for episode in episodes:
+        if rows <= 0:
+            break
+        kept.append(episode[:rows])
+        rows -= len(episode)
+    return kept

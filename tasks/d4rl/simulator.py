@@ -20,14 +20,16 @@ class Simulator(Protocol):
 
     observations: np.ndarray
 
-    def reset(self, slot: int, seed: int) -> None: ...
+    def reset(self, slot: int, seed: int) -> None:
+        """Start a new episode in that slot."""
+        ...
 
     def step(self, actions: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Advance `slots` by their rows of `actions`; return their rewards and who fell."""
         ...
 
 
-class Robots:
+class Robots(Simulator):
     """`make_env(robot)` without gymnasium's per-step overhead; the tests hold the two equal."""
 
     def __init__(self, robot: str, count: int) -> None:
@@ -47,7 +49,10 @@ class Robots:
 
     def step(self, actions: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         start = self.qpos[slots, 0]
-        model, substeps, advance = self.model, self.env.frame_skip, mujoco.mj_step
+        # Looked up once, since the loop below is the hot spot of evaluation.
+        model = self.model
+        substeps = self.env.frame_skip
+        advance = mujoco.mj_step
         for slot in slots.tolist():
             state, ctrl, qpos, qvel = self._views[slot]
             ctrl[:] = actions[slot]
@@ -63,14 +68,15 @@ class Robots:
         return speed + 1.0 - 1e-3 * effort, ~self._upright()[slots]
 
     def _upright(self) -> np.ndarray:
-        height, lean = self.qpos[:, 1], np.abs(self.qpos[:, 2])
+        height = self.qpos[:, 1]
+        lean = np.abs(self.qpos[:, 2])
         if self.robot == "walker2d":
             return (height > 0.8) & (height < 2.0) & (lean < 1.0)
         largest = np.maximum(np.abs(self.qpos[:, 2:]).max(axis=1), np.abs(self.qvel).max(axis=1))
         return (height > 0.7) & (lean < 0.2) & (largest < 100)
 
 
-class GymnasiumEnvs:
+class GymnasiumEnvs(Simulator):
     """Any gymnasium environment, such as the one that a Minari data set recorded."""
 
     def __init__(self, make: Callable[[], gymnasium.Env], count: int) -> None:
@@ -81,10 +87,13 @@ class GymnasiumEnvs:
         self.observations[slot], _ = self.envs[slot].reset(seed=seed)
 
     def step(self, actions: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rewards, ended = np.zeros(len(slots)), np.zeros(len(slots), dtype=bool)
+        rewards = np.zeros(len(slots))
+        ended = np.zeros(len(slots), dtype=bool)
         for i, slot in enumerate(slots):
             observation, reward, fell, timed_out, _ = self.envs[slot].step(actions[slot])
-            self.observations[slot], rewards[i], ended[i] = observation, reward, fell or timed_out
+            self.observations[slot] = observation
+            rewards[i] = reward
+            ended[i] = fell or timed_out
         return rewards, ended
 
 
@@ -101,7 +110,8 @@ def episode_returns(
     """
     for slot, seed in enumerate(seeds):
         simulator.reset(slot, seed)
-    returns, running = np.zeros(len(seeds)), np.arange(len(seeds))
+    returns = np.zeros(len(seeds))
+    running = np.arange(len(seeds))
     for _ in range(horizon):
         rewards, ended = simulator.step(act(simulator.observations), running)
         returns[running] += rewards

@@ -28,12 +28,20 @@ FEWEST_TRANSITIONS = 100
 
 
 class Source(ABC):
+    """The base of all sources of demonstrations, for one robot and level.
+
+    A subclass writes `describe` and `read`. It may also override `episode_lengths`,
+    `check_episodes`, `downloads`, `preparations` and `simulator`.
+    """
+
     def __init__(self, robot: str, level: str) -> None:
-        self.robot, self.level = robot, level
+        self.robot = robot
+        self.level = level
         self.parts = level.split("-")  # medium-expert is the two joined
 
     @abstractmethod
-    def describe(self) -> DataInfo: ...
+    def describe(self) -> DataInfo:
+        """Check the data, and say which it is."""
 
     @abstractmethod
     def read(self) -> np.ndarray:
@@ -44,6 +52,7 @@ class Source(ABC):
         raise ValueError(f"{type(self).__name__} doesn't know where its episodes start")
 
     def downloads(self) -> dict[str, int]:
+        """The rough number of bytes still to fetch, by file."""
         return {}
 
     def check_episodes(self) -> None:
@@ -51,13 +60,16 @@ class Source(ABC):
         self.episode_lengths()
 
     def preparations(self) -> dict[str, Callable[[], Any]]:
+        """The slow steps that are still to do, by description."""
         return {}
 
     def simulator(self, count: int) -> Simulator:
+        """The simulator that a policy for this data is tested in, with `count` slots."""
         return Robots(self.robot, count)
 
 
 def open_source(data: str | None, robot: str, level: str, transitions: int) -> Source:
+    """The source that `--data` names. `transitions` is the size of a level that is generated."""
     if data in (None, "builtin"):
         return Rollouts(robot, level, BUILTIN_POLICIES, transitions)
     if data == "d4rl":
@@ -81,9 +93,12 @@ def open_source(data: str | None, robot: str, level: str, transitions: int) -> S
 
 
 class Rollouts(Source):
+    """Episodes of the behaviour policies in a folder, generated once and cached."""
+
     def __init__(self, robot: str, level: str, folder: Path, transitions: int) -> None:
         super().__init__(robot, level)
-        self.folder, self.transitions = folder, transitions
+        self.folder = folder
+        self.transitions = transitions
 
     def _policy_file(self, part: str) -> Path:
         return self.folder / f"{self.robot}-{part}.npz"
@@ -102,35 +117,39 @@ class Rollouts(Source):
         for part in self.parts:
             self._policy(part)
         if self.folder == BUILTIN_POLICIES:
-            name, whose = f"builtin-v{BUILTIN_VERSION}", "the built-in policies"
+            name = f"builtin-v{BUILTIN_VERSION}"
+            whose = "the built-in policies"
         else:
             files = [file_digest(path) for path in sorted(self.folder.glob("*.npz"))]
-            name, whose = f"policies-{digest(files)[:6]}", "a folder of policies"
+            name = f"policies-{digest(files)[:6]}"
+            whose = "a folder of policies"
         note = f"rollouts of {whose}, {self.transitions:,} transitions per level; not D4RL's files"
         return DataInfo("d4rl", name, digest([self._key(part) for part in self.parts]), note)
 
     def preparations(self) -> dict[str, Callable[[], Any]]:
-        missing = [part for part in self.parts if not self._cache_file(part).exists()]
-        return {
-            f"generate {self.transitions:,} {self.robot}-{part} transitions": partial(
-                self._get, part
-            )
-            for part in missing
-        }
+        steps = {}
+        for part in self.parts:
+            if not self._cache_file(part).exists():
+                title = f"generate {self.transitions:,} {self.robot}-{part} transitions"
+                steps[title] = partial(self._get, part)
+        return steps
 
     def _get(self, part: str, lengths: bool = False) -> np.ndarray:
         """The rows, or their episodes' lengths. The two are only ever made together."""
-        paths = (rows := self._cache_file(part)), rows.with_name(f"lengths-{rows.name}")
-        with lock(rows.name):
-            if rows.exists() and (content := fetch(paths[lengths])) is not None:
-                return np.load(io.BytesIO(content))
-            policy, seed = self._policy(part), int(part == "expert")
-            episodes = collect_episodes(self.robot, policy, self.transitions, seed)
-            arrays = np.concatenate(episodes), np.array([len(one) for one in episodes])
-            for path, array in zip(paths, arrays, strict=True):
-                np.save(buffer := io.BytesIO(), array)
-                store(path, buffer.getbuffer())
-            return arrays[lengths]
+        rows_file = self._cache_file(part)
+        lengths_file = rows_file.with_name(f"lengths-{rows_file.name}")
+        with lock(rows_file.name):
+            if rows_file.exists():
+                content = fetch(lengths_file if lengths else rows_file)
+                if content is not None:
+                    return np.load(io.BytesIO(content))
+            seed = 1 if part == "expert" else 0
+            episodes = collect_episodes(self.robot, self._policy(part), self.transitions, seed)
+            rows = np.concatenate(episodes)
+            episode_lengths = np.array([len(episode) for episode in episodes])
+            _store_array(rows_file, rows)
+            _store_array(lengths_file, episode_lengths)
+            return episode_lengths if lengths else rows
 
     def read(self) -> np.ndarray:
         return np.concatenate([self._get(part) for part in self.parts])
@@ -140,6 +159,12 @@ class Rollouts(Source):
 
     def check_episodes(self) -> None:
         """Rollouts always have them."""
+
+
+def _store_array(path: Path, array: np.ndarray) -> None:
+    buffer = io.BytesIO()
+    np.save(buffer, array)
+    store(path, buffer.getbuffer())
 
 
 class PublishedRollouts(Rollouts):
@@ -171,6 +196,7 @@ class Hdf5Files(Source):
 
     @property
     def name(self) -> str:
+        """The name that D4RL gives this robot's and level's file."""
         return f"{self.robot}_{'_'.join(self.parts)}-v2.hdf5"
 
     def downloads(self) -> dict[str, int]:
@@ -179,6 +205,7 @@ class Hdf5Files(Source):
 
     @cached_property
     def paths(self) -> list[Path]:
+        """The one file with the whole level, or else a file for each half of it."""
         name = self.name
         if self.folder is None:
             advice = "Pass a folder that holds the file with --data."
@@ -210,8 +237,9 @@ class Hdf5Files(Source):
         lengths = []
         for path in self.paths:
             with h5py.File(path) as file:
-                if missing := [name for name in ("terminals", "timeouts") if name not in file]:
-                    raise ValueError(f"{path} has no {missing[0]}, which tell its episodes apart")
+                for name in ("terminals", "timeouts"):
+                    if name not in file:
+                        raise ValueError(f"{path} has no {name}, which tell its episodes apart")
                 ends = np.asarray(file["terminals"], bool) | np.asarray(file["timeouts"], bool)
             lengths.append(np.diff(np.flatnonzero(ends[:-1]) + 1, prepend=0, append=len(ends)))
         return np.concatenate(lengths)
@@ -219,12 +247,11 @@ class Hdf5Files(Source):
     def _read(self, path: Path) -> np.ndarray:
         try:
             with h5py.File(path) as file:
-                arrays = [
-                    np.asarray(file[name], np.float32) for name in ("observations", "actions")
-                ]
+                observations = np.asarray(file["observations"], np.float32)
+                actions = np.asarray(file["actions"], np.float32)
         except (OSError, KeyError, ValueError) as error:
             raise ValueError(f"{path} is not a readable D4RL file: {error}") from error
-        return checked_rows(arrays[0], arrays[1], self.robot, str(path))
+        return checked_rows(observations, actions, self.robot, str(path))
 
 
 def _sample_digest(path: Path) -> str:
@@ -238,6 +265,7 @@ class MinariSets(Source):
 
     @cached_property
     def datasets(self) -> list[Any]:
+        """Minari's data set for each half of the level, downloaded if need be."""
         return [_minari_dataset(f"mujoco/{self.robot}/{part}-v0") for part in self.parts]
 
     def describe(self) -> DataInfo:
@@ -288,6 +316,7 @@ def _minari_dataset(name: str) -> Any:
 def checked_rows(
     observations: np.ndarray, actions: np.ndarray, robot: str, name: str
 ) -> np.ndarray:
+    """Join observations and actions into rows, if they fit the robot. Errors give `name`."""
     expected = [(len(actions), size) for size in SIZES[robot]]
     if [observations.shape, actions.shape] != expected:
         shapes = f"observations {observations.shape} and actions {actions.shape}"

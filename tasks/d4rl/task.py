@@ -10,7 +10,7 @@ from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 from torch.func import functional_call, vmap
 
-from ..base import ADDED, DataInfo, Evaluation, Settings, Split, Task
+from ..base import OMIT_IF_DEFAULT, DataInfo, Evaluation, Settings, Split, Task
 from ..presets import preset
 from .originals import REFERENCE_RETURNS
 from .physics import SIZES
@@ -19,15 +19,19 @@ from .simulator import EPISODE_STEPS, Simulator, episode_returns
 from .sources import FEWEST_TRANSITIONS, Source, open_source
 
 HELD_OUT_ROWS = 20_000
+NORMALISING_ROWS = 200_000
 SEEDS_PER_RUN = 10**6
 VALIDATION_SEEDS = 10**12  # above every test episode's seed
 
 
 class CloningSettings(Settings):
+    """The robot and its data, the policy's sizes, and the episodes that it is tested on."""
+
     robot: Literal["hopper", "walker2d", "halfcheetah"] = "hopper"
     level: Literal["medium", "medium-expert"] = "medium"
     transitions: int = Field(default=1_000_000, ge=FEWEST_TRANSITIONS)  # per level, where generated
-    context: Annotated[int, ADDED] = Field(default=1, ge=1, le=EPISODE_STEPS)  # states per input
+    # The number of states in each input.
+    context: Annotated[int, OMIT_IF_DEFAULT] = Field(default=1, ge=1, le=EPISODE_STEPS)
     width: PositiveInt = 128
     dropout: float = Field(default=0.1, ge=0, lt=1)
     steps: PositiveInt = 10_000
@@ -37,6 +41,8 @@ class CloningSettings(Settings):
 
 
 class BehaviourCloning(Task[CloningSettings]):
+    """Regresses actions on observations, and reports the return in the simulator."""
+
     settings_class = CloningSettings
     presets: ClassVar = {
         "paper": preset(k=1000, select_batch=256, validation_size=4096),
@@ -58,6 +64,7 @@ class BehaviourCloning(Task[CloningSettings]):
 
     @cached_property
     def source(self) -> Source:
+        """Where the demonstrations come from."""
         settings = self.settings
         return open_source(self.data, settings.robot, settings.level, settings.transitions)
 
@@ -80,23 +87,26 @@ class BehaviourCloning(Task[CloningSettings]):
         # Whole stretches are held out, since neighbouring transitions are near copies.
         stretch = np.arange(len(rows)) * 100 // len(rows) % 20
         train = np.flatnonzero((stretch != 9) & (stretch != 19))
-        validation, test = np.flatnonzero(stretch == 9), np.flatnonzero(stretch == 19)
+        validation = np.flatnonzero(stretch == 9)
+        test = np.flatnonzero(stretch == 19)
         self.splits = {"train": train, "validation": validation}
         self.measured_rows = {
-            metric: part[:: max(1, len(part) // HELD_OUT_ROWS)]
-            for metric, part in {"loss": test, "validation_loss": validation}.items()
+            "loss": _thinned(test, HELD_OUT_ROWS),
+            "validation_loss": _thinned(validation, HELD_OUT_ROWS),
         }
 
         self.observation_size = SIZES[self.settings.robot][0]
         observations = rows[:, : self.observation_size]
-        seen = observations[train[:: max(1, len(train) // 200_000)]].astype(np.float64)
-        self.mean, self.std = seen.mean(axis=0), seen.std(axis=0) + 1e-3
+        seen = observations[_thinned(train, NORMALISING_ROWS)].astype(np.float64)
+        self.mean = seen.mean(axis=0)
+        self.std = seen.std(axis=0) + 1e-3
         self.observations = (observations - self.mean.astype("f")) / self.std.astype("f")
         self.actions = rows[:, self.observation_size :].copy()
 
     def build_model(self) -> nn.Module:
-        own, (observations, actions) = self.settings, SIZES[self.settings.robot]
-        return Policy(own.context * observations, actions, own.width, own.dropout)
+        settings = self.settings
+        observations, actions = SIZES[settings.robot]
+        return Policy(settings.context * observations, actions, settings.width, settings.dropout)
 
     def sample(self, split: Split, size: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         rows = self.splits[split]
@@ -107,7 +117,8 @@ class BehaviourCloning(Task[CloningSettings]):
         states = self.observations.take(rows[:, None] - back, axis=0, mode="clip")
         if len(back) > 1:
             states[back > self.ages[rows, None]] = 0  # before the episode's start
-        inputs, actions = states.reshape(len(rows), -1), self.actions.take(rows, axis=0)
+        inputs = states.reshape(len(rows), -1)
+        actions = self.actions.take(rows, axis=0)
         return torch.from_numpy(inputs), torch.from_numpy(actions)
 
     def loss(self, model: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
@@ -134,7 +145,9 @@ class BehaviourCloning(Task[CloningSettings]):
     def trial_scores(
         self, model: nn.Module, candidates: Sequence[dict[str, Tensor]], trials: Sequence[int]
     ) -> list[float]:
-        stacked = {name: torch.stack([one[name] for one in candidates]) for name in candidates[0]}
+        stacked = {}
+        for name in candidates[0]:
+            stacked[name] = torch.stack([candidate[name] for candidate in candidates])
         policies = vmap(lambda parameters, seen: functional_call(model, parameters, (seen,)))
         seeds = [VALIDATION_SEEDS + trial for trial in trials]
         return self._returns(lambda seen: policies(stacked, seen), seeds).tolist()
@@ -155,3 +168,7 @@ class BehaviourCloning(Task[CloningSettings]):
         if len(seeds) not in self._simulators:
             self._simulators[len(seeds)] = self.source.simulator(len(seeds))
         return episode_returns(self._simulators[len(seeds)], act, seeds, self.settings.horizon)
+
+
+def _thinned(rows: np.ndarray, about: int) -> np.ndarray:
+    return rows[:: max(1, len(rows) // about)]

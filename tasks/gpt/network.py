@@ -15,13 +15,17 @@ def rotary_angles(length: int, size: int, device: torch.device) -> tuple[Tensor,
 
 
 def rotated(vectors: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Turn each position's vector by the angles of `rotary_angles`."""
     return vectors * cos.to(vectors) + vectors.roll(vectors.shape[-1] // 2, -1) * sin.to(vectors)
 
 
 class Block(nn.Module):
+    """Causal self-attention and an MLP, each behind a LayerNorm."""
+
     def __init__(self, width: int, heads: int, qk_norm: bool) -> None:
         super().__init__()
-        self.heads, self.qk_norm = heads, qk_norm
+        self.heads = heads
+        self.qk_norm = qk_norm
         self.attention_norm = nn.LayerNorm(width, bias=False)
         self.qkv = nn.Linear(width, 3 * width, bias=False)
         self.attention_out = nn.Linear(width, width, bias=False)
@@ -31,7 +35,7 @@ class Block(nn.Module):
 
     def forward(self, hidden: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         qkv = self.qkv(self.attention_norm(hidden)).unflatten(2, (3, self.heads, -1))
-        q, k, v = (one.transpose(1, 2) for one in qkv.unbind(2))
+        q, k, v = (part.transpose(1, 2) for part in qkv.unbind(2))
         if self.qk_norm:  # it bounds the attention logits, which otherwise blow up at high rates
             q, k = functional.rms_norm(q, q.shape[-1:]), functional.rms_norm(k, k.shape[-1:])
         mixed = functional.scaled_dot_product_attention(
@@ -42,6 +46,8 @@ class Block(nn.Module):
 
 
 class Decoder(nn.Module):
+    """Maps batch x time tokens to the logits of each next token."""
+
     def __init__(
         self, vocabulary: int, width: int, layers: int, heads: int, qk_norm: bool = False
     ) -> None:
@@ -52,7 +58,8 @@ class Decoder(nn.Module):
         self.norm = nn.LayerNorm(width, bias=False)
         for name, parameter in self.named_parameters():
             if parameter.ndim == 2:  # as in GPT-2, what adds to the residual starts smaller
-                nn.init.normal_(parameter, std=0.02 / (2 * layers if "_out" in name else 1) ** 0.5)
+                branches = 2 * layers if "_out" in name else 1
+                nn.init.normal_(parameter, std=0.02 / branches**0.5)
 
     def forward(self, tokens: Tensor) -> Tensor:
         hidden = self.tokens(tokens)

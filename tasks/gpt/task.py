@@ -10,9 +10,9 @@ import torch
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from ..base import ADDED, MOST_LAYERS, DataInfo, Evaluation, Settings, Split, Task
+from ..base import MOST_LAYERS, OMIT_IF_DEFAULT, DataInfo, Evaluation, Settings, Split, Task
 from ..presets import preset
-from ..shares import WHOLE, Share
+from ..shards import WHOLE, Shard
 from ..storage import digest
 from ..transfer import sent
 from .network import Decoder
@@ -21,15 +21,18 @@ from .tokens import Tokenizer, find_tokenizer, tokenised
 
 STRETCH = 8  # sequences that are held out together, since neighbours share a document
 GENERATED_TOKENS = 40_000
+EVALUATION_BATCH_TOKENS = 2**12
 
 Batch = tuple[Tensor, Tensor]
 
 
 class GPTSettings(Settings):
+    """The recipe, the decoder's sizes, and the text with its tokenizer."""
+
     layers: int = Field(default=4, gt=0, le=MOST_LAYERS)
     width: PositiveInt = 96
     heads: PositiveInt = 3
-    qk_norm: Annotated[bool, ADDED] = False  # RMS-normalise each head's queries and keys
+    qk_norm: Annotated[bool, OMIT_IF_DEFAULT] = False  # RMS-normalise each head's queries and keys
     context: PositiveInt = 128
     corpus: str = "fancyzhx/ag_news"  # on the hub, as owner/name or owner/name:config
     column: str = "text"  # of a table
@@ -50,6 +53,8 @@ class GPTSettings(Settings):
 
 
 class LanguageModel(Task[GPTSettings]):
+    """Predicts the next token of any text, and reports the loss and the bits per byte."""
+
     settings_class = GPTSettings
     presets: ClassVar = {
         "paper": preset(
@@ -80,29 +85,35 @@ class LanguageModel(Task[GPTSettings]):
 
     @cached_property
     def text(self) -> Text:
+        """Where the text comes from."""
         return Text(self.settings.corpus, self.data, self.settings.column)
 
     @property
     def tokenizer(self) -> Tokenizer:
+        """The one that the settings name. Generated text is always bytes."""
         return find_tokenizer("bytes" if self.data == "generated" else self.settings.tokenizer)
 
     @cached_property
     def fingerprint(self) -> str:
-        own = self.settings
-        form = own.column, self.tokenizer.mark, own.tokens, self.decoder_version
+        """A digest of the text and of how it is tokenised."""
+        settings = self.settings
+        form = settings.column, self.tokenizer.mark, settings.tokens, self.decoder_version
         return digest(self.text.revision, form)
 
     @cached_property
     def tokens(self) -> np.ndarray:
+        """The whole text as one array, tokenised on first use."""
         if self.data != "generated":
             return tokenised(self.text, self.tokenizer, self.settings.tokens, self.fingerprint)
         size = max(GENERATED_TOKENS, self._needed_tokens())
         return np.random.default_rng(0).integers(1, 4, size, np.uint8).cumsum(dtype=np.uint8) % 16
 
     def _needed_tokens(self) -> int:
-        own = self.settings
-        sequences = max(own.batch_size, math.ceil(own.steps * own.batch_size / own.passes))
-        return (sequences + 2 * own.held_out + STRETCH) * own.context
+        settings = self.settings
+        sequences = max(
+            settings.batch_size, math.ceil(settings.steps * settings.batch_size / settings.passes)
+        )
+        return (sequences + 2 * settings.held_out + STRETCH) * settings.context
 
     def downloads(self) -> dict[str, int]:
         if self.data == "generated" or self.text.path:
@@ -113,27 +124,29 @@ class LanguageModel(Task[GPTSettings]):
     def describe_data(self) -> DataInfo:
         if self.data == "generated":
             return DataInfo("text", "generated", "generated", "made-up text, for tests")
-        own, text = self.settings, self.text
-        if 0 < own.vocabulary < self.tokenizer.size:
-            raise ValueError(f"vocabulary = {own.vocabulary} is less than the tokenizer's size")
+        settings = self.settings
+        text = self.text
+        if 0 < settings.vocabulary < self.tokenizer.size:
+            raise ValueError(
+                f"vocabulary = {settings.vocabulary} is less than the tokenizer's size"
+            )
         if len(self.tokens) < self._needed_tokens():
             raise ValueError(
                 f"training and the held-out splits need {self._needed_tokens():,} tokens, and "
                 f"{text.name} gives {len(self.tokens):,}; lower steps or held_out, or raise passes"
             )
-        unit = "bytes" if own.tokenizer == "bytes" else f"tokens of {own.tokenizer}"
+        unit = "bytes" if settings.tokenizer == "bytes" else f"tokens of {settings.tokenizer}"
         place = f"local-{text.revision[:6]}" if text.path else "hub"
         note = f"{text.origin}, as {len(self.tokens):,} {unit}"
         return DataInfo("text", f"{text.name}-text-{place}", self.fingerprint, note)
 
     def load(self) -> None:
-        own = self.settings
-        stretches = np.random.default_rng(0).permutation(
-            (len(self.tokens) - 1) // own.context // STRETCH
-        )
+        settings = self.settings
+        stretch_count = (len(self.tokens) - 1) // settings.context // STRETCH
+        stretches = np.random.default_rng(0).permutation(stretch_count)
         sequences = (stretches[:, None] * STRETCH + np.arange(STRETCH)).ravel()
-        parts = np.split(sequences, [own.held_out, 2 * own.held_out])
-        self.splits = {"test": parts[0], "validation": parts[1], "train": parts[2]}
+        test, validation, train = np.split(sequences, [settings.held_out, 2 * settings.held_out])
+        self.splits = {"test": test, "validation": validation, "train": train}
 
     def _batch(self, sequences: np.ndarray) -> Batch:
         context = self.settings.context
@@ -149,42 +162,56 @@ class LanguageModel(Task[GPTSettings]):
         return map(self._batch, np.array_split(sequences, max(1, len(sequences) // size)))
 
     def training_batch(self, step: int, seed: int) -> Batch:
-        return self.training_share(step, seed, WHOLE)
+        return self.training_shard(step, seed, WHOLE)
 
-    def training_share(self, step: int, seed: int, share: Share) -> Batch:
-        sequences, size = self.splits["train"], self.settings.batch_size
-        turn, position = divmod(step - 1, len(sequences) // size)
-        chosen = _order(len(sequences), seed, turn)[position * size : (position + 1) * size]
-        return self._batch(sequences[share.of(chosen)])
+    def training_shard(self, step: int, seed: int, shard: Shard) -> Batch:
+        sequences = self.splits["train"]
+        size = self.settings.batch_size
+        epoch, position = divmod(step - 1, len(sequences) // size)
+        chosen = _order(len(sequences), seed, epoch)[position * size : (position + 1) * size]
+        return self._batch(sequences[shard.of(chosen)])
 
     def build_model(self) -> nn.Module:
-        own = self.settings
-        vocabulary = own.vocabulary or self.tokenizer.size
-        return Decoder(vocabulary, own.width, own.layers, own.heads, own.qk_norm)
+        settings = self.settings
+        vocabulary = settings.vocabulary or self.tokenizer.size
+        return Decoder(
+            vocabulary,
+            width=settings.width,
+            layers=settings.layers,
+            heads=settings.heads,
+            qk_norm=settings.qk_norm,
+        )
 
     def build_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-        own, listed = self.settings, list(parameters)
-        if own.optimizer != "adamw":
-            return super().build_optimizer(listed)
+        parameters = list(parameters)
+        if self.settings.optimizer != "adamw":
+            return super().build_optimizer(parameters)
+        matrices = [parameter for parameter in parameters if parameter.ndim > 1]
+        vectors = [parameter for parameter in parameters if parameter.ndim == 1]
         groups = [
-            {"params": [one for one in listed if one.ndim > 1], "weight_decay": own.weight_decay},
-            {"params": [one for one in listed if one.ndim == 1], "weight_decay": 0.0},
+            {"params": matrices, "weight_decay": self.settings.weight_decay},
+            {"params": vectors, "weight_decay": 0.0},
         ]
-        return torch.optim.AdamW(groups, own.lr, betas=(0.9, 0.95), fused=True)
+        return torch.optim.AdamW(groups, self.settings.lr, betas=(0.9, 0.95), fused=True)
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         inputs, targets = batch
         return nn.functional.cross_entropy(model(inputs).flatten(0, 1), targets.flatten())
 
     def evaluate(self, model: nn.Module, seed: int) -> Evaluation:
-        loss, validation_loss = (self._mean_loss(model, name) for name in ("test", "validation"))
+        loss = self._mean_loss(model, "test")
+        validation_loss = self._mean_loss(model, "validation")
         bits = loss / math.log(2) / self._bytes_per_token
         return Evaluation({"loss": loss, "bits_per_byte": bits, "validation_loss": validation_loss})
 
     def _mean_loss(self, model: nn.Module, split: str) -> float:
-        sequences, size = self.splits[split], max(1, 2**12 // self.settings.context)
-        parts = np.split(sequences, range(size, len(sequences), size))
-        return sum(len(p) * float(self.loss(model, self._batch(p))) for p in parts) / len(sequences)
+        sequences = self.splits[split]
+        size = max(1, EVALUATION_BATCH_TOKENS // self.settings.context)
+        totals = []
+        for start in range(0, len(sequences), size):
+            part = sequences[start : start + size]
+            totals.append(len(part) * float(self.loss(model, self._batch(part))))
+        return sum(totals) / len(sequences)
 
     @cached_property
     def _bytes_per_token(self) -> float:
@@ -193,5 +220,5 @@ class LanguageModel(Task[GPTSettings]):
 
 
 @lru_cache(maxsize=2)
-def _order(count: int, seed: int, turn: int) -> np.ndarray:
-    return np.random.default_rng([0, seed, turn]).permutation(count)
+def _order(count: int, seed: int, epoch: int) -> np.ndarray:
+    return np.random.default_rng([0, seed, epoch]).permutation(count)

@@ -29,13 +29,15 @@ Piece = tuple[str, bool]  # some text, and whether its document ends there
 
 @dataclass(frozen=True)
 class Text:
+    """The text that `--data` and the settings name: local files, or a data set on the hub."""
+
     corpus: str  # the hub's owner/name or owner/name:config, for when `data` names nothing else
     data: str | None
     column: str
 
     @cached_property
     def on_the_hub(self) -> str:
-        """`data` may name a data set too, unless it could be meant as a path."""
+        """The data set's name on the hub: `data` if that is one and no path, or else `corpus`."""
         name = self.data or ""
         looks_so = re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?", name)
         if not looks_so or Path(name).parent.exists() or name.lower().endswith(FILE_SUFFIXES):
@@ -44,8 +46,9 @@ class Text:
 
     @cached_property
     def path(self) -> Path | None:
+        """The local file or folder, or None if the text comes from the hub."""
         if self.data in (None, "hub", self.on_the_hub):
-            return data_folder(self.hub.name, self.data and "hub")
+            return None if self.data else data_folder(self.hub.name, self.data)
         path = Path(self.data).expanduser()
         if not path.exists():
             raise ValueError(f"data {self.data!r} is no file, folder or OWNER/NAME on the hub")
@@ -53,18 +56,22 @@ class Text:
 
     @cached_property
     def hub(self) -> Corpus:
+        """The hub's copy, which knows its revision."""
         name = self.on_the_hub.partition(":")[0]
         return Corpus(re.sub(r"[^\w.-]+", "_", name.rpartition("/")[2]), name, "hub")
 
     @property
     def name(self) -> str:
+        """A short name for the text, for records and messages."""
         return self.path.resolve().stem if self.path else self.hub.name
 
     @cached_property
     def files(self) -> list[Path]:
-        """Of a folder: the training split if one is named, in the form that holds more text."""
-        if self.path is None or self.path.is_file():
-            return [self.path] if self.path else []
+        """The files to read. In a folder: any training split, in the form with more text."""
+        if self.path is None:
+            return []
+        if self.path.is_file():
+            return [self.path]
         names = {}
         for path in sorted(self.path.rglob("*")):
             name = f"/{path.relative_to(self.path).as_posix()}"
@@ -91,6 +98,7 @@ class Text:
 
     @cached_property
     def revision(self) -> str:
+        """A name for the text's content, which changes when it does."""
         if self.path is None:
             return f"{self.on_the_hub} {self.hub.revision}"
         revision = files_digest(self.files, self.path if self.path.is_dir() else self.path.parent)
@@ -104,13 +112,15 @@ class Text:
         return suffix == ".tsv" or (suffix == ".json" and file != self.path)
 
     def pieces(self) -> Iterator[Piece]:
+        """Stream the text, a document or a part of a long file at a time."""
         if self.path is None:
             name, _, config = self.on_the_hub.partition(":")
             yield from self._rows(name, name, name=config or None, revision=self.hub.revision)
         for file in self.files:
-            if kind := TABLES.get(file.suffix.lower()):
-                options = READER_OPTIONS.get(file.suffix.lower(), {})
-                yield from self._rows(file, kind, data_files=str(file), **options)
+            suffix = file.suffix.lower()
+            if suffix in TABLES:
+                options = READER_OPTIONS.get(suffix, {})
+                yield from self._rows(file, TABLES[suffix], data_files=str(file), **options)
             else:
                 yield from _plain_text(file)
 

@@ -14,15 +14,18 @@ from .text import PIECE, Piece, Text
 
 
 class Bytes:
-    """UTF-8. A newline ends a document."""
+    """Tokenises text as its UTF-8 bytes. A newline ends a document."""
 
-    size, mark = 256, "bytes"
+    size = 256
+    mark = "bytes"  # tells tokenizers apart in keys
 
     def encode(self, pieces: Sequence[Piece]) -> np.ndarray:
-        text = "".join(text + "\n" * ends for text, ends in pieces)
+        """The tokens of these pieces, one after the other."""
+        text = "".join(f"{text}\n" if ends else text for text, ends in pieces)
         return np.frombuffer(text.encode(errors="replace"), np.uint8)
 
     def bytes_in(self, tokens: np.ndarray) -> int:
+        """How many bytes of text these tokens stand for."""
         return len(tokens)
 
 
@@ -38,18 +41,28 @@ class Named:
             raise ValueError(f"{name} needs transformers: pip install transformers") from error
         except Exception as error:
             raise ValueError(f"can't get the tokenizer {name}: {error}") from error
-        own = self.tokenizer
-        self.end = [own.eos_token_id] if own.eos_token else self._numbers(["\n"])[0]
-        self.size, self.mark = len(own), digest(json.dumps(own.get_vocab(), sort_keys=True))
+        if self.tokenizer.eos_token:
+            self.end = [self.tokenizer.eos_token_id]
+        else:
+            self.end = self._numbers(["\n"])[0]
+        self.size = len(self.tokenizer)
+        self.mark = digest(json.dumps(self.tokenizer.get_vocab(), sort_keys=True))
 
     def _numbers(self, texts: list[str]) -> list[list[int]]:
         return self.tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"]
 
     def encode(self, pieces: Sequence[Piece]) -> np.ndarray:
-        numbers = zip(self._numbers([text for text, _ in pieces]), pieces, strict=True)
-        return np.array([n for own, (_, ends) in numbers for n in own + self.end * ends], np.int64)
+        """The tokens of these pieces, one after the other."""
+        encoded = self._numbers([text for text, _ in pieces])
+        tokens = []
+        for numbers, (_, ends) in zip(encoded, pieces, strict=True):
+            tokens += numbers
+            if ends:
+                tokens += self.end
+        return np.array(tokens, np.int64)
 
     def bytes_in(self, tokens: np.ndarray) -> int:
+        """How many bytes of text these tokens stand for."""
         text = self.tokenizer.decode(tokens.tolist(), skip_special_tokens=True)
         return len(text.encode()) + int((tokens == self.tokenizer.eos_token_id).sum())
 
@@ -59,6 +72,7 @@ Tokenizer = Bytes | Named
 
 @cache
 def find_tokenizer(name: str) -> Tokenizer:
+    """The tokenizer for "bytes", or for a Hugging Face name or folder."""
     return Bytes() if name == "bytes" else Named(name)
 
 
@@ -70,9 +84,12 @@ def tokenised(text: Text, tokenizer: Tokenizer, most: int, key: str) -> np.ndarr
         count = 0
         with writing(folder / "tokens"), (folder / "tokens").open("wb") as file:
             for pieces in _groups(text.pieces()):
-                tokens = tokenizer.encode(pieces)[: most - count if most else None]
+                tokens = tokenizer.encode(pieces)
+                if most:
+                    tokens = tokens[: most - count]
                 file.write(tokens.astype(dtype).tobytes())
-                if (count := count + len(tokens)) == most > 0:
+                count += len(tokens)
+                if most and count == most:
                     break
         if not count:
             raise ValueError(f"{text.path or text.on_the_hub} holds no text")
@@ -82,11 +99,14 @@ def tokenised(text: Text, tokenizer: Tokenizer, most: int, key: str) -> np.ndarr
 
 def _groups(pieces: Iterable[Piece]) -> Iterator[list[Piece]]:
     """A tokenizer is quick only on many texts at once."""
-    group, characters = [], 0
+    group = []
+    characters = 0
     for piece in pieces:
         group.append(piece)
-        if (characters := characters + len(piece[0])) >= PIECE:
+        characters += len(piece[0])
+        if characters >= PIECE:
             yield group
-            group, characters = [], 0
+            group = []
+            characters = 0
     if group:
         yield group

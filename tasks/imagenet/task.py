@@ -12,7 +12,7 @@ from timm.models.resnet import BasicBlock, ResNet
 from torch import nn
 
 from ..backbones import is_from_transformers, named_model
-from ..base import ADDED, DataInfo
+from ..base import OMIT_IF_DEFAULT, DataInfo
 from ..convolutions import with_safe_strides
 from ..corpus import Allocate, Archive, Corpus
 from ..images import crop_and_flip, normalised, resized_crop_and_flip, tinted_noise
@@ -33,9 +33,12 @@ IMAGENETTE_URL = "https://s3.amazonaws.com/fast-ai-imageclas/imagenette2-{}.tgz"
 
 
 class ImageNetSettings(SupervisedSettings):
+    """The settings that all networks on ImageNet have."""
+
     classes: PositiveInt = 1000  # 10 is Imagenette
     size: int = Field(default=224, ge=16)
-    resized_crops: Annotated[bool, ADDED] = False  # crops of random size, in place of fixed ones
+    # Crops of random size, in place of fixed ones.
+    resized_crops: Annotated[bool, OMIT_IF_DEFAULT] = False
 
 
 PAPER = preset(
@@ -54,6 +57,8 @@ SettingsType = TypeVar("SettingsType", bound=ImageNetSettings)
 
 
 class ImageNet(Classification[SettingsType]):
+    """The base of the ImageNet tasks. A subclass writes `build_model`."""
+
     libraries = ("timm",)
     prefetches = True
 
@@ -70,6 +75,7 @@ class ImageNet(Classification[SettingsType]):
 
     @property
     def stored_size(self) -> int:
+        """The side of the decoded squares, which leaves a margin for random crops."""
         return self.settings.size * 8 // 7
 
     @property
@@ -103,18 +109,25 @@ class ImageNet(Classification[SettingsType]):
         return tinted_noise(labels, self.stored_size, rng), labels
 
     def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch:
-        images, size = self.take(f"{split}_inputs", rows), self.settings.size
-        centre = slice(margin := (self.stored_size - size) // 2, margin + size)
-        crop = resized_crop_and_flip if self.settings.resized_crops else crop_and_flip
-        images = crop(images, size, augment) if augment else images[:, centre, centre]
+        images = self.take(f"{split}_inputs", rows)
+        size = self.settings.size
+        if not augment:
+            margin = (self.stored_size - size) // 2
+            images = images[:, margin : margin + size, margin : margin + size]
+        elif self.settings.resized_crops:
+            images = resized_crop_and_flip(images, size, augment)
+        else:
+            images = crop_and_flip(images, size, augment)
         return normalised(images, MEAN, STD), self.take(f"{split}_targets", rows)
 
 
 class ImageNetViTSettings(ImageNetSettings, ViTSettings):
-    pass
+    """ImageNet's settings, with those of a vision transformer."""
 
 
 class ImageNetViT(ImageNet[ImageNetViTSettings]):
+    """ImageNet with a vision transformer."""
+
     settings_class = ImageNetViTSettings
     presets: ClassVar = {
         "paper": preset(
@@ -142,25 +155,34 @@ class ImageNetViT(ImageNet[ImageNetViTSettings]):
     def describe_data(self) -> DataInfo:
         info = super().describe_data()
         if self.settings.pretrained:
-            self.build_model()
+            self.build_model()  # so that missing weights show before any training
         return info
 
     def build_model(self) -> nn.Module:
         settings = self.settings
         if is_from_transformers(settings.model):
             return named_model(
-                settings.model, settings.pretrained, settings.classes, (MEAN, STD), settings.size
+                settings.model,
+                pretrained=settings.pretrained,
+                classes=settings.classes,
+                given=(MEAN, STD),
+                size=settings.size,
             )
         return build_vit(settings, (settings.size, settings.size), settings.classes)
 
 
 class ImageNetResNetSettings(ImageNetSettings):
+    """ImageNet's settings, with those of a ResNet."""
+
     width: PositiveInt = 64
-    model: Annotated[str, ADDED] = ""  # a timm or Hugging Face model, in place of ResNet18
-    pretrained: Annotated[bool, ADDED] = False
+    # A timm or Hugging Face model, in place of ResNet18.
+    model: Annotated[str, OMIT_IF_DEFAULT] = ""
+    pretrained: Annotated[bool, OMIT_IF_DEFAULT] = False
 
 
 class ImageNetResNet(ImageNet[ImageNetResNetSettings]):
+    """ImageNet with ResNet18."""
+
     settings_class = ImageNetResNetSettings
     recipe: ClassVar = preset(
         ImageNetSettings(optimizer="sgd", lr=0.1, weight_decay=1e-4, drops=(1 / 3, 2 / 3))
@@ -180,15 +202,20 @@ class ImageNetResNet(ImageNet[ImageNetResNetSettings]):
     }
 
     def build_model(self) -> nn.Module:
-        own, width = self.settings, self.settings.width
-        if own.model or own.pretrained:
+        settings = self.settings
+        width = settings.width
+        if settings.model or settings.pretrained:
             return named_model(
-                own.model or "resnet18", own.pretrained, own.classes, (MEAN, STD), own.size
+                settings.model or "resnet18",
+                pretrained=settings.pretrained,
+                classes=settings.classes,
+                given=(MEAN, STD),
+                size=settings.size,
             )
         model: Any = ResNet(
             BasicBlock,  # pyright: ignore[reportArgumentType]
-            (2, 2, 2, 2),
-            self.settings.classes,
+            layers=(2, 2, 2, 2),
+            num_classes=settings.classes,
             channels=(width, 2 * width, 4 * width, 8 * width),
         )
         return with_safe_strides(model).to(memory_format=torch.channels_last)

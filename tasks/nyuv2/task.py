@@ -25,6 +25,8 @@ TRAIN_METRIC_EXAMPLES = 100
 
 
 class DepthSettings(ViTSettings):
+    """A vision transformer's settings, with the size that images are scaled to."""
+
     image_height: int = Field(default=288, ge=16)
     image_width: int = Field(default=384, ge=16)
 
@@ -56,16 +58,21 @@ class TransformersBackbone(nn.Module):
 
     def __init__(self, model: Renormalised) -> None:
         super().__init__()
-        self.model, self.num_features = model, model.network.num_features
-        if not (patch := getattr(model.network.body.config, "patch_size", None)):
+        self.model = model
+        self.num_features = model.network.num_features
+        patch = getattr(model.network.body.config, "patch_size", None)
+        if not patch:
             raise ValueError("depth needs a vision transformer")
         self.patch_embed = SimpleNamespace(patch_size=(patch, patch))
 
     def forward_features(self, images: Tensor) -> Tensor:
+        """The last layer's tokens, with the patches at the end."""
         return self.model.network.features(self.model.inputs(images))
 
 
 class Depth(Supervised[DepthSettings]):
+    """Predicts each pixel's depth from one indoor image."""
+
     settings_class = DepthSettings
     presets: ClassVar = {
         "paper": preset(
@@ -103,7 +110,7 @@ class Depth(Supervised[DepthSettings]):
     def describe_data(self) -> DataInfo:
         info = super().describe_data()
         if self.settings.pretrained:
-            self.build_model()
+            self.build_model()  # so that missing weights show before any training
         return info
 
     def decode(self, rows: Any, split: str, allocate: Allocate) -> None:
@@ -122,18 +129,26 @@ class Depth(Supervised[DepthSettings]):
         return (depths[..., None] * [30, 20, 10]).astype(np.uint8), depths.astype(np.float32)
 
     def batch(self, split: str, rows: np.ndarray, augment: np.random.Generator | None) -> Batch:
-        images, depths = self.take(f"{split}_inputs", rows), self.take(f"{split}_targets", rows)
+        images = self.take(f"{split}_inputs", rows)
+        depths = self.take(f"{split}_targets", rows)
         if augment:
             mirrored = sent(np.flatnonzero(augment.random(len(rows)) < 0.5), self.device)
-            images[mirrored], depths[mirrored] = images[mirrored].flip(2), depths[mirrored].flip(2)
+            images[mirrored] = images[mirrored].flip(2)
+            depths[mirrored] = depths[mirrored].flip(2)
         return normalised(images, MEAN, STD), depths
 
     def build_model(self) -> nn.Module:
-        own = self.settings
-        if is_from_transformers(own.model):
-            named = named_model(own.model, own.pretrained, 0, (MEAN, STD), own.image_width)
+        settings = self.settings
+        if is_from_transformers(settings.model):
+            named = named_model(
+                settings.model,
+                pretrained=settings.pretrained,
+                classes=0,
+                given=(MEAN, STD),
+                size=settings.image_width,
+            )
             return DepthModel(TransformersBackbone(named))
-        return DepthModel(build_vit(self.settings, self.decoded_form, 0))
+        return DepthModel(build_vit(settings, self.decoded_form, classes=0))
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         """The mean absolute error of log depth, over the pixels that have one."""
@@ -150,11 +165,15 @@ class Depth(Supervised[DepthSettings]):
 
 
 def depth_metrics(batches: Iterable[Batch]) -> dict[str, float]:
-    """From pairs of predicted log depth and true depth."""
-    sums, pixels = np.zeros(4), 0
+    """The usual errors of depth, from batches of predicted log depth and true depth."""
+    sums = np.zeros(4)
+    pixels = 0
     for log_depths, depths in batches:
-        predicted, true = log_depths[depths > 0].exp(), depths[depths > 0]
-        log_error, error = (predicted / true).log().abs(), (predicted - true).abs()
+        known = depths > 0
+        predicted = log_depths[known].exp()
+        true = depths[known]
+        log_error = (predicted / true).log().abs()
+        error = (predicted - true).abs()
         terms = log_error, error**2, error / true, log_error < math.log(1.25)
         sums += [float(term.sum()) for term in terms]
         pixels += len(true)
@@ -163,13 +182,13 @@ def depth_metrics(batches: Iterable[Batch]) -> dict[str, float]:
 
 
 def as_picture(image: Any) -> Image.Image:
-    """The hub's copy holds 3 x H x W floats between 0 and 1."""
+    """An RGB picture, also from the hub's 3 x H x W floats between 0 and 1."""
     if isinstance(image, Image.Image):
         return image.convert("RGB")
     return Image.fromarray((np.asarray(image).transpose(1, 2, 0) * 255).round().astype(np.uint8))
 
 
 def as_metres(depth: Any) -> np.ndarray:
-    """Floats are metres, and integers millimetres."""
+    """A depth map in metres. Floats are taken as metres, and integers as millimetres."""
     array = np.asarray(depth).squeeze()
     return (array if array.dtype.kind == "f" else array / 1000).astype(np.float32)

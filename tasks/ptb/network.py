@@ -5,8 +5,13 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import dropout
 
-WORDS, INPUT, RECURRENT, BETWEEN, OUTPUT = 0.1, 0.4, 0.5, 0.25, 0.4  # the rates of dropout
-SIZE_PENALTY, CHANGE_PENALTY = 2.0, 1.0
+WORD_DROPOUT = 0.1
+INPUT_DROPOUT = 0.4
+RECURRENT_DROPOUT = 0.5
+HIDDEN_DROPOUT = 0.25  # between layers
+OUTPUT_DROPOUT = 0.4
+SIZE_PENALTY = 2.0
+CHANGE_PENALTY = 1.0
 
 
 class LanguageModel(nn.Module):
@@ -22,7 +27,8 @@ class LanguageModel(nn.Module):
         nn.init.uniform_(self.embedding.weight, -0.1, 0.1)
         self.bias = nn.Parameter(torch.zeros(vocabulary))
         self.layers = nn.ModuleList(map(nn.LSTM, [sizes[-1], *sizes], sizes))
-        self.sizes, self.regularisation = sizes, regularisation
+        self.sizes = sizes
+        self.regularisation = regularisation
         # Training carries its state from batch to batch. As a buffer, it is saved with the run.
         self.register_buffer("carried", torch.zeros(2, batch_size, sum(sizes)))
 
@@ -30,18 +36,27 @@ class LanguageModel(nn.Module):
         """The logits, the next state, and the penalty on the last layer's activations."""
         if state is None:
             state = self.carried.new_zeros(2, words.shape[1], sum(self.sizes))
-        kept_words = self._drop(self.bias.new_ones(len(self.bias), 1), WORDS)
-        hidden, states = self.embedding(words) * kept_words[words], []
-        for i, (layer, own) in enumerate(zip(self.layers, state.split(self.sizes, 2), strict=True)):
-            inputs = self._drop_locked(hidden, BETWEEN if i else INPUT), own.contiguous().chunk(2)
-            recurrent = {"weight_hh_l0": self._drop(layer.get_parameter("weight_hh_l0"), RECURRENT)}
-            hidden, own = functional_call(layer, recurrent if self.training else {}, inputs)
-            states.append(torch.cat(own).detach())
-        output = self._drop_locked(hidden, OUTPUT)
+        kept_words = self._drop(self.bias.new_ones(len(self.bias), 1), WORD_DROPOUT)
+        hidden = self.embedding(words) * kept_words[words]
+        states = []
+        for depth, layer_state in enumerate(state.split(self.sizes, 2)):
+            hidden = self._drop_locked(hidden, HIDDEN_DROPOUT if depth else INPUT_DROPOUT)
+            hidden, next_state = self._run_layer(self.layers[depth], hidden, layer_state)
+            states.append(next_state)
+        output = self._drop_locked(hidden, OUTPUT_DROPOUT)
         change = hidden.diff(dim=0).square().mean()
         penalty = SIZE_PENALTY * output.square().mean() + CHANGE_PENALTY * change
         logits = nn.functional.linear(output, self.embedding.weight, self.bias)
         return logits, torch.cat(states, dim=2), self.regularisation * penalty
+
+    def _run_layer(self, layer: nn.Module, inputs: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One LSTM layer's outputs and next state. Training drops some of its recurrent weights."""
+        replaced = {}
+        if self.training:
+            recurrent = layer.get_parameter("weight_hh_l0")
+            replaced["weight_hh_l0"] = self._drop(recurrent, RECURRENT_DROPOUT)
+        outputs, h_and_c = functional_call(layer, replaced, (inputs, state.contiguous().chunk(2)))
+        return outputs, torch.cat(h_and_c).detach()
 
     def _drop(self, tensor: Tensor, rate: float) -> Tensor:
         return dropout(tensor, self.regularisation * rate, self.training)

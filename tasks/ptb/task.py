@@ -25,6 +25,8 @@ Batch = tuple[Tensor, Tensor]
 
 
 class TreebankSettings(Settings):
+    """The recipe, and the sizes of the LSTM and its vocabulary."""
+
     vocabulary: int = Field(default=10_000, ge=16)
     embedding: PositiveInt = 400
     width: PositiveInt = 1150
@@ -36,6 +38,8 @@ class TreebankSettings(Settings):
 
 
 class Treebank(Task[TreebankSettings]):
+    """Predicts the next word of the Penn Treebank with a weight-dropped LSTM."""
+
     settings_class = TreebankSettings
     gpu_precision = "float32"  # under autocast, cuDNN runs an LSTM in unscaled float16
     recipe: ClassVar = preset(
@@ -63,18 +67,19 @@ class Treebank(Task[TreebankSettings]):
 
     @cached_property
     def words(self) -> dict[str, list[str]]:
+        """The words of each split, in order."""
         if self.data == "generated":
             rng = np.random.default_rng(0)
-            return {s: list(map(str, rng.geometric(0.8, 2000).cumsum() % 12)) for s in FILES}
+            return {split: _made_up_words(rng) for split in FILES}
         folder = data_folder("ptb", self.data)
         return {split: read_words(folder, split) for split in FILES}
 
     def describe_data(self) -> DataInfo:
-        settings, counts = self.settings, {split: len(text) for split, text in self.words.items()}
-        needed = max(FEWEST_WORDS, settings.batch_size * settings.length + 1)
-        if counts["train"] < needed or min(counts.values()) < max(
-            FEWEST_WORDS, settings.length + 1
-        ):
+        settings = self.settings
+        counts = {split: len(text) for split, text in self.words.items()}
+        needed_to_train = max(FEWEST_WORDS, settings.batch_size * settings.length + 1)
+        needed_in_each = max(FEWEST_WORDS, settings.length + 1)
+        if counts["train"] < needed_to_train or min(counts.values()) < needed_in_each:
             raise ValueError(f"ptb: too few words for these batches; the splits have {counts}")
         if self.data == "generated":
             return DataInfo("ptb", "generated", "generated", "made-up examples, for tests")
@@ -87,13 +92,15 @@ class Treebank(Task[TreebankSettings]):
     def load(self) -> None:
         streams = numbered(self.words, self.settings.vocabulary)
         self.streams = {
-            name: torch.from_numpy(one).to(self.device) for name, one in streams.items()
+            name: torch.from_numpy(stream).to(self.device) for name, stream in streams.items()
         }
 
     def build_model(self) -> nn.Module:
-        own = self.settings
-        sizes = [own.width] * (own.layers - 1) + [own.embedding]
-        return LanguageModel(own.vocabulary, sizes, own.batch_size, own.regularisation)
+        settings = self.settings
+        sizes = [settings.width] * (settings.layers - 1) + [settings.embedding]
+        return LanguageModel(
+            settings.vocabulary, sizes, settings.batch_size, settings.regularisation
+        )
 
     def _batch(self, split: str, starts: np.ndarray, length: int) -> Batch:
         places = sent(starts + np.arange(length + 1)[:, None], self.device)
@@ -102,19 +109,21 @@ class Treebank(Task[TreebankSettings]):
 
     def sample(self, split: Split, size: int, rng: np.random.Generator) -> Batch:
         length = self.settings.length
-        return self._batch(
-            split, rng.integers(len(self.streams[split]) - length, size=size), length
-        )
+        starts = rng.integers(len(self.streams[split]) - length, size=size)
+        return self._batch(split, starts, length)
 
     def training_batch(self, step: int, seed: int) -> Batch:
         """Each column goes on where it stopped, so the state can be carried."""
-        size, length = self.settings.batch_size, self.settings.length
+        size = self.settings.batch_size
+        length = self.settings.length
         last = len(self.streams["train"]) - length
         starts = np.arange(size) * (last // size) + (step - 1) * length
         return self._batch("train", starts % last, length)
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        return cross_entropy(model(batch[0])[0], batch[1])
+        words, following = batch
+        logits, _, _ = model(words)
+        return cross_entropy(logits, following)
 
     def training_loss(self, model: Any, batch: Batch) -> Tensor:
         logits, state, penalty = model(batch[0], model.carried.clone())
@@ -123,21 +132,27 @@ class Treebank(Task[TreebankSettings]):
 
     def evaluate(self, model: nn.Module, seed: int) -> Evaluation:
         most = self.settings.test_words or len(self.streams["test"])
-        test, validation, train = (
-            self._stream_loss(model, split, most) for split in ("test", "validation", "train")
-        )
+        test = self._stream_loss(model, "test", most)
+        validation = self._stream_loss(model, "validation", most)
+        train = self._stream_loss(model, "train", most)
         if test > 2 * math.log(self.settings.vocabulary):
             raise FloatingPointError(
                 f"the model blew up: its loss {test:.3g} is over twice a guess's"
             )
-        perplexities = {"": test, "validation_": validation, "train_": train}
-        metrics = {f"{name}perplexity": math.exp(min(v, 700)) for name, v in perplexities.items()}
-        return Evaluation(metrics | {"loss": test, "validation_loss": validation})
+        metrics = {
+            "perplexity": _perplexity(test),
+            "validation_perplexity": _perplexity(validation),
+            "train_perplexity": _perplexity(train),
+            "loss": test,
+            "validation_loss": validation,
+        }
+        return Evaluation(metrics)
 
     def _stream_loss(self, model: nn.Module, split: str, most: int) -> float:
         length = max(2, (min(most, len(self.streams[split])) - 1) // EVALUATION_STREAMS)
         inputs, targets = self._batch(split, np.arange(EVALUATION_STREAMS) * length, length)
-        total, state = 0.0, None
+        total = 0.0
+        state = None
         for words, following in zip(inputs.split(100), targets.split(100), strict=True):
             logits, state, _ = model(words, state)
             total += float(cross_entropy(logits, following)) * len(words)
@@ -145,4 +160,14 @@ class Treebank(Task[TreebankSettings]):
 
 
 def cross_entropy(logits: Tensor, words: Tensor) -> Tensor:
+    """The mean loss over time and batch."""
     return nn.functional.cross_entropy(logits.flatten(0, 1), words.flatten())
+
+
+def _perplexity(loss: float) -> float:
+    return math.exp(min(loss, 700))  # a little more would overflow
+
+
+def _made_up_words(rng: np.random.Generator) -> list[str]:
+    """Counting modulo 12, with a skip now and then."""
+    return [str(number) for number in rng.geometric(0.8, 2000).cumsum() % 12]

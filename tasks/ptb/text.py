@@ -21,7 +21,7 @@ END, UNKNOWN = "<eos>", "<unk>"
 
 
 def read_words(folder: Path | None, split: str) -> list[str]:
-    """Each sentence ends with END. Blank lines are no sentences."""
+    """The words of a split, with END after each sentence. Blank lines are no sentences."""
     sentences = (line.split() for line in _read_lines(folder, split))
     return [word for sentence in sentences if sentence for word in (*sentence, END)]
 
@@ -46,7 +46,7 @@ def _read_lines(folder: Path | None, split: str) -> list[str]:
 
 
 def numbered(words: dict[str, list[str]], size: int) -> dict[str, np.ndarray]:
-    """The training split's commonest words keep a number of their own; UNKNOWN is 0."""
+    """Each split as numbers. All but the training split's commonest words are UNKNOWN, or 0."""
     counts = Counter(word for word in words["train"] if word != UNKNOWN)
     commonest = sorted(counts, key=lambda word: (-counts[word], word))[: size - 1]
     numbers = dict(zip(commonest, itertools.count(1)))

@@ -20,31 +20,36 @@ def draw_examples(count: int) -> Tensor:
 class Learners(nn.Module, ABC):
     """Row 0 of `weights` learns from S. Row i + 1 learns from S with example i drawn afresh.
 
-    The data is drawn with the initial weights, so every seed has its own.
+    The data is drawn with the initial weights, so every seed has its own. A subclass writes
+    `initial_weights` and `losses`.
     """
 
     def __init__(self, examples: int, twins: int) -> None:
         super().__init__()
         self.weights = nn.Parameter(self.initial_weights().repeat(twins + 1, 1))
-        self.examples, self.replacements = draw_examples(examples), draw_examples(twins)
-        self.validation, self.test = draw_examples(examples), draw_examples(2000)
+        self.examples = draw_examples(examples)
+        self.replacements = draw_examples(twins)
+        self.validation = draw_examples(examples)
+        self.test = draw_examples(2000)
 
     @abstractmethod
-    def initial_weights(self) -> Tensor: ...
+    def initial_weights(self) -> Tensor:
+        """The vector that every learner starts from."""
 
     @abstractmethod
     def losses(self, weights: Tensor, examples: Tensor) -> Tensor:
-        """Of rows of weights on rows of examples; the leading dimensions broadcast."""
+        """The losses of rows of weights on rows of examples. Leading dimensions broadcast."""
 
     def examples_by_learner(self, rows: Tensor) -> Tensor:
+        """Those rows of each learner's data set, as rows x learners x dimension."""
         twins = torch.arange(len(self.replacements))
         replaced = (rows[:, None] == twins)[..., None]
-        own = self.examples[rows][:, None]
-        return torch.cat([own, torch.where(replaced, self.replacements, own)], dim=1)
+        originals = self.examples[rows][:, None]
+        return torch.cat([originals, torch.where(replaced, self.replacements, originals)], dim=1)
 
 
 class LogisticLearners(Learners):
-    """Convex, with L = 1 and beta = 1/4."""
+    """Logistic regression, which is convex with L = 1 and beta = 1/4."""
 
     def initial_weights(self) -> Tensor:
         return torch.zeros(DIMENSION)

@@ -16,6 +16,8 @@ Batch = tuple[Split, Tensor]
 
 
 class TwinSettings(Settings):
+    """A recipe, with the size of the data set and the number of its neighbours."""
+
     n: PositiveInt = 200  # training examples
     twins: PositiveInt = 50
     batch_size: PositiveInt = 1
@@ -29,6 +31,7 @@ class TwinSettings(Settings):
 
 
 def presets(lr: float) -> dict[str, Preset]:
+    """The presets of a twin task that learns at this rate."""
     shared = preset(TwinSettings(lr=lr, momentum=0.0), K=10, select_batch=64, validation_size=64)
     return {
         "paper": preset(shared, TwinSettings(steps=1000), k=200),
@@ -38,7 +41,7 @@ def presets(lr: float) -> dict[str, Preset]:
 
 
 class Twins(Task[TwinSettings]):
-    """Selectors see the loss on S alone. The proofs, too, use one mask for both twins."""
+    """The base of the twin tasks. Selectors see the loss on S alone: the proofs use one mask."""
 
     settings_class = TwinSettings
     uses_gpu = False
@@ -63,32 +66,37 @@ class Twins(Task[TwinSettings]):
         return model.losses(model.weights, model.examples_by_learner(batch[1])).mean(dim=0).sum()
 
     def evaluate(self, model: Any, seed: int) -> Evaluation:
-        own, twins = model.weights[0], model.weights[1:]
+        original = model.weights[0]
+        twins = model.weights[1:]
         left_out = model.examples[: len(twins)]
         # In expectation this is test loss minus training loss, with far less noise.
-        gap = (model.losses(twins, left_out) - model.losses(own, left_out)).mean()
+        gap = (model.losses(twins, left_out) - model.losses(original, left_out)).mean()
         metrics = {
-            "loss": model.losses(own, model.test).mean(),
-            "validation_loss": model.losses(own, model.validation).mean(),
+            "loss": model.losses(original, model.test).mean(),
+            "validation_loss": model.losses(original, model.validation).mean(),
             "gap": gap,
-            "divergence": (twins - own).norm(dim=1).mean(),
+            "divergence": (twins - original).norm(dim=1).mean(),
         }
         return Evaluation({name: float(value) for name, value in metrics.items()})
 
 
 class ConvexTwins(Twins):
+    """Logistic regression at a constant rate. It also reports Hardt et al.'s bound for SGD."""
+
     presets: ClassVar = presets(lr=0.1)
 
     def build_model(self) -> nn.Module:
         return LogisticLearners(self.settings.n, self.settings.twins)
 
     def evaluate(self, model: Any, seed: int) -> Evaluation:
-        own = self.settings
-        hardt = 2 * own.lr * own.steps / own.n  # 2 alpha L^2 T / n, with L = 1
+        settings = self.settings
+        hardt = 2 * settings.lr * settings.steps / settings.n  # 2 alpha L^2 T / n, with L = 1
         return Evaluation(super().evaluate(model, seed).metrics | {"sgd_bound": hardt})
 
 
 class NetworkTwins(Twins):
+    """A small network at the rate c / t. It also reports c times the loss's smoothness."""
+
     presets: ClassVar = presets(lr=1.0)  # lr is c
 
     def build_model(self) -> nn.Module:

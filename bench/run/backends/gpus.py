@@ -6,11 +6,12 @@ import torch
 
 
 def visible() -> list[str]:
-    """By the names that CUDA_VISIBLE_DEVICES takes."""
-    count, named = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    """The GPUs that this process may use, by the names that CUDA_VISIBLE_DEVICES takes."""
+    count = torch.cuda.device_count()
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
     return named.split(",")[:count] if named else [str(index) for index in range(count)]
 
 
 def environment(slot: int, gpus: list[str]) -> dict[str, str]:
-    """Workers share a GPU only if there are more of them than of GPUs."""
+    """The variables that give the worker in that slot its GPU. Slots take the GPUs in turn."""
     return {"CUDA_VISIBLE_DEVICES": gpus[slot % len(gpus)]} if gpus else {}

@@ -31,41 +31,56 @@ WORKER_ENVIRONMENT = {
 
 @dataclass(frozen=True)
 class Call:
+    """A function to run in a process of its own, and the file that its output goes to."""
+
     function: Callable[[], Any]
     log: Path
 
 
+@dataclass(frozen=True)
+class _Worker:
+    position: int  # of its call
+    slot: int  # decides its GPU
+    process: Any
+
+
 def run_jobs(workers: int, jobs: Sequence[Job], logs: Sequence[Path]) -> Iterator[Ended]:
+    """The local back end: run the jobs in order, `workers` at a time."""
     calls = [Call(partial(run_job, job), log) for job, log in zip(jobs, logs, strict=True)]
     return run_calls(calls, workers)
 
 
 def run_calls(calls: Sequence[Call], workers: int) -> Iterator[Ended]:
+    """Run the calls, `workers` at a time. Twice a second or more, yield those that have ended."""
     for name, value in WORKER_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
     context: Any = multiprocessing.get_context(START_METHOD)
     tasks = [name for name in sys.modules if name.startswith("sewa.tasks.")]
     multiprocessing.set_forkserver_preload(["sewa.bench.engine.worker", "torch._dynamo", *tasks])
-    waiting, running, devices = deque(enumerate(calls)), {}, gpus.visible()
+    waiting = deque(enumerate(calls))
+    running: dict[Any, _Worker] = {}  # by the handle that is ready when its process ends
+    devices = gpus.visible()
     try:
         while waiting or running:
             while waiting and len(running) < workers:
                 position, call = waiting.popleft()
-                slot = min(set(range(len(running) + 1)) - {slot for *_, slot in running.values()})
+                taken = {worker.slot for worker in running.values()}
+                slot = min(set(range(len(running) + 1)) - taken)
                 environment = dict(os.environ) | gpus.environment(slot, devices)
                 process = context.Process(target=_logged, args=(call, environment, Path.cwd()))
                 process.start()
-                running[process.sentinel] = position, process, slot
+                running[process.sentinel] = _Worker(position, slot, process)
             ended = []
             for sentinel in wait(list(running), POLL_SECONDS):
-                position, process, _ = running.pop(sentinel)
-                process.join()
-                ended.append((position, _failure(process.exitcode, calls[position].log)))
+                worker = running.pop(sentinel)
+                worker.process.join()
+                crash = _failure(worker.process.exitcode, calls[worker.position].log)
+                ended.append((worker.position, crash))
             yield ended
     finally:
-        for _, process, _ in running.values():
-            process.kill()
-            process.join()
+        for worker in running.values():
+            worker.process.kill()
+            worker.process.join()
 
 
 def _logged(call: Call, environment: dict[str, str], folder: Path) -> None:
@@ -79,7 +94,7 @@ def _logged(call: Call, environment: dict[str, str], folder: Path) -> None:
 
 
 def redirect_output(log: Path, append: bool = False) -> None:
-    """At the level of the process, so that libraries in C write there too."""
+    """Send all of this process's output to `log`, also that of libraries in C."""
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab" if append else "wb") as file:
         os.dup2(file.fileno(), 1)
@@ -87,7 +102,8 @@ def redirect_output(log: Path, append: bool = False) -> None:
 
 
 def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
+    parent = multiprocessing.parent_process()
+    if parent:
         parent.join()
         os._exit(1)
 

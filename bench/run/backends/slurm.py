@@ -36,6 +36,8 @@ Constraint = Annotated[str, Field(pattern=r"^[\w,.:+|&*()\[\]-]*$")]  # as in a1
 
 
 class SlurmSettings(BaseModel):
+    """What `--set slurm.KEY=VALUE` takes. An empty value leaves the choice to the cluster."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     partition: Word = ""
@@ -51,7 +53,7 @@ class SlurmSettings(BaseModel):
 
 
 class Requeueable(submitit.helpers.Checkpointable):
-    """Starting again is all it takes, because a job resumes from the cache."""
+    """Runs a job on a node. To be requeued it just starts again, and resumes from the cache."""
 
     def __call__(self, job: Job, log: Path) -> None:
         redirect_output(log, append=True)
@@ -59,6 +61,7 @@ class Requeueable(submitit.helpers.Checkpointable):
 
 
 def require_slurm() -> None:
+    """Raise unless Slurm is there, and can write to the cache's path."""
     if not shutil.which("sbatch"):
         raise ValueError("--backend slurm needs Slurm's sbatch, which is not on the PATH")
     if re.search(r"[%\\\n'\"]", str(cache_folder())):
@@ -66,7 +69,9 @@ def require_slurm() -> None:
 
 
 def run_jobs(settings: SlurmSettings, jobs: Sequence[Job], logs: Sequence[Path]) -> Iterator[Ended]:
-    waiting, started = dict(enumerate(_attach_or_submit(settings, jobs, logs))), time.monotonic()
+    """The Slurm back end: get the jobs into the queue, and yield those that have left it."""
+    waiting = dict(enumerate(_attach_or_submit(settings, jobs, logs)))
+    started = time.monotonic()
     while waiting:
         time.sleep(min(1 + (time.monotonic() - started) / 30, LONGEST_POLL_SECONDS))
         try:
@@ -84,26 +89,48 @@ def _attach_or_submit(
     """For each job, the places in the queue that hold its evaluations."""
     _folder("").mkdir(parents=True, exist_ok=True)
     with FileLock(_folder("submit.lock")):
-        queued = squeue.queued()
-        lists = {name: json.loads(fetch(_folder(name) / "keys") or "{}") for name, _ in queued}
-        holder = {key: (name, i) for name, i in queued for key in lists[name].get(str(i), [])}
-        wanted = [[item.key for item in job.items if not _settled(item.key)] for job in jobs]
-        new = [i for i, keys in enumerate(wanted) if not holder.keys() >= set(keys)]
+        place_of = _queued_evaluations()
+        wanted = [_unsettled_keys(job) for job in jobs]
+        new = [position for position, keys in enumerate(wanted) if set(keys) - place_of.keys()]
         size = min(LARGEST_ARRAY, _array_limit())
         for start in range(0, len(new), size):
-            name, part = f"sewa-{uuid.uuid4().hex[:12]}", new[start : start + size]
-            keys = {index: wanted[position] for index, position in enumerate(part)}
-            store(_folder(name) / "keys", json.dumps(keys).encode())
-            runs = {run for i in part for run in jobs[i].runs}
-            store(_folder(name) / "runs", json.dumps(sorted(runs)).encode())
-            _submit(settings, name, [jobs[i] for i in part], [logs[i].resolve() for i in part])
-            holder |= {key: (name, index) for index, own in keys.items() for key in own}
+            positions = new[start : start + size]
+            place_of |= _submit_array(
+                settings,
+                jobs=[jobs[position] for position in positions],
+                keys=[wanted[position] for position in positions],
+                logs=[logs[position].resolve() for position in positions],
+            )
     print(
         f"Slurm: submitted {len(new)} jobs, and attached to {len(jobs) - len(new)}. They go on "
         "after Ctrl-C, and the same command collects them.",
         file=sys.stderr,
     )
-    return [{holder[key] for key in keys} for keys in wanted]
+    return [{place_of[key] for key in keys} for keys in wanted]
+
+
+def _queued_evaluations() -> dict[str, Place]:
+    """The place in the queue of each evaluation that is under way, by its key."""
+    queued = squeue.queued()
+    arrays = {name for name, _ in queued}
+    keys = {name: json.loads(fetch(_folder(name) / "keys") or "{}") for name in arrays}
+    place_of = {}
+    for name, index in queued:
+        for key in keys[name].get(str(index), []):
+            place_of[key] = name, index
+    return place_of
+
+
+def _submit_array(
+    settings: SlurmSettings, jobs: list[Job], keys: list[list[str]], logs: list[Path]
+) -> dict[str, Place]:
+    """List the jobs' keys and runs in the cache, submit them, and return each key's place."""
+    name = f"sewa-{uuid.uuid4().hex[:12]}"
+    store(_folder(name) / "keys", json.dumps(dict(enumerate(keys))).encode())
+    runs = {run for job in jobs for run in job.runs}
+    store(_folder(name) / "runs", json.dumps(sorted(runs)).encode())
+    _submit(settings, name, jobs, logs)
+    return {key: (name, index) for index, job_keys in enumerate(keys) for key in job_keys}
 
 
 def _array_limit() -> int:
@@ -115,6 +142,10 @@ def _array_limit() -> int:
     return max(1, min(map(int, limits), default=LARGEST_ARRAY))
 
 
+def _unsettled_keys(job: Job) -> list[str]:
+    return [item.key for item in job.items if not _settled(item.key)]
+
+
 def _settled(key: str) -> bool:
     return fetch(outcome_file(key)) is not None or error_file(key).exists()
 
@@ -123,10 +154,10 @@ def _submit(settings: SlurmSettings, name: str, jobs: list[Job], logs: list[Path
     for variable, value in WORKER_ENVIRONMENT.items():
         os.environ.setdefault(variable, value)  # sbatch passes the environment on
     given = settings.model_dump(include={"partition", "account", "qos", "constraint", "gres"})
-    given |= {
-        "gpus_per_node": settings.gpus,
-        "mem": settings.memory_gb and f"{settings.memory_gb}G",
-    }
+    given["gpus_per_node"] = settings.gpus
+    if settings.memory_gb:
+        given["mem"] = f"{settings.memory_gb}G"
+    requested = {option: value for option, value in given.items() if value}
     executor = submitit.SlurmExecutor(_folder(name), max_num_timeout=MOST_TIMEOUTS)
     executor.update_parameters(
         job_name=name,
@@ -135,7 +166,7 @@ def _submit(settings: SlurmSettings, name: str, jobs: list[Job], logs: list[Path
         array_parallelism=settings.parallel,
         cpus_per_task=max(item.protocol.threads for job in jobs for item in job.items),
         additional_parameters={"requeue": True},
-        **{option: value for option, value in given.items() if value},
+        **requested,
     )
     try:
         executor.map_array(Requeueable(), jobs, logs)

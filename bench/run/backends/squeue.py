@@ -8,6 +8,7 @@ PATIENCE_SECONDS = 120
 
 
 def queued() -> set[Place]:
+    """The places of our jobs that wait or run. Raises OSError if Slurm doesn't answer."""
     command = ["squeue", "--all", "--me", "--noheader", "--array", "--format=%K %j"]
     try:
         answer = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_SECONDS)

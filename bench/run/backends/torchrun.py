@@ -19,7 +19,7 @@ PATIENCE = timedelta(days=1)  # the other ranks wait while the first decodes dat
 
 @contextmanager
 def process_group() -> Iterator[None]:
-    """The first rank leads the command. When it is done, it sends the others home."""
+    """Join the ranks for the block. At its end, the first rank tells the others to stop."""
     if torch.cuda.is_available():
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
@@ -31,11 +31,13 @@ def process_group() -> Iterator[None]:
 
 
 def follow() -> None:
+    """On every rank but the first: run each job that the first sends, until it sends None."""
     while (job := ranks.agreed(None)) is not None:
         run_job(job)
 
 
 def run_jobs(jobs: Sequence[Job], logs: Sequence[Path]) -> Iterator[Ended]:
+    """The torchrun back end, on the first rank: send each job to all ranks, and run it."""
     for position, (job, log) in enumerate(zip(jobs, logs, strict=True)):
         log.parent.mkdir(parents=True, exist_ok=True)
         with log.open("w", encoding="utf-8") as file, redirect_stderr(file):
