@@ -8,7 +8,8 @@ import pytest
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     """Serves a folder on loopback. Under /forbidden it answers 403, and under /cut half a file."""
-    (folder := tmp_path / "served").mkdir()
+    folder = tmp_path / "served"
+    folder.mkdir()
 
     class Handler(http.server.SimpleHTTPRequestHandler):
         def do_GET(self):

@@ -11,8 +11,9 @@ from sewa.tasks.backbones import IMAGENET
 
 
 def loaded(name, **settings):
-    own = resolve(name, "sgd", "smoke", [settings], {}).task.model_dump()
-    (task := build_task(name, own, "generated")).load()
+    variant = resolve(name, "sgd", "smoke", [settings], {})
+    task = build_task(name, variant.task.model_dump(), "generated")
+    task.load()
     return task
 
 
@@ -22,29 +23,38 @@ def dino(tmp_path):
 
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 7}
     model = transformers.Dinov2Model(transformers.Dinov2Config(**sizes, image_size=14)).eval()
-    model.save_pretrained(folder := tmp_path / "dino")
+    folder = tmp_path / "dino"
+    model.save_pretrained(folder)
     statistics = {"image_mean": IMAGENET[0], "image_std": IMAGENET[1]}
     Path(folder, "preprocessor_config.json").write_text(json.dumps(statistics))
     return model, {"model": str(folder), "pretrained": True}
 
 
-def test_a_task_starts_from_a_hugging_face_model_that_sees_the_inputs_it_knows(dino):
+def test_a_seed_fixes_the_new_head_of_a_hugging_face_model(dino):
+    _, settings = dino
+    task = loaded("cifar10-resnet", **settings)
+    first, again = initial_model(task, 0), initial_model(task, 0)
+    torch.testing.assert_close(first.state_dict(), again.state_dict())  # the first load draws too
+
+
+def test_a_hugging_face_model_sees_the_inputs_that_it_was_trained_on(dino):
     saved, settings = dino
     task = loaded("cifar10-resnet", **settings)
-    model, again = initial_model(task, 0).eval(), initial_model(task, 0)
-    torch.testing.assert_close(model.state_dict(), again.state_dict())  # the first load draws too
+    model = initial_model(task, 0).eval()
     pixels = torch.tensor(task.arrays["test_inputs"][:2]).permute(0, 3, 1, 2) / 255
     mean, std = (torch.tensor(values).view(3, 1, 1) for values in IMAGENET)
     expected = model.network.head(saved((pixels - mean) / std).pooler_output)
-    torch.testing.assert_close(
-        model(task.batch("test", torch.arange(2).numpy(), None)[0]), expected
-    )
+    images, _ = task.batch("test", torch.arange(2).numpy(), None)
+    torch.testing.assert_close(model(images), expected)
 
-    for name in ("imagenet-vit", "nyuv2"):
-        task = loaded(name, **settings, layers=0, width=0, patch=0)
-        assert task.backpropagate(task.build_model(), task.training_batch(1, 0)).isfinite()
-        with torch.device("meta"):
-            assert all(parameter.is_meta for parameter in task.build_model().parameters())
+
+@pytest.mark.parametrize("name", ["imagenet-vit", "nyuv2"])
+def test_a_transformer_task_plans_and_trains_a_hugging_face_model(dino, name):
+    _, settings = dino
+    task = loaded(name, **settings, layers=0, width=0, patch=0)
+    assert task.backpropagate(task.build_model(), task.training_batch(1, 0)).isfinite()
+    with torch.device("meta"):
+        assert all(parameter.is_meta for parameter in task.build_model().parameters())
 
 
 @pytest.mark.parametrize(
@@ -57,5 +67,9 @@ def test_a_task_starts_from_a_hugging_face_model_that_sees_the_inputs_it_knows(d
 def test_a_task_takes_a_timm_model(name, settings):
     task = loaded(name, **settings)
     assert task.build_model()(task.training_batch(1, 0)[0]).shape == (8, 10)
+
+
+@pytest.mark.parametrize("name", ["cifar10-vgg", "imagenet-resnet18"])
+def test_a_model_that_timm_lacks_is_named(name):
     with pytest.raises(ValueError, match="can't get the model resnet19: timm has none"):
         loaded(name, model="resnet19").build_model()

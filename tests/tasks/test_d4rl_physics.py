@@ -52,11 +52,16 @@ def test_medium_policies_are_near_d4rls_medium_data(robot, d4rl):
     assert returns.mean() == pytest.approx(d4rl, rel=0.2)
 
 
-def test_the_policys_own_backward_pass_equals_autograd():
-    policy, seen, actions = Policy(11, 3, 16, 0.1), torch.randn(64, 11), torch.rand(64, 3)
-    masks = policy.dropout_masks(64)
+def test_the_policys_masks_drop_their_share_and_keep_the_mean():
+    masks = Policy(11, 3, 16, 0.1).dropout_masks(64)
     assert (masks == 0).mean() == pytest.approx(0.1, abs=0.02)
     assert masks.mean() == pytest.approx(1, abs=0.03)
+
+
+def test_the_policys_own_backward_pass_equals_autograd():
+    policy = Policy(11, 3, 16, 0.1)
+    seen, actions = torch.randn(64, 11), torch.rand(64, 3)
+    masks = policy.dropout_masks(64)
     hidden = policy.linears[0](seen)
     for layer, mask in zip(policy.linears[1:], masks, strict=True):
         hidden = layer(hidden.relu() * torch.from_numpy(mask))

@@ -21,13 +21,19 @@ def write_hdf5(path, observation_size=11):
         file["actions"] = rng.uniform(-1, 1, (300, 3))
 
 
-def test_medium_expert_is_the_two_joined_and_a_damaged_cache_is_made_again():
+def test_medium_expert_is_the_two_levels_joined():
     medium = open_source(None, "hopper", "medium", 200).read()
-    for path in cache_folder().glob("data/*"):
-        path.write_bytes(path.read_bytes()[:-8] + bytes(8))
     joined = open_source(None, "hopper", "medium-expert", 200).read()
     assert joined.shape == (400, 14)
     np.testing.assert_array_equal(joined[:200], medium)
+
+
+def test_damaged_rollouts_are_made_again():
+    source = open_source(None, "hopper", "medium", 200)
+    rows = source.read()
+    for path in cache_folder().glob("data/*"):
+        path.write_bytes(path.read_bytes()[:-8] + bytes(8))
+    np.testing.assert_array_equal(source.read(), rows)
 
 
 def test_a_folder_of_policies_goes_through_the_same_code_under_another_name():
@@ -35,14 +41,19 @@ def test_a_folder_of_policies_goes_through_the_same_code_under_another_name():
     mine, builtin = (open_source(data, "hopper", "medium", 200) for data in ("mine", None))
     assert (builtin.describe().name, mine.describe().name[:9]) == ("builtin-v1", "policies-")
     np.testing.assert_array_equal(mine.read(), builtin.read())
+
+
+def test_an_unreadable_policy_is_named():
+    Path("mine").mkdir()
     Path("mine/hopper-medium.npz").write_bytes(b"PK cut short")
     with pytest.raises(ValueError, match=r"hopper-medium\.npz is not a readable policy"):
-        mine.describe()
+        open_source("mine", "hopper", "medium", 200).describe()
 
 
 def test_only_the_original_files_are_called_d4rl(server, monkeypatch):
     folder, url = server
-    write_hdf5(path := folder / "hopper_medium-v2.hdf5")
+    path = folder / "hopper_medium-v2.hdf5"
+    write_hdf5(path)
     assert "not the original" in open_source(str(folder), "hopper", "medium", 0).describe().note
     monkeypatch.setattr(sources, "MIRRORS", [url])
     monkeypatch.setitem(sources.ORIGINALS, path.name, (path.stat().st_size, file_digest(path)))
@@ -97,15 +108,21 @@ def test_the_task_runs_on_real_data(real_data, folder):
 
 
 def cloning(data=None, **settings):
-    own = resolve("hopper-medium", "sgd", "smoke", [{"recipe": "author"}, settings], {}).task
-    (task := BehaviourCloning(own, data)).load()
+    variant = resolve("hopper-medium", "sgd", "smoke", [{"recipe": "author"}, settings], {})
+    task = BehaviourCloning(variant.task, data)
+    task.load()
     return task
 
 
-def test_context_never_crosses_an_episodes_start(tmp_path):
-    write_hdf5(path := tmp_path / "hopper_medium-v2.hdf5")
+def test_context_needs_a_file_that_marks_its_episodes(tmp_path):
+    write_hdf5(tmp_path / "hopper_medium-v2.hdf5")
     with pytest.raises(ValueError, match="has no terminals"):
         cloning(str(tmp_path))
+
+
+def test_context_never_crosses_an_episodes_start(tmp_path):
+    path = tmp_path / "hopper_medium-v2.hdf5"
+    write_hdf5(path)
     with h5py.File(path, "a") as file:
         file["terminals"], file["timeouts"] = np.arange(300) == 6, np.arange(300) == 99
     task = cloning(str(tmp_path))
@@ -126,11 +143,17 @@ def test_rollouts_know_their_episodes_even_from_a_cache_that_lacks_them():
 
 
 def test_a_policy_in_the_simulator_sees_its_context_as_in_training():
-    task, seen = cloning(context=3), []
-    task._returns(lambda inputs: seen.append(inputs[0].view(3, 11)) or torch.zeros(1, 3), [0])
-    states = [torch.zeros(11)] * 2 + [inputs[-1] for inputs in seen]
-    assert all(torch.equal(one, torch.stack(states[i : i + 3])) for i, one in enumerate(seen))
-    assert seen[0][-1].any()
+    contexts = []
+
+    def policy(inputs):
+        contexts.append(inputs[0].view(3, 11))
+        return torch.zeros(1, 3)
+
+    cloning(context=3)._returns(policy, [0])
+    states = [torch.zeros(11)] * 2 + [context[-1] for context in contexts]
+    for step, context in enumerate(contexts):
+        assert torch.equal(context, torch.stack(states[step : step + 3]))
+    assert contexts[0][-1].any()
 
 
 def test_the_authors_rate_is_still_rising_at_the_end():

@@ -13,11 +13,11 @@ from sewa.tasks.gpt.task import GPTSettings, LanguageModel
 
 LINES = [f'{i} café, "naïve" N/A {i * i}' for i in range(200)] + ["NA", "null"]
 TEXT = "".join(f"{line}\n" for line in LINES)
+TINY = GPTSettings(layers=1, width=8, heads=2, context=8, held_out=8, batch_size=4, steps=20)
 
 
 def loaded(data, **settings):
-    own = {"layers": 1, "width": 8, "heads": 2, "context": 8, "held_out": 8, "batch_size": 4}
-    task = LanguageModel(GPTSettings(**own | {"steps": 20} | settings), data)
+    task = LanguageModel(TINY.model_copy(update=settings), data)
     task.describe_data()
     task.load()
     return task
@@ -41,7 +41,7 @@ def test_rotary_positions_are_a_complex_rotation():
 def test_paper_scale_has_the_size_of_gpt2():
     with torch.device("meta"):
         model = Decoder(50_304, 768, 12, 12)
-    assert round(sum(one.numel() for one in model.parameters()) / 1e6) == 124
+    assert round(sum(parameter.numel() for parameter in model.parameters()) / 1e6) == 124
 
 
 def test_every_form_of_a_text_gives_the_same_tokens(monkeypatch):
@@ -50,15 +50,20 @@ def test_every_form_of_a_text_gives_the_same_tokens(monkeypatch):
     monkeypatch.setattr(text, "PIECE", 500)
     Path("plain.txt").write_bytes(TEXT.encode())
     Path("windows.txt").write_bytes(TEXT.rstrip().replace("\n", "\r\n").encode("utf-8-sig"))
-    Path("rows.jsonl").write_text("".join(json.dumps({"text": one}) + "\n" for one in LINES))
+    Path("rows.jsonl").write_text("".join(json.dumps({"text": line}) + "\n" for line in LINES))
     with Path("excel.csv").open("w", encoding="utf-8-sig", newline="") as file:
-        csv.writer(file).writerows([["text", "label"], *([one, 1] for one in LINES)])
+        csv.writer(file).writerows([["text", "label"], *([line, 1] for line in LINES)])
     pandas.DataFrame({"text": LINES}).to_parquet("rows.parquet")
     Path("folder").mkdir()
     for name, lines in {"a.txt": LINES[:90], "b.md": LINES[90:], ".DS_Store": ["x"]}.items():
         Path("folder", name).write_bytes("\n".join(lines).encode())
     for name in ("plain.txt", "windows.txt", "rows.jsonl", "excel.csv", "rows.parquet", "folder"):
         assert bytes(loaded(name).tokens) == TEXT.encode(), name
+
+
+def test_no_more_tokens_are_kept_than_were_asked_for(monkeypatch):
+    monkeypatch.setattr(text, "PIECE", 500)
+    Path("plain.txt").write_bytes(TEXT.encode())
     assert bytes(loaded("plain.txt", tokens=2000).tokens) == TEXT.encode()[:2000]
 
 

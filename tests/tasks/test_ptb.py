@@ -19,7 +19,8 @@ def test_the_checksums_are_those_of_the_real_files(real_data):
 
 def test_a_download_and_a_folder_saved_on_windows_read_alike(server, monkeypatch):
     folder, url = server
-    (folder / "ptb.test.txt").write_bytes(content := b" a b \n c \n")
+    content = b" a b \n c \n"
+    (folder / "ptb.test.txt").write_bytes(content)
     monkeypatch.setattr(text, "MIRRORS", [url])
     monkeypatch.setitem(text.FILES, "test", ("ptb.test.txt", hashlib.sha256(content).hexdigest()))
     Path("ptb.test.txt").write_bytes(b"\xef\xbb\xbfa b\r\nc\r\n\r\n")
@@ -29,7 +30,8 @@ def test_a_download_and_a_folder_saved_on_windows_read_alike(server, monkeypatch
 
 @pytest.fixture
 def task():
-    (task := Treebank(SETTINGS, "generated")).load()
+    task = Treebank(SETTINGS, "generated")
+    task.load()
     return task
 
 

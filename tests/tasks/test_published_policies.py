@@ -13,12 +13,14 @@ from sewa.tasks.storage import file_digest
 @pytest.fixture
 def served(server, monkeypatch):
     """The built-in policies on a loopback server, in the forms that the public files have."""
-    (folder, url), sources = server, {}
+    folder, url = server
+    sources = {}
     (folder / "files").mkdir()
     for name in published_policies.SOURCES:
         arrays = dict(np.load(BUILTIN_POLICIES / f"{name}.npz"))
         if name.endswith("medium"):
-            with h5py.File(path := folder / f"files/{name}.hdf5", "w") as file:
+            path = folder / f"files/{name}.hdf5"
+            with h5py.File(path, "w") as file:
                 file.update({f"metadata/policy/{key}": array for key, array in arrays.items()})
         else:
             path = folder / f"files/{name}.pkl"
@@ -50,7 +52,8 @@ def test_d4rls_samples_give_the_medium_policies_of_the_committed_results(
     folder, url = server
     sources = {k: v for k, v in published_policies.SOURCES.items() if k.endswith("medium")}
     for source in sources.values():
-        (target := folder / source.path).parent.mkdir(parents=True)
+        target = folder / source.path
+        target.parent.mkdir(parents=True)
         target.symlink_to(real_data / "d4rl/samples" / target.name)
     monkeypatch.setattr(published_policies, "HOST", url.rstrip("/"))
     monkeypatch.setattr(published_policies, "SOURCES", sources)

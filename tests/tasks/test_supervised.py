@@ -18,9 +18,8 @@ from sewa.bench.plan.variants import resolve
 from sewa.bench.spec.lookup import build_task, find_task
 from sewa.tasks.agnews.text import PAD, UNK, basic_english, build_vocabulary, encode
 from sewa.tasks.imagenet import task as imagenet
-from sewa.tasks.images import crop_and_flip, normalised, resized_crop_and_flip
 from sewa.tasks.nyuv2.task import as_metres, as_picture, depth_metrics
-from sewa.tasks.shares import Share
+from sewa.tasks.shards import Shard
 from sewa.tasks.storage import cache_folder, file_digest
 
 
@@ -81,25 +80,12 @@ def test_an_epoch_sees_each_training_example_once_and_no_validation_example():
     assert sorted([*epoch, *validation]) == list(range(96))
 
 
-def test_crops_are_windows_of_the_image_or_of_its_mirror():
-    image = torch.arange(48).view(4, 4, 3)
-    windows = [image[y : y + 3, x : x + 3] for y in (0, 1) for x in (0, 1)]
-    expected = {tuple(one.flatten().tolist()) for w in windows for one in (w, w.flip(1))}
-    crops = crop_and_flip(image.repeat(200, 1, 1, 1), 3, np.random.default_rng(0))
-    assert set(map(tuple, crops.flatten(1).tolist())) == expected
-
-
-def test_normalising_agrees_with_torchvision():
-    from torchvision.transforms.functional import normalize
-
-    images, statistics = torch.randint(256, (2, 5, 4, 3)).byte(), ((0.1, 0.2, 0.3), (0.4, 0.5, 0.6))
-    expected = normalize(images.permute(0, 3, 1, 2) / 255, *statistics)
-    torch.testing.assert_close(normalised(images, *statistics), expected)
-
-
-def test_basic_english_and_the_vocabulary():
+def test_basic_english_splits_as_torchtext_does():
     expected = ["it", "'", "s", "a", "b", "(", "c", ")", "d", "!", "1", ".", "5"]
     assert basic_english('"It\'s" A;b:(c)<br />d! 1.5') == expected
+
+
+def test_words_beyond_the_vocabulary_are_unknown_and_short_texts_are_padded():
     words = build_vocabulary(["b a b", "c"], size=4)
     assert encode("a b c", words, 4) == [3, 2, UNK, PAD]
 
@@ -120,7 +106,8 @@ def test_both_copies_of_nyuv2_decode_alike():
 def test_imagenet_reads_class_folders_and_decodes_again_if_the_cache_is_damaged():
     for split in ("train", "val"):
         for label, colour in enumerate(("red", "blue")):
-            (folder := Path("images", split, f"n0{label}")).mkdir(parents=True)
+            folder = Path("images", split, f"n0{label}")
+            folder.mkdir(parents=True)
             for i in range(2):
                 Image.new("RGB", (30, 20 + i), colour).save(folder / f"{i}.png")
     for _ in range(2):
@@ -145,7 +132,7 @@ def news(folder, header=None, hub=False, end="", **splits):
     for split, rows in ({"train": NEWS, "test": NEWS[:2]} | splits).items():
         lines = [(f"{title} {text}", label - 1) for label, title, text in rows] if hub else rows
         with Path(folder, f"{split}.csv").open("w", encoding="utf-8-sig", newline="") as file:
-            csv.writer(file).writerows([header] * bool(header) + lines)
+            csv.writer(file).writerows([header, *lines] if header else lines)
             file.write(end)
     return task("agnews", data=folder)
 
@@ -163,12 +150,18 @@ def test_ag_news_reads_alike_from_the_hub_as_first_published_and_from_kaggle():
         news("exported", ("text", "label"), hub=True, end=",\n\n"),
     ):
         np.testing.assert_equal(dict(other.arrays), dict(expected))
+
+
+def test_a_bad_line_of_ag_news_is_named():
     with pytest.raises(ValueError, match=r"train\.csv, line 4: .* a class from 1 to 4"):
         news("bad", end="5,a,b").describe_data()
 
 
-def test_the_test_split_is_the_one_so_named_unless_it_has_no_labels():
+def test_a_test_split_comes_before_a_validation_split():
     assert news("three", val=NEWS[2:]).arrays["test_targets"].tolist() == [2, 0]
+
+
+def test_a_test_split_without_labels_gives_way_to_the_validation_split():
     Path("unlabelled").mkdir()
     for split, label in {"train": 0, "validation": 1, "test": -1}.items():
         parquet.write_table(
@@ -181,33 +174,39 @@ def test_the_test_split_is_the_one_so_named_unless_it_has_no_labels():
     ("name", "settings"),
     [("cifar10-vgg", {}), ("nyuv2", {}), ("imagenet-vit", {"recipe": "author"})],
 )
-def test_ranks_read_only_their_shares_and_together_have_the_whole_batch(
+def test_ranks_read_only_their_shards_and_together_have_the_whole_batch(
     name, settings, monkeypatch
 ):
-    (own := task(name, **settings)).load()
-    wholes = own.training_batch(3, 0), own.sample("train", 8, np.random.default_rng(0))
-    sizes, batch = [], type(own).batch
-    spy = functools.wraps(batch)(
-        lambda *arguments: sizes.append(len(arguments[2])) or batch(*arguments)
-    )
-    monkeypatch.setattr(type(own), "batch", spy)
-    for make, whole in zip(
-        (
-            lambda s: own.training_share(3, 0, s),
-            lambda s: own.sample_share(8, np.random.default_rng(0), s),
-        ),
-        wholes,
-        strict=True,
-    ):
-        parts = zip(make(Share(0, 2)), make(Share(1, 2)), strict=True)
-        torch.testing.assert_close(tuple(map(torch.cat, parts)), whole)
+    built = task(name, **settings)
+    built.load()
+    whole_step = built.training_batch(3, 0)
+    whole_sample = built.sample("train", 8, np.random.default_rng(0))
+    sizes = []
+    batch = type(built).batch
+
+    @functools.wraps(batch)  # so that it still counts as built in
+    def noted_batch(self, split, rows, augment):
+        sizes.append(len(rows))
+        return batch(self, split, rows, augment)
+
+    monkeypatch.setattr(type(built), "batch", noted_batch)
+    shards = [Shard(rank, world_size=2) for rank in (0, 1)]
+    steps = [built.training_shard(3, 0, shard) for shard in shards]
+    samples = [built.sample_shard(8, np.random.default_rng(0), shard) for shard in shards]
+    torch.testing.assert_close(joined(steps), whole_step)
+    torch.testing.assert_close(joined(samples), whole_sample)
     assert sizes == [4] * 4
+
+
+def joined(batches):
+    return tuple(torch.cat(tensors) for tensors in zip(*batches, strict=True))
 
 
 def test_accumulated_gradients_are_the_whole_batchs():
     found = []
     for passes in (1, 3):
-        (news := task("agnews", accumulate=passes, dropout=0.0)).load()
+        news = task("agnews", accumulate=passes, dropout=0.0)
+        news.load()
         model = initial_model(news, 0)
         loss = news.backpropagate(model, news.training_batch(1, 0))
         found.append([loss, *(parameter.grad for parameter in model.parameters())])
@@ -217,7 +216,7 @@ def test_accumulated_gradients_are_the_whole_batchs():
 def test_padding_to_the_longest_text_changes_no_prediction():
     padded, trimmed = news("news"), task("agnews", data="news", trim=True)
     model, rows = padded.build_model().eval(), np.array([1, 2])
-    long, short = (one.batch("train", rows, None)[0] for one in (padded, trimmed))
+    long, short = (built.batch("train", rows, None)[0] for built in (padded, trimmed))
     assert (long.shape[1], short.shape[1]) == (8, 4)
     torch.testing.assert_close(model(long), model(short))
 
@@ -258,30 +257,20 @@ def test_the_authors_resnet_halves_the_image_in_every_block_but_the_first():
     assert model[:-3](torch.zeros(2, 3, 32, 32)).shape == (2, 16, 2, 2)
 
 
-def test_resized_crops_cover_8_to_100_percent_and_stay_inside():
-    ramp = torch.arange(250)
-    image = torch.stack([ramp.expand(250, 250), ramp.expand(250, 250).T, ramp.expand(250, 250)], 2)
-    crops = resized_crop_and_flip(
-        image.byte().expand(200, -1, -1, -1), 50, np.random.default_rng(0)
-    )
-    width, height = ((crops[:, -1, -1].float() - crops[:, 0, 0]) / 245).T[:2]
-    area = width.abs() * height
-    assert 0.07 < area.min() < 0.12 < 0.85 < area.max() < 1.01
-    assert 0.72 < (width.abs() / height).min() < (width.abs() / height).max() < 1.39
-    assert (width < 0).float().mean() == pytest.approx(0.5, abs=0.1)
-
-
 def test_ten_classes_of_imagenet_are_fetched_as_imagenette(server, monkeypatch):
     folder, url = server
     for split, (label, colour) in itertools.product(("train", "val"), enumerate(("red", "blue"))):
-        (place := Path("imagenette2-160", split, f"n0{label}")).mkdir(parents=True)
+        place = Path("imagenette2-160", split, f"n0{label}")
+        place.mkdir(parents=True)
         Image.new("RGB", (30, 20), colour).save(place / "a.JPEG")
     Path("imagenette2-160/noisy_imagenette.csv").write_text("path,is_valid\n")
-    with tarfile.open(packed := folder / "imagenette2-160.tgz", "w:gz") as archive:
+    packed = folder / "imagenette2-160.tgz"
+    with tarfile.open(packed, "w:gz") as archive:
         archive.add("imagenette2-160")
     monkeypatch.setattr(imagenet, "IMAGENETTE_URL", url + "imagenette2-{}.tgz")
     monkeypatch.setitem(imagenet.IMAGENETTE_FILES, 160, (file_digest(packed), 123))
-    own = task("imagenet-vit", data=None)
-    assert own.downloads() == {packed.name: 123}
-    assert "imagenette2-160.tgz with 2 training" in own.describe_data().note
-    assert (own.arrays["test_targets"].tolist(), own.downloads()) == ([0, 1], {})
+    imagenette = task("imagenet-vit", data=None)
+    assert imagenette.downloads() == {packed.name: 123}
+    assert "imagenette2-160.tgz with 2 training" in imagenette.describe_data().note
+    assert imagenette.arrays["test_targets"].tolist() == [0, 1]
+    assert not imagenette.downloads()

@@ -9,7 +9,8 @@ SETTINGS = TwinSettings(n=10, twins=4, steps=60, lr=0.5, momentum=0)
 
 @pytest.mark.parametrize("kind", [ConvexTwins, NetworkTwins])
 def test_a_twin_is_sgd_run_alone_on_the_neighbouring_data_set(kind):
-    trainer = Trainer(task := kind(SETTINGS), 0, "run", {})
+    task = kind(SETTINGS)
+    trainer = Trainer(task, 0, "run", {})
     model = trainer.model
     weights, neighbour = model.weights[0].detach().clone(), model.examples.clone()
     neighbour[2] = model.replacements[2]
