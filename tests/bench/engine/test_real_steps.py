@@ -8,11 +8,10 @@ import pytest
 import torch
 
 from sewa.bench.engine.code_versions import version_of
-from sewa.bench.engine.conformance import QUICK, Regression
+from sewa.bench.engine.conformance import QUICK, Regression, unplanned_item
 from sewa.bench.engine.evaluation import evaluate
+from sewa.bench.engine.pools import collect_pool
 from sewa.bench.engine.trainer import Trainer
-from sewa.bench.engine.windows import collect_pool
-from sewa.bench.spec.job import Item
 from sewa.bench.spec.settings import Protocol
 from sewa.methods import Selector, average
 from sewa.methods.core.registry import METHODS, find_method
@@ -52,14 +51,16 @@ def test_only_such_plugins_lose_the_keys_that_they_had():
 @pytest.mark.parametrize("name", WITHOUT_DATA)
 def test_the_engine_and_average_give_the_same_weights(name):
     fields = {field.name for field in dataclasses.fields(METHODS[name])}
-    settings = {key: v for key, v in (QUICK | {"K": 2, "window": 0.25}).items() if key in fields}
-    protocol, models = Protocol(k=5, stride=4, batchnorm="average"), []
+    offered = QUICK | {"K": 2, "window": 0.25}
+    settings = {key: value for key, value in offered.items() if key in fields}
+    protocol = Protocol(k=5, stride=4, batchnorm="average")
+    models = []
     trainer = Trainer(Regression(Settings(steps=40, lr=0.05)), 0, "run", {})
     for step in protocol.window(40):
         trainer.seek(step)
         torch.save(trainer.model.state_dict(), f"step-{step}.pt")
     pool = collect_pool(trainer, protocol.window(40), np.inf)
-    item = Item("", name, {}, "", protocol, 40, "run")
+    item = unplanned_item(protocol, 40)
     evaluate(item, METHODS[name](**settings), trainer, pool, keep=models.append)
 
     saved = average(sorted(Path().glob("step-*.pt")), name, **settings).state_dict

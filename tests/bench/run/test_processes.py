@@ -62,7 +62,8 @@ def test_a_killed_job_is_a_failed_cell_and_the_others_finish(sewa, records):
     assert Path("results/local/run-Fragile", failure["log"]).exists()
     Path("broken").unlink()
     sewa(command)
-    assert (len(records()), records(name="failures.jsonl")) == (4, [])
+    assert len(records()) == 4
+    assert not records(name="failures.jsonl")
 
 
 def test_numbers_depend_neither_on_company_nor_on_workers(sewa, numbers, monkeypatch):
@@ -85,7 +86,9 @@ def test_a_plugin_sweeps_in_workers_and_its_report_needs_no_code(sewa, records):
 
 
 def test_two_commands_share_a_cache_and_a_folder(records):
-    both = [warm.Command([*RUN.split(), "--methods", own]) for own in ("sgd,sewa", "sewa,swa")]
+    both = [
+        warm.Command([*RUN.split(), "--methods", methods]) for methods in ("sgd,sewa", "sewa,swa")
+    ]
     assert all(command.succeeds() for command in both)
     assert len(records()) == 6
 
@@ -119,15 +122,16 @@ def test_two_ranks_give_the_single_process_result(sewa, inline, records):
     assert on_two_ranks(f"{run} --out two").succeeds()
     sewa(run, "--out one")
 
-    for one, two in zip(records("one"), records("two"), strict=True):
-        assert two["params"] == one["params"] | {"ranks": 2}
-        assert two["metrics"] == pytest.approx(one["metrics"], rel=1e-3)
-        assert two.get("selected") == one.get("selected")
-        if one["method"] == "sewa":
-            s = one["details"]["probabilities"]
-            assert two["details"]["probabilities"] == pytest.approx(s, abs=0.011)
-    for one, two in zip(
-        *(sorted(r["curve"] for r in records(o, "curves.jsonl")) for o in ("one", "two")),
-        strict=True,
-    ):
-        assert dict(two) == pytest.approx(dict(one), rel=2e-3)
+    for alone, spread in zip(records("one"), records("two"), strict=True):
+        assert spread["params"] == alone["params"] | {"ranks": 2}
+        assert spread["metrics"] == pytest.approx(alone["metrics"], rel=1e-3)
+        assert spread.get("selected") == alone.get("selected")
+        if alone["method"] == "sewa":
+            expected = alone["details"]["probabilities"]
+            assert spread["details"]["probabilities"] == pytest.approx(expected, abs=0.011)
+
+    def curves(folder):
+        return sorted(line["curve"] for line in records(folder, "curves.jsonl"))
+
+    for alone, spread in zip(curves("one"), curves("two"), strict=True):
+        assert dict(spread) == pytest.approx(dict(alone), rel=2e-3)

@@ -21,7 +21,7 @@ TABLE = "reproduce table2 --scale smoke --seeds 2"
 
 @pytest.fixture
 def sine(follow):
-    follow(Path(__file__).parents[2] / "docs/plugins.md", run=False)
+    follow(Path(__file__).parents[3] / "docs/plugins.md", run=False)
     edit("my_task.py", '"steps": 300', '"steps": 60')
 
 
@@ -65,7 +65,8 @@ def test_undoing_an_edit_makes_the_earlier_records_current_again(sewa, inline):
     for old, new in [(".item()", ".item() + 100"), (".item() + 100", ".item()")]:
         edit("my_task.py", old, new)
         sewa(SINE, "--seeds 1")
-    assert (table("loss"), len(inline)) == (before, 4)
+    assert table("loss") == before
+    assert len(inline) == 4
 
 
 def test_a_run_of_one_cell_shows_the_other_tasks_and_methods_to_be_stale(sewa, monkeypatch):
@@ -102,29 +103,44 @@ def test_joined_files_are_told_apart_without_a_run(sewa, records, change, reason
     (FOLDER / "experiment.json").unlink()
     RecordFolder(FOLDER).add([records()[0] | change | {"seed": 7}], [], [])
     (view,) = load_views(FOLDER)
-    assert [(one.record["seed"], one.reason) for one in view.stale] == [(7, reason)]
+    assert [(stale.record["seed"], stale.reason) for stale in view.stale] == [(7, reason)]
     assert list(view.by_seed({}, "loss")) == [0, 1]
 
 
-def test_a_repeated_record_changes_nothing_and_two_that_disagree_are_named(sewa, records):
-    sewa(SINE, "--seeds 3")
-    before, path = table("loss"), FOLDER / "records.jsonl"
+def test_a_repeated_record_changes_nothing(sewa, records):
+    sewa(SINE, "--seeds 2")
+    before = table("loss")
+    path = FOLDER / "records.jsonl"
     path.write_text(path.read_text() + json.dumps(records()[1]))
     assert not sewa("report").err
-    RecordFolder(FOLDER).add([records()[2] | {"metrics": {"loss": 9.0}}], [], [])
+    assert table("loss") == before
+    sewa(SINE, "--seeds 2")
+    assert len(records()) == 2
+
+
+def test_two_records_that_disagree_are_named_and_the_first_counts(sewa, records):
+    sewa(SINE, "--seeds 2")
+    before = table("loss")
+    RecordFolder(FOLDER).add([records()[1] | {"metrics": {"loss": 9.0}}], [], [])
     errors = sewa("report").err
     assert "twice with different numbers" in errors
-    assert ("sgd, seed 2)" in errors, table("loss")) == (True, before)
-    sewa(SINE, "--seeds 3")
-    assert (len(records()), table("loss")) == (4, before)
+    assert "sgd, seed 1)" in errors
+    assert table("loss") == before
+    sewa(SINE, "--seeds 2")
+    assert len(records()) == 3
+    assert table("loss") == before
 
 
 def test_setting_an_axis_leaves_the_experiments_own_table_alone(sewa):
     command = "reproduce table9 --scale smoke --seeds 2 --tasks hopper-medium"
     sewa(command)
-    before = (page := Path("results/local/table9/smoke-builtin-v1.md")).read_text()
+    page = Path("results/local/table9/smoke-builtin-v1.md")
+    before = page.read_text()
     assert "with k=70" in sewa(command, "--set k=70").out
     assert page.read_text() == before
+
+
+def test_a_setting_that_the_grid_overrules_is_refused(sewa):
     overruled = "reproduce table6 --scale smoke --set sewa.t=0.2"
     assert "the grid overrules sewa.t" in sewa(overruled, fails=True).err
 
@@ -142,7 +158,9 @@ def test_every_form_of_every_table_carries_its_n_and_its_failures(sewa, records)
     command = "run my_task.py:Sine --methods sgd,lawa --seeds 6 --set optimizer=sgd --set lr=0.16"
     out = sewa(command, fails=True).out
     survivors = [r["metrics"]["loss"] for r in records() if r["method"] == "sgd"]
-    (means,), (paired,), cost = (table(n, "*-set-??????") for n in ("loss", "loss-paired", "cost"))
+    (means,) = table("loss", "*-set-??????")
+    (paired,) = table("loss-paired", "*-set-??????")
+    cost = table("cost", "*-set-??????")
     assert float(means["SGD"]) == pytest.approx(np.mean(survivors))
     assert [means["SGD (n)"], paired["LAWA (n)"], cost[0]["n"]] == ["4"] * 3
     assert [means["SGD (failed)"], paired["LAWA (failed)"], cost[0]["failed"]] == ["2"] * 3
@@ -172,10 +190,9 @@ def test_a_run_that_blows_up_and_stays_finite_is_a_failure(sewa, records, comman
 def test_a_record_says_how_many_checkpoints_it_holds(sewa, records):
     options = "--set steps=200 --set windows=4 --set K=10 --methods sgd,swa,lawa,all"
     out = sewa("run my_task.py:Sine --seeds 1", options).out
-    held = {
-        m: [r["checkpoints"] for r in records() if r["method"] == m]
-        for m in ("sgd", "swa", "lawa", "all")
-    }
+    held = {}
+    for record in records():
+        held.setdefault(record["method"], []).append(record["checkpoints"])
     assert held == {"sgd": [1] * 4, "swa": [0, 0, 0, 5], "lawa": [10] * 4, "all": [50] * 4}
     assert "SWA has averaged nothing up to step 150" in out
 
@@ -194,12 +211,16 @@ def test_one_method_runs_twice_under_labels_of_its_own(sewa, records):
     assert [len(record["selected"]) for record in records()] == [10, 2, 5]
     assert records()[1]["selected"] == [55, 60]
     assert {"LAWA", "LAWA, K = 5", "LAWA, K = 2, k = 10"} <= table("loss", "*")[0].keys()
+
+
+def test_a_methods_name_takes_no_setting_that_changes_training(sewa):
     assert "no setting 'lr'" in sewa("run my_task.py:Sine --methods lawa:lr=1", fails=True).err
 
 
 def test_a_tasks_own_metric_has_a_best_only_if_the_task_says_which_way(sewa):
     edit("my_task.py", '{"loss":', '{"f1":')
-    page, command = FOLDER / "small-sine-v1.md", "run my_task.py:Sine --seeds 3 --methods sgd,lawa"
+    page = FOLDER / "small-sine-v1.md"
+    command = "run my_task.py:Sine --seeds 3 --methods sgd,lawa"
     sewa(command)
     assert "**" not in page.read_text()
     edit("my_task.py", "    presets", '    better = {"f1": "higher"}\n    presets')

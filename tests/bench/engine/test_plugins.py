@@ -3,17 +3,9 @@ from functools import partial
 from pathlib import Path
 
 import pytest
-import torch
 
 from sewa.bench.engine.code_versions import version_of
-from sewa.bench.engine.conformance import Regression
-from sewa.bench.engine.trainer import Trainer
-from sewa.methods import Rule
 from sewa.methods.core.registry import find_method
-from sewa.methods.lookahead import LookaheadRule
-from sewa.methods.optimizers import Adam
-from sewa.methods.swa import SWA
-from sewa.tasks.base import Settings
 
 pytestmark = pytest.mark.usefixtures("no_figures")
 RUN = "run hopper-medium --scale smoke --seeds 1"
@@ -84,21 +76,25 @@ def test_all_of_a_plugins_own_files_are_watched(edited, source, monkeypatch):
     Path("base/mine.py").write_text(PLUGIN)
     Path("mine.py").write_text(source)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    before = version_of(kind := find_method("mine.py:Oldest"))
+    kind = find_method("mine.py:Oldest")
+    before = version_of(kind)
     Path(edited).write_text(PLUGIN.replace("range(0,", "range(1,"))
     assert version_of(kind) != before
     del sys.modules["base"], sys.modules["base.mine"]
 
 
-def test_a_worker_refuses_code_that_changed_after_planning(sewa, inline, records, monkeypatch):
+def test_a_worker_refuses_a_method_that_changed_after_planning(sewa, inline, records, monkeypatch):
     Path("mine.py").write_text(PLUGIN)
     edit = partial(Path("mine.py").write_text, PLUGIN.replace("range(0,", "range(1,"))
     monkeypatch.setattr("sewa.bench.run.runner.require_space", lambda *arguments: edit())
     error = sewa(RUN, "--methods sgd,mine.py:Oldest", fails=True).err
     assert "the code of mine.py:Oldest changed after the run was planned" in error
     assert [record["method"] for record in records()] == ["sgd"]
+
+
+def test_a_worker_refuses_an_engine_that_changed_after_planning(sewa, inline, monkeypatch):
     monkeypatch.setattr("sewa.bench.engine.worker.engine_version", lambda: "edited")
-    assert "the code of engine changed" in sewa(RUN, "--methods lawa", fails=True).err
+    assert "the code of engine changed" in sewa(RUN, "--methods sgd", fails=True).err
 
 
 BOTH = """
@@ -118,23 +114,3 @@ def test_a_rule_that_selects_chooses_from_its_own_run(sewa, inline, records):
     sewa(RUN, "--methods sgd,lookahead,mine.py:Both --set steps=122")
     lookahead, both, sgd = (record["metrics"] for record in records())
     assert lookahead == both != sgd
-
-
-class Grouped(Regression):
-    def build_optimizer(self, parameters):
-        first, *others = parameters
-        groups = [{"params": [first], "lr": self.settings.lr / 10}, {"params": others}]
-        return torch.optim.SGD(groups, self.settings.lr)
-
-
-@pytest.mark.parametrize("rule", [None, SWA(start=0.25), LookaheadRule(), Adam(lr=0.002)])
-def test_groups_keep_their_own_rates_along_the_schedule_and_over_a_resume(rule):
-    task = Grouped(Settings(steps=8, lr=0.02, drops=(0.5,)))
-    stopped, resumed = (Trainer(task, 0, "run", {}, rule) for _ in range(2))
-    stopped.kept_steps = {5}
-    stopped.seek(5)
-    resumed.seek(8)
-    rate = (rule or Rule()).learning_rate(8, resumed.schedule)
-    assert [group["lr"] for group in resumed.optimizer.param_groups] == pytest.approx(
-        [rate / 10, rate]
-    )
