@@ -20,7 +20,8 @@ class Recency(Selector):
         return Selection(weights / weights.sum())
 
 
-MINE, RIVALS = named(Recency), ("lawa", "power-ema", "newton")
+MINE = named(Recency)
+RIVALS = ("lawa", "power-ema", "newton")
 STUDY = Experiment(
     "recency",
     "Weights that grow with recency",

@@ -1,5 +1,6 @@
 """SeWA appendix B.6: Tables 6 to 11, all on Hopper at K = 50."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -9,10 +10,10 @@ from ..spec.experiment import Experiment, Figure, Published, Table, published
 
 HOPPERS = ("hopper-medium", "hopper-medium-expert")
 BASE = Experiment(
-    "",
-    "",
-    HOPPERS,
-    ("sewa",),
+    name="",
+    title="",
+    tasks=HOPPERS,
+    methods=("sewa",),
     settings={"K": 50},
     default_scale="paper",
     recipe_assumed=True,
@@ -21,37 +22,44 @@ BASE = Experiment(
 
 
 def sewa(**where: Any) -> dict[str, Any]:
+    """SeWA's cell at these values of the axes."""
     return {"method": "sewa", **where}
 
 
-def printed(axis: str, heads: Sequence[Any], *rows: Sequence[float]) -> tuple[Published, ...]:
-    """The rows are each task's means, and then its standard deviations."""
-    owners = [(task, metric) for task in HOPPERS for metric in ("return", "return_sd")]
-    return tuple(
-        cell
-        for (task, metric), row in zip(owners, rows, strict=True)
-        for cell in published(metric, axis, heads, row, task=task)
-    )
+def printed(axis: str, headings: Sequence[Any], *rows: Sequence[float]) -> tuple[Published, ...]:
+    """A table of the paper. Each task has a row of means, and then one of standard deviations."""
+    subjects = itertools.product(HOPPERS, ("return", "return_sd"))
+    cells = []
+    for (task, metric), row in zip(subjects, rows, strict=True):
+        cells += published(metric, axis, headings, row, task=task)
+    return tuple(cells)
 
 
 def sweep(name: str, what: str, axis: str, values: Sequence[Any], default: Any) -> Experiment:
+    """An experiment that varies one setting of SeWA, and compares each value with its default."""
     return replace(
         BASE,
         name=name,
         title=f"SeWA Table {name.removeprefix('table')}: {what}",
         grid={axis: values},
         tables=(
-            Table("return", ("method", "task"), (axis,), versus={axis: default}, spread=True),
-            Table("loss", ("method", "task"), (axis,), versus={axis: default}),
-            Table("seconds_per_iteration", ("method",), (axis,)),
+            Table(
+                "return",
+                rows=("method", "task"),
+                columns=(axis,),
+                versus={axis: default},
+                spread=True,
+            ),
+            Table("loss", rows=("method", "task"), columns=(axis,), versus={axis: default}),
+            Table("seconds_per_iteration", rows=("method",), columns=(axis,)),
         ),
-        figures=(Figure("lines", "return", axis, columns="task"),),
+        figures=(Figure("lines", "return", x=axis, columns="task"),),
     )
 
 
 T = (0.1, 0.3, 0.5, 0.7, 1.0)
 table6 = replace(
-    sweep("table6", "the temperature t", "t", T, 1.0),
+    sweep("table6", "the temperature t", "t", T, default=1.0),
     published=printed(
         "t",
         T,
@@ -72,7 +80,7 @@ table6 = replace(
 
 M = (1, 5, 10, 20)
 table7 = replace(
-    sweep("table7", "the number of masks M", "M", M, 1),
+    sweep("table7", "the number of masks M", "M", M, default=1),
     published=(
         *printed(
             "M",
@@ -88,7 +96,9 @@ table7 = replace(
         Claim(
             "Larger M lowers the variance over seeds",
             "B.6.1",
-            tuple(Steadier(sewa(M=20, task=t), sewa(M=1, task=t), "return") for t in HOPPERS),
+            tuple(
+                Steadier(sewa(M=20, task=task), sewa(M=1, task=task), "return") for task in HOPPERS
+            ),
         ),
         Claim("M = 20 beats M = 1", "B.6.1", (Beats(sewa(M=20), sewa(M=1), "return"),)),
         Claim(
@@ -105,7 +115,7 @@ table7 = replace(
 
 ITERATIONS = (100, 500, 1000, 1500)
 table8 = replace(
-    sweep("table8", "the number of iterations", "max_iteration", ITERATIONS, 1000),
+    sweep("table8", "the number of iterations", "max_iteration", ITERATIONS, default=1000),
     scales={"smoke": {"seeds": 2, "grid": {"max_iteration": (5, 10)}}},
     published=printed(
         "max_iteration",
@@ -131,7 +141,7 @@ table8 = replace(
 
 POOLS = (100, 500, 1000, 1500)
 table9 = replace(
-    sweep("table9", "the pool's size k", "k", POOLS, 1000),
+    sweep("table9", "the pool's size k", "k", POOLS, default=1000),
     scales={"smoke": {"seeds": 2, "grid": {"k": (60, 100)}}},
     published=printed(
         "k",

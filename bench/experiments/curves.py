@@ -3,14 +3,16 @@
 from dataclasses import replace
 from typing import Any
 
-from ..spec.claims import Beats, Claim, GainsMore, Smoother, Sooner, all_beat, beats, within
-from ..spec.experiment import ALL, Experiment, Figure, Table
+from ..spec.claims import ALL, Beats, Claim, GainsMore, Smoother, Sooner, all_beat, beats, within
+from ..spec.experiment import Experiment, Figure, Table
 
 METHODS = ("sgd", "swa", "ema", "lawa", "random", "sewa")
 RIVALS = ("sgd", "lawa", "random")  # the paper's; SWA and EMA are ours
+SIMPLE_AVERAGES = ("lawa", "random")
 AVERAGES = ("lawa", "random", "sewa")
 KS = (10, 20, 50)
-ONE_K = {"K": KS[1:2]}
+MIDDLE_K = 20
+ONE_K = {"K": (MIDDLE_K,)}
 SEWA = {"method": "sewa"}
 WINDOWS = {"window": ALL}
 NOTE = (
@@ -27,7 +29,10 @@ BATCHNORM_NOTE = (
 )
 
 
-def windows(paper: int, small: int, *, medium: int = 10, **small_settings: int) -> dict[str, Any]:
+def curve_scales(
+    paper: int, small: int, *, medium: int = 10, **small_settings: int
+) -> dict[str, Any]:
+    """The scales of an experiment whose curves have that many windows at each."""
     return {
         "paper": {"settings": {"windows": paper}},
         "medium": {"settings": {"windows": medium, "spacing": 500}, "grid": ONE_K, "seeds": 5},
@@ -36,70 +41,65 @@ def windows(paper: int, small: int, *, medium: int = 10, **small_settings: int) 
     }
 
 
-def best(source: str) -> tuple[Claim, ...]:
+def ranking_claims(source: str) -> tuple[Claim, ...]:
+    """That SeWA is best, and that the simple averages beat SGD, in the mean over all windows."""
+    sewa_leads = beats("sewa", RIVALS, "accuracy", window=ALL)
+    averaging_helps = all_beat(SIMPLE_AVERAGES, "sgd", "accuracy", window=ALL)
     return (
-        Claim(
-            "SeWA beats SGD, LAWA and Random", source, beats("sewa", RIVALS, "accuracy", **WINDOWS)
-        ),
-        Claim(
-            "LAWA and Random beat SGD", source, all_beat(RIVALS[1:], "sgd", "accuracy", **WINDOWS)
-        ),
+        Claim("SeWA beats SGD, LAWA and Random", source, sewa_leads),
+        Claim("LAWA and Random beat SGD", source, averaging_helps),
     )
 
 
 def against_sgd(kind: type[Sooner | Smoother], **where: Any) -> tuple[Sooner | Smoother, ...]:
-    """At the middle K: a mean over K would smooth the averages' curves, and not SGD's."""
-    place = {"K": KS[1], **where}
-    return tuple(
-        kind({"method": m, **place}, {"method": "sgd", **place}, "accuracy") for m in AVERAGES
-    )
+    """Each average's curve against SGD's, at one K: a mean over K would smooth theirs alone."""
+    cell = {"K": MIDDLE_K, **where}
+    sgd = {"method": "sgd", **cell}
+    return tuple(kind({"method": method, **cell}, sgd, "accuracy") for method in AVERAGES)
 
 
-def by_size(
-    base: Experiment, name: str, title: str, axis: str, source: str, *more: Claim
+def by_depth(
+    base: Experiment, *, name: str, title: str, axis: str, source: str, extra_claim: Claim
 ) -> Experiment:
-    sizes = (1, 3, 5)
-    medium = {**base.scales["medium"], "grid": {axis: sizes, **ONE_K}, "seeds": 3}
-    everywhere = tuple(
-        one
-        for size in sizes
-        for one in beats("sewa", RIVALS, "accuracy", **WINDOWS, **{axis: size})
-    )
-    gains = tuple(
-        one
-        for size in sizes
-        for one in all_beat(RIVALS[1:], "sgd", "accuracy", **WINDOWS, **{axis: size})
-    )
+    """An experiment repeated with 1, 3 and 5 as the setting `axis`, the network's depth."""
+    depths = (1, 3, 5)
+    medium = {**base.scales["medium"], "grid": {axis: depths, **ONE_K}, "seeds": 3}
+    sewa_leads = []
+    averaging_helps = []
+    for depth in depths:
+        cell = {"window": ALL, axis: depth}
+        sewa_leads += beats("sewa", RIVALS, "accuracy", **cell)
+        averaging_helps += all_beat(SIMPLE_AVERAGES, "sgd", "accuracy", **cell)
     return replace(
         base,
         name=name,
         title=title,
-        grid={axis: sizes, "K": KS},
+        grid={axis: depths, "K": KS},
         scales={**base.scales, "medium": medium},
-        tables=(Table("accuracy", (axis, "K"), where=WINDOWS, versus=SEWA),),
+        tables=(Table("accuracy", rows=(axis, "K"), where=WINDOWS, versus=SEWA),),
         figures=(Figure("lines", "accuracy", rows=axis, columns="K"),),
         claims=(
-            Claim("SeWA beats SGD, LAWA and Random at every depth", source, everywhere),
-            Claim("LAWA and Random beat SGD at every depth", source, gains),
-            *more,
+            Claim("SeWA beats SGD, LAWA and Random at every depth", source, tuple(sewa_leads)),
+            Claim("LAWA and Random beat SGD at every depth", source, tuple(averaging_helps)),
+            extra_claim,
         ),
     )
 
 
 figure3 = Experiment(
-    "figure3",
-    "SeWA Figure 3: CIFAR-100, a ResNet of 3 blocks",
-    ("cifar100-resnet",),
-    ("sgd-own-bn", *METHODS),
-    {"K": KS},
-    scales=windows(30, 3, steps=4800, spacing=1600),
+    name="figure3",
+    title="SeWA Figure 3: CIFAR-100, a ResNet of 3 blocks",
+    tasks=("cifar100-resnet",),
+    methods=("sgd-own-bn", *METHODS),
+    grid={"K": KS},
+    scales=curve_scales(paper=30, small=3, steps=4800, spacing=1600),
     tables=(
-        Table("accuracy", ("K",), where=WINDOWS, versus=SEWA),
-        Table("accuracy", ("K", "window")),
+        Table("accuracy", rows=("K",), where=WINDOWS, versus=SEWA),
+        Table("accuracy", rows=("K", "window")),
     ),
     figures=(Figure("lines", "accuracy", columns="K"),),
     claims=(
-        *best("5.2"),
+        *ranking_claims("5.2"),
         Claim("Averaging converges faster than SGD", "5.2", against_sgd(Sooner)),
         Claim(
             "Recomputing BatchNorm alone improves SGD",
@@ -117,48 +117,57 @@ figure4 = replace(
     title="SeWA Figure 4: AG News, a transformer of 2 layers",
     tasks=("agnews",),
     methods=METHODS,
-    scales=windows(50, 3, medium=12, spacing=200),
-    claims=(*best("5.3"), Claim("Averaging steadies the curve", "5.3", against_sgd(Smoother))),
+    scales=curve_scales(paper=50, small=3, medium=12, spacing=200),
+    claims=(
+        *ranking_claims("5.3"),
+        Claim("Averaging steadies the curve", "5.3", against_sgd(Smoother)),
+    ),
     notes=(NOTE, ITERATIONS_NOTE, "At medium scale the network and the recipe are an author's."),
 )
 
-DEEPER = tuple(
+DEEPER_GAINS_MORE = tuple(
     GainsMore(
-        {**WINDOWS, "method": m, "blocks": 5}, {**WINDOWS, "method": m, "blocks": 1}, "accuracy"
+        {**WINDOWS, "method": method, "blocks": 5},
+        {**WINDOWS, "method": method, "blocks": 1},
+        "accuracy",
     )
-    for m in AVERAGES
+    for method in AVERAGES
 )
-figure5 = by_size(
+figure5 = by_depth(
     figure3,
-    "figure5",
-    "SeWA Figure 5: CIFAR-100, 1, 3 and 5 blocks",
-    "blocks",
-    "B.2",
-    Claim("The gain over SGD is larger with 5 blocks than with 1", "B.2", DEEPER),
+    name="figure5",
+    title="SeWA Figure 5: CIFAR-100, 1, 3 and 5 blocks",
+    axis="blocks",
+    source="B.2",
+    extra_claim=Claim(
+        "The gain over SGD is larger with 5 blocks than with 1", "B.2", DEEPER_GAINS_MORE
+    ),
 )
-figure7 = by_size(
+figure7 = by_depth(
     figure4,
-    "figure7",
-    "SeWA Figure 7: AG News, 1, 3 and 5 layers",
-    "layers",
-    "B.4",
-    Claim("Averaging steadies the curve of 5 layers", "B.4", against_sgd(Smoother, layers=5)),
+    name="figure7",
+    title="SeWA Figure 7: AG News, 1, 3 and 5 layers",
+    axis="layers",
+    source="B.4",
+    extra_claim=Claim(
+        "Averaging steadies the curve of 5 layers", "B.4", against_sgd(Smoother, layers=5)
+    ),
 )
 
 figure6 = Experiment(
-    "figure6",
-    "SeWA Figure 6: ImageNet, a vision transformer, K = 3 of k = 5 epochs",
-    ("imagenet-vit",),
-    METHODS,
+    name="figure6",
+    title="SeWA Figure 6: ImageNet, a vision transformer, K = 3 of k = 5 epochs",
+    tasks=("imagenet-vit",),
+    methods=METHODS,
     scales={
         "paper": {"settings": {"windows": 18}},
         "medium": {"settings": {"windows": 10, "spacing": 35}},  # an epoch
         "small": {"settings": {"windows": 3}},
         "smoke": {"settings": {"windows": 2}, "seeds": 2},
     },
-    tables=(Table("accuracy", ("window",), versus=SEWA),),
+    tables=(Table("accuracy", rows=("window",), versus=SEWA),),
     figures=(Figure("lines", "accuracy"),),
-    claims=best("B.3"),
+    claims=ranking_claims("B.3"),
     notes=(
         NOTE,
         "At small scale, a ViT of three narrow blocks learns ten classes at 48 pixels. At medium "
@@ -167,13 +176,14 @@ figure6 = Experiment(
     recipe_assumed=True,
 )
 
-USUAL, TENFOLD = ({"method": "sewa", "max_iteration": count} for count in (200, 2000))
+USUAL = {"method": "sewa", "max_iteration": 200}
+TENFOLD = {"method": "sewa", "max_iteration": 2000}
 iterations = Experiment(
-    "iterations",
-    "SeWA with ten times the iterations, on the runs of Figures 3 and 4",
-    (*figure3.tasks, *figure4.tasks),
-    ("sewa",),
-    {"max_iteration": (USUAL["max_iteration"], TENFOLD["max_iteration"])},
+    name="iterations",
+    title="SeWA with ten times the iterations, on the runs of Figures 3 and 4",
+    tasks=(*figure3.tasks, *figure4.tasks),
+    methods=("sewa",),
+    grid={"max_iteration": (USUAL["max_iteration"], TENFOLD["max_iteration"])},
     default_scale="medium",
     scales={"smoke": {"grid": {"max_iteration": (2, 20)}, "seeds": 2}},
     tables=(

@@ -4,26 +4,42 @@ from dataclasses import replace
 
 from ...tasks.catalog import D4RL_TASKS
 from ..spec.claims import Beats, Claim, all_beat, beats, within
-from ..spec.experiment import Experiment, Figure, Table, published
+from ..spec.experiment import Experiment, Figure, Published, Table, published
 from .d4rl_published import RETURNS
 
 TASKS = tuple(D4RL_TASKS)
 METHODS = ("sgd", "swa", "ema", "lawa", "random", "sewa")
-BASELINES, AVERAGING = METHODS[:-1], METHODS[1:-1]
+BASELINES = ("sgd", "swa", "ema", "lawa", "random")
+AVERAGING = ("swa", "ema", "lawa", "random")
+METHODS_WITH_K = (*AVERAGING, "sewa")
 SEWA = {"method": "sewa"}
 GRID = {"K": tuple(RETURNS)}
-TABLE3_PUBLISHED = tuple(
-    cell
-    for K, rows in RETURNS.items()
-    for task, row in rows.items()
-    for cell in published("return", "method", METHODS, row, task=task, K=K)
-)
+
+
+def published_returns() -> tuple[Published, ...]:
+    """Every number of the paper's Table 3."""
+    cells = []
+    for K, rows in RETURNS.items():
+        for task, row in rows.items():
+            cells += published("return", "method", METHODS, row, task=task, K=K)
+    return tuple(cells)
+
+
+def sewa_beats_baselines_at_every_K() -> tuple[Beats, ...]:
+    """The comparisons of SeWA's return with each baseline's, at each K of Table 3."""
+    comparisons = []
+    for K in RETURNS:
+        comparisons += beats("sewa", BASELINES, "return", K=K)
+    return tuple(comparisons)
+
+
+TABLE3_PUBLISHED = published_returns()
 
 table2 = Experiment(
-    "table2",
-    "SeWA Table 2: behaviour cloning, K = 20 of the last k checkpoints",
-    TASKS,
-    METHODS,
+    name="table2",
+    title="SeWA Table 2: behaviour cloning, K = 20 of the last k checkpoints",
+    tasks=TASKS,
+    methods=METHODS,
     settings={"K": 20},
     default_scale="paper",
     recipe_assumed=True,
@@ -46,32 +62,32 @@ table2 = Experiment(
 )
 
 figure2 = Experiment(
-    "figure2",
-    "SeWA Figure 2: mean return over the six tasks, against K",
-    TASKS,
-    METHODS,
-    GRID,
+    name="figure2",
+    title="SeWA Figure 2: mean return over the six tasks, against K",
+    tasks=TASKS,
+    methods=METHODS,
+    grid=GRID,
     default_scale="paper",
     recipe_assumed=True,
     scales={"smoke": {"seeds": 2}},
-    tables=(Table("return", ("K",), versus=SEWA),),
-    figures=(Figure("lines", "return", "K"), Figure("lines", "loss", "K")),
+    tables=(Table("return", rows=("K",), versus=SEWA),),
+    figures=(Figure("lines", "return", x="K"), Figure("lines", "loss", x="K")),
     published=TABLE3_PUBLISHED,
     claims=(
         Claim(
             "Every method gains from K = 10 to K = 100",
             "5.1",
             tuple(
-                Beats({"method": m, "K": 100}, {"method": m, "K": 10}, "return")
-                for m in METHODS[1:]
+                Beats({"method": method, "K": 100}, {"method": method, "K": 10}, "return")
+                for method in METHODS_WITH_K
             ),
         ),
         Claim(
             "The gain levels off: K = 100 is within 2% of K = 50",
             "5.1",
             tuple(
-                within(0.02, {"method": m, "K": 100}, {"method": m, "K": 50}, "return")
-                for m in METHODS[1:]
+                within(0.02, {"method": method, "K": 100}, {"method": method, "K": 50}, "return")
+                for method in METHODS_WITH_K
             ),
         ),
     ),
@@ -84,19 +100,22 @@ table3 = replace(
     title="SeWA Table 3 and Figure 2: behaviour cloning at K = 10, 20, 50 and 100",
     part_of="",
     tables=(
-        Table("return", ("K", "task"), versus=SEWA, average=True),
-        Table("loss", ("K", "task"), average=True),
+        Table("return", rows=("K", "task"), versus=SEWA, average=True),
+        Table("loss", rows=("K", "task"), average=True),
     ),
     claims=(
         Claim(
             "SeWA beats every baseline at every K",
             "5.1",
-            tuple(one for K in RETURNS for one in beats("sewa", BASELINES, "return", K=K)),
+            sewa_beats_baselines_at_every_K(),
         ),
         Claim(
             "SeWA at K = 10 beats the baselines at K = 100",
             "5.1",
-            tuple(Beats(SEWA | {"K": 10}, {"method": m, "K": 100}, "return") for m in AVERAGING),
+            tuple(
+                Beats(SEWA | {"K": 10}, {"method": method, "K": 100}, "return")
+                for method in AVERAGING
+            ),
         ),
         *figure2.claims,
     ),

@@ -12,26 +12,45 @@ from ..spec.experiment import Experiment
 
 
 def named(plugin: type, **settings: Any) -> str:
-    """What an experiment calls a class of one's own: `file.py:Class`, with any settings."""
-    place = os.path.relpath(inspect.getfile(plugin))
-    return ":".join([place, plugin.__name__, *(f"{key}={v}" for key, v in settings.items())])
+    """The name by which an experiment refers to a method or task in a user's file.
+
+    Args:
+        plugin: The class.
+        **settings: For a method, settings that are fixed in this entry of `methods`.
+
+    Returns:
+        `file.py:Class`, with `:key=value` after it for each setting.
+    """
+    path = os.path.relpath(inspect.getfile(plugin))
+    assignments = [f"{key}={value}" for key, value in settings.items()]
+    return ":".join([path, plugin.__name__, *assignments])
 
 
 def load_study(reference: str, taken: Collection[str]) -> list[Experiment]:
-    """`reference` names an experiment, or a list of them."""
+    """The experiment or experiments that `file.py:NAME` names. Names in `taken` are refused."""
     found = load_object(reference)
     studies = list(found) if isinstance(found, list | tuple) else [found]
-    for study in studies or [None]:
+    refusal = f"{reference} is not a sewa.bench.Experiment, or a list of those"
+    if not studies:
+        raise ValueError(refusal)
+    loaded = []
+    for study in studies:
         if not isinstance(study, Experiment):
-            raise ValueError(f"{reference} is not a sewa.bench.Experiment, or a list of those")
-        if not re.fullmatch(r"\w[\w.-]*", study.name):
-            raise ValueError(f"{study.name!r} names a folder: use letters, digits and dashes")
-        if study.name in taken or study.name.startswith(("run-", "sweep-")):
-            raise ValueError(
-                f"the name {study.name!r} is taken by a built-in experiment or command"
-            )
-        for field in ("tasks", "methods"):
-            names = getattr(study, field)
-            if isinstance(names, str) or not names or not all(isinstance(n, str) for n in names):
-                raise ValueError(f"{study.name}: {field} must be a tuple of names; see `named`")
-    return [replace(one, declared_in=reference, title=one.title or one.name) for one in studies]
+            raise ValueError(refusal)
+        _check_name(study.name, taken)
+        _check_tasks_and_methods(study)
+        loaded.append(replace(study, declared_in=reference, title=study.title or study.name))
+    return loaded
+
+
+def _check_name(name: str, taken: Collection[str]) -> None:
+    if not re.fullmatch(r"\w[\w.-]*", name):
+        raise ValueError(f"{name!r} names a folder: use letters, digits and dashes")
+    if name in taken or name.startswith(("run-", "sweep-")):
+        raise ValueError(f"the name {name!r} is taken by a built-in experiment or command")
+
+
+def _check_tasks_and_methods(study: Experiment) -> None:
+    for field, names in (("tasks", study.tasks), ("methods", study.methods)):
+        if isinstance(names, str) or not names or not all(isinstance(name, str) for name in names):
+            raise ValueError(f"{study.name}: {field} must be a tuple of names; see `named`")

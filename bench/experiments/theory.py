@@ -8,8 +8,11 @@ from ..spec.experiment import Experiment, Figure, Table
 from .ablations import HOPPERS
 from .d4rl import BASELINES, METHODS, SEWA
 
-CONVEX, NETWORK = {"task": "twins-convex"}, {"task": "twins-network"}
-STEPS, POOLS, SIZES = (250, 1000, 4000), (20, 60, 200), (50, 200, 800)
+CONVEX = {"task": "twins-convex"}
+NETWORK = {"task": "twins-network"}
+STEPS = (250, 1000, 4000)
+POOLS = (20, 60, 200)
+SIZES = (50, 200, 800)
 MIDDLE = {"steps": 1000, "k": 200, "n": 200}
 BY_STEPS = {"k": 200, "n": 200}
 BOUNDS_ONLY = "the paper compares upper bounds, and a loose one contradicts nothing"
@@ -18,25 +21,33 @@ FREE_CONSTANT = "a bound in O() has a free constant"
 
 
 def under_its_bound(*methods: str) -> tuple[Ratio, ...]:
-    places = [CONVEX | BY_STEPS | {"method": m, "steps": T} for m in methods for T in STEPS]
-    return tuple(Ratio(place, place, "gap", at_most=1, divided_by="bound") for place in places)
+    """That each method's generalisation gap is below its convex bound, at every length of run."""
+    comparisons = []
+    for method in methods:
+        for steps in STEPS:
+            cell = CONVEX | BY_STEPS | {"method": method, "steps": steps}
+            comparisons.append(Ratio(cell, cell, "gap", at_most=1, divided_by="bound"))
+    return tuple(comparisons)
 
 
 def growth(method: str, exponent: float) -> Ratio:
-    short, long = (NETWORK | BY_STEPS | {"method": method, "steps": T} for T in STEPS[::2])
-    return Ratio(long, short, "divergence", 0, math.pow(STEPS[-1] / STEPS[0], exponent))
+    """That a method's divergence on the network grows no faster than T to that power."""
+    short = NETWORK | BY_STEPS | {"method": method, "steps": STEPS[0]}
+    long = short | {"steps": STEPS[-1]}
+    return Ratio(long, short, "divergence", at_most=math.pow(STEPS[-1] / STEPS[0], exponent))
 
 
 def by_steps(metric: str, task: dict[str, Any]) -> Table:
-    return Table(metric, ("method",), ("steps",), task | BY_STEPS)
+    """A table of a metric on one task, by method and length of run."""
+    return Table(metric, rows=("method",), columns=("steps",), where=task | BY_STEPS)
 
 
 table1 = Experiment(
-    "table1",
-    "SeWA Table 1: stability bounds, measured on twins",
-    ("twins-convex", "twins-network"),
-    ("sgd", "swa-all", "lawa", "random", "sewa", "lookahead", "slrla"),
-    {"steps": STEPS, "k": POOLS, "n": SIZES},
+    name="table1",
+    title="SeWA Table 1: stability bounds, measured on twins",
+    tasks=("twins-convex", "twins-network"),
+    methods=("sgd", "swa-all", "lawa", "random", "sewa", "lookahead", "slrla"),
+    grid={"steps": STEPS, "k": POOLS, "n": SIZES},
     seeds=5,
     scales={
         "paper": {"seeds": 30},
@@ -105,10 +116,10 @@ table1 = Experiment(
 )
 
 figure1 = Experiment(
-    "figure1",
-    "SeWA Figure 1: the loss surface, and the sharpness of each solution",
-    HOPPERS,
-    METHODS,
+    name="figure1",
+    title="SeWA Figure 1: the loss surface, and the sharpness of each solution",
+    tasks=HOPPERS,
+    methods=METHODS,
     settings={"landscape": True, "episodes": 1},
     seeds=10,
     default_scale="paper",

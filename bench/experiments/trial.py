@@ -3,13 +3,15 @@
 from dataclasses import replace
 
 from ..spec.claims import Beats, Claim, GainsMore, all_beat, beats, within
-from ..spec.experiment import FIRST_RULE, Experiment, Figure, Lookalike, Table
+from ..spec.experiment import FIRST_RULE, Experiment, Figure, Lookalike, Published, Table
 from .d4rl import AVERAGING, BASELINES, SEWA, TASKS, table2
 from .tuned import TUNED_SEWA
 
 FIRST_SEED = 1000  # results use 0 to 29, and development 100 and up
 TUNED = "sewa:" + ":".join(f"{key}={value}" for key, value in TUNED_SEWA.items())
-CODE, GENERAL, FULL = "sewa-code", "sewa-code:variant=general", "sewa:rank=full"
+CODE = "sewa-code"
+GENERAL = "sewa-code:variant=general"
+FULL = "sewa:rank=full"
 LAWA = {"method": "lawa"}
 ENTRANTS = {"sewa": "SeWA", TUNED: "SeWA (tuned)", CODE: "SeWA (code)", GENERAL: "SeWA (general)"}
 QUICK = {"newton.rank": 4, "newton.gradient_batches": 2, "max_iteration": 5}
@@ -18,11 +20,29 @@ AVERAGING_HELPS = Claim(
 )
 OUR_SWA = "it rests on our schedule for SWA, which doesn't suit this recipe"
 
+
+def beats_lawa_by_task(method: str) -> tuple[Beats, ...]:
+    """For each task, the comparison that a method's return beats LAWA's there."""
+    return tuple(
+        Beats({"method": method, "task": task}, LAWA | {"task": task}, "return") for task in TASKS
+    )
+
+
+def published_for_entrants() -> tuple[Published, ...]:
+    """The paper's Table 2, with SeWA's numbers repeated for each other form of SeWA."""
+    cells = list(table2.published)
+    for entrant in (TUNED, CODE, GENERAL):
+        for cell in table2.published:
+            if cell.where["method"] == "sewa":
+                cells.append(replace(cell, where={**cell.where, "method": entrant}))
+    return tuple(cells)
+
+
 policies = Experiment(
-    "trial-policies",
-    "The trial, deciding arm: our recipe on D4RL's medium policies",
-    TASKS,
-    (*BASELINES, *ENTRANTS, "latest", "newton", "twa"),
+    name="trial-policies",
+    title="The trial, deciding arm: our recipe on D4RL's medium policies",
+    tasks=TASKS,
+    methods=(*BASELINES, *ENTRANTS, "latest", "newton", "twa"),
     settings={"K": 20, "twa.max_iteration": 300},
     seeds=30,
     first_seed=FIRST_SEED,
@@ -33,20 +53,12 @@ policies = Experiment(
     scales={"smoke": {"seeds": 4, "data": None, "settings": QUICK}},
     labels=ENTRANTS,
     tables=(
-        Table("return", ("method",), ("task",), versus=SEWA, average=True),
-        Table("loss", ("method",), ("task",), versus=SEWA, average=True),
+        Table("return", rows=("method",), columns=("task",), versus=SEWA, average=True),
+        Table("loss", rows=("method",), columns=("task",), versus=SEWA, average=True),
     ),
     figures=(Figure("differences", "return", where=SEWA), Figure("lookalike")),
-    lookalike=Lookalike("return", "sewa", BASELINES),
-    published=(
-        *table2.published,
-        *(
-            replace(cell, where={**cell.where, "method": entrant})
-            for entrant in (TUNED, CODE, GENERAL)
-            for cell in table2.published
-            if cell.where["method"] == "sewa"
-        ),
-    ),
+    lookalike=Lookalike("return", method="sewa", rivals=BASELINES),
+    published=published_for_entrants(),
     claims=(
         *(
             Claim(f"{name} beats every baseline", "5.1", beats(entrant, BASELINES, "return"))
@@ -66,13 +78,13 @@ policies = Experiment(
         Claim(
             "On one task or more, SGD beats LAWA",
             "ours",
-            tuple(one for task in TASKS for one in beats("sgd", ["lawa"], "return", task=task)),
+            beats_lawa_by_task("sgd"),
             needs_all=False,
         ),
         Claim(
             "On one task or more, SeWA beats LAWA",
             "ours",
-            tuple(one for task in TASKS for one in beats("sewa", ["lawa"], "return", task=task)),
+            beats_lawa_by_task("sewa"),
             needs_all=False,
         ),
     ),
@@ -100,10 +112,10 @@ builtin = replace(
 )
 
 CONTROL = Experiment(
-    "",
-    "",
-    tuple(task for task in TASKS if task.endswith("medium")),
-    (),
+    name="",
+    title="",
+    tasks=tuple(task for task in TASKS if task.endswith("medium")),
+    methods=(),
     settings={"K": 20},
     seeds=10,
     first_seed=FIRST_SEED,
@@ -117,52 +129,59 @@ CONTROL = Experiment(
 
 
 def control(
-    name: str, title: str, axis: str, values: tuple[float, ...], *claims: Claim
+    name: str, title: str, axis: str, values: tuple[float, ...], claims: tuple[Claim, ...]
 ) -> Experiment:
+    """An experiment that sweeps one setting, and shows each method's gain over LAWA along it."""
     return replace(
         CONTROL,
         name=name,
         title=title,
         methods=("sgd", "lawa", "sewa", TUNED),
         grid={axis: values},
-        tables=tuple(Table(metric, (axis,), versus=SEWA) for metric in ("return", "loss")),
-        figures=tuple(Figure("gains", metric, axis, where=LAWA) for metric in ("return", "loss")),
+        tables=tuple(Table(metric, rows=(axis,), versus=SEWA) for metric in ("return", "loss")),
+        figures=tuple(Figure("gains", metric, x=axis, where=LAWA) for metric in ("return", "loss")),
         claims=claims,
     )
 
 
 planted = control(
-    "trial-planted",
-    "The trial's positive control: untrained checkpoints planted in the pool",
-    "planted",
-    (0.0, 0.1, 0.3),
-    *(
+    name="trial-planted",
+    title="The trial's positive control: untrained checkpoints planted in the pool",
+    axis="planted",
+    values=(0.0, 0.1, 0.3),
+    claims=tuple(
         Claim(
-            f"With 30% planted, SeWA beats LAWA in {m}",
+            f"With 30% planted, SeWA beats LAWA in {metric}",
             "ours",
-            beats("sewa", ["lawa"], m, planted=0.3),
+            beats("sewa", ["lawa"], metric, planted=0.3),
         )
-        for m in ("return", "loss")
+        for metric in ("return", "loss")
     ),
 )
 
 RATES = (1e-3, 3e-3, 1e-2, 3e-2)
 rates = control(
-    "trial-rates",
-    "The trial's control of instability: a higher and higher learning rate",
-    "lr",
-    RATES,
-    Claim(
-        "SeWA's gain over LAWA grows with instability",
-        "Remark 3.1, B.5",
-        (GainsMore(SEWA | {"lr": RATES[-1]}, SEWA | {"lr": RATES[0]}, "return", "lawa"),),
-        indication="the paper varies the task, and not the learning rate",
-    ),
-    Claim(
-        "At one of the higher rates, SeWA beats LAWA",
-        "ours",
-        tuple(Beats(SEWA | {"lr": lr}, LAWA | {"lr": lr}, "return") for lr in RATES[1:]),
-        needs_all=False,
+    name="trial-rates",
+    title="The trial's control of instability: a higher and higher learning rate",
+    axis="lr",
+    values=RATES,
+    claims=(
+        Claim(
+            "SeWA's gain over LAWA grows with instability",
+            "Remark 3.1, B.5",
+            (
+                GainsMore(
+                    SEWA | {"lr": RATES[-1]}, SEWA | {"lr": RATES[0]}, "return", baseline="lawa"
+                ),
+            ),
+            indication="the paper varies the task, and not the learning rate",
+        ),
+        Claim(
+            "At one of the higher rates, SeWA beats LAWA",
+            "ours",
+            tuple(Beats(SEWA | {"lr": lr}, LAWA | {"lr": lr}, "return") for lr in RATES[1:]),
+            needs_all=False,
+        ),
     ),
 )
 

@@ -1,7 +1,7 @@
 """SeWA Tables 4, 5 and 12: VGG16 on CIFAR, and depth on NYUv2."""
 
-from ..spec.claims import Claim, beats
-from ..spec.experiment import ALL, Experiment, Figure, Published, Table, published
+from ..spec.claims import ALL, Claim, beats
+from ..spec.experiment import Experiment, Figure, Published, Table, published
 from .curves import BATCHNORM_NOTE, SEWA
 
 TABLE4_KS, TABLE4_SGD = (10, 20, 30, 40, 50), 72.9

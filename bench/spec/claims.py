@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
@@ -17,21 +17,30 @@ from .intervals import (
 )
 from .metrics import Metric, metric_named
 
-Where = Mapping[str, Any]  # picks records by task, method, window and the grid's axes
+Where = Mapping[str, Any]  # a cell: it picks records by task, method, window and the grid's axes
 ALL = "all"  # as a window: the mean over all of them, in place of the last
 Pairs = dict[int, list[tuple[float, float]]]  # by seed
+FEWEST_WINDOWS = 3  # that make a curve
 
 
 class Evidence(Protocol):
     """The records of one table, and the paper's numbers for it."""
 
-    def by_seed(self, where: Where, metric: str) -> dict[int, float]: ...
+    def by_seed(self, where: Where, metric: str) -> dict[int, float]:
+        """Each seed's value in a cell."""
+        ...
 
-    def published(self, where: Where, metric: str) -> float | None: ...
+    def published(self, where: Where, metric: str) -> float | None:
+        """The paper's number for a cell, if it has one."""
+        ...
 
-    def published_error(self, where: Where, metric: str) -> float | None: ...
+    def published_error(self, where: Where, metric: str) -> float | None:
+        """The standard error of the paper's number, if the paper gives its spread."""
+        ...
 
-    def values(self, axis: str) -> list[Any]: ...
+    def values(self, axis: str) -> list[Any]:
+        """The values that an axis takes in the records."""
+        ...
 
 
 @dataclass(frozen=True)
@@ -39,50 +48,115 @@ class Comparison(ABC):
     """A statistic of two cells, paired by seed, that the claim puts in `region`.
 
     A cell that names no task is the mean over tasks, and likewise for the grid's axes.
+
+    `region` and `interval` are required. The other hooks are optional:
+
+    - `pairs` gives the values that go into `interval`, and `cells` lists the cells that it reads.
+    - `b_metric` reads another metric in the second cell.
+    - `paper_value` computes the statistic from the paper's numbers.
+    - `format` prints the statistic.
+
+    Attributes:
+        a: The first cell, such as `{"method": "sewa", "K": 10}`.
+        b: The second cell.
+        metric: The metric's name in the records.
+        better: "higher" or "lower", for a metric that isn't built in.
+        directed: Whether the comparison has to know which way is better.
+        statistic: The statistic in words, where it isn't the metric itself.
     """
 
-    directed: ClassVar[bool] = False  # whether it has to know which way is better
-    statistic: ClassVar[str] = ""  # in words, where it isn't the metric itself
+    directed: ClassVar[bool] = False
+    statistic: ClassVar[str] = ""
     a: Where
     b: Where
     metric: str
-    better: str | None = field(default=None, kw_only=True)  # for a task's own metric
+    better: str | None = field(default=None, kw_only=True)
 
     @property
     def b_metric(self) -> str:
+        """The metric that is read in the second cell."""
         return self.metric
 
     @property
     def sign(self) -> int:
+        """+1 if a higher value of the metric is better, -1 if a lower one is, and 0 if unknown."""
         return metric_named(self.metric, self.better).sign
 
     @property
     def cells(self) -> tuple[Where, ...]:
-        """All that it reads."""
+        """Every cell that the comparison reads."""
         return self.a, self.b
 
     @property
     @abstractmethod
-    def region(self) -> tuple[float, float]: ...
+    def region(self) -> tuple[float, float]:
+        """The two bounds between which the claim puts the statistic."""
 
     @abstractmethod
-    def interval(self, a: np.ndarray, b: np.ndarray, tail: float) -> Interval: ...
+    def interval(self, a: np.ndarray, b: np.ndarray, tail: float) -> Interval:
+        """Estimate the statistic.
+
+        Args:
+            a: The first value of each pair.
+            b: The second value of each pair.
+            tail: The chance that the true value lies beyond one given end of the interval.
+
+        Returns:
+            The estimate, with its interval.
+        """
 
     def pairs(self, evidence: Evidence) -> Pairs:
-        a, b = evidence.by_seed(self.a, self.metric), evidence.by_seed(self.b, self.b_metric)
+        """Read the values to compare.
+
+        Args:
+            evidence: The records.
+
+        Returns:
+            For each seed that both cells have, its pairs of values. By default there is one.
+        """
+        a = evidence.by_seed(self.a, self.metric)
+        b = evidence.by_seed(self.b, self.b_metric)
         return {seed: [(a[seed], b[seed])] for seed in a if seed in b}
 
     def paper_value(self, evidence: Evidence) -> float | None:
-        a, b = evidence.published(self.a, self.metric), evidence.published(self.b, self.b_metric)
-        return None if a is None or b is None else a / b
+        """Compute the statistic from the paper's numbers.
+
+        Args:
+            evidence: The paper's numbers.
+
+        Returns:
+            The statistic, by default a / b, or None if those numbers don't give it.
+        """
+        a = evidence.published(self.a, self.metric)
+        b = evidence.published(self.b, self.b_metric)
+        if a is None or b is None:
+            return None
+        return a / b
 
     def format(self, value: float, metric: Metric) -> str:
+        """Print a value of the statistic.
+
+        Args:
+            value: An estimate, or a bound of its interval.
+            metric: How the metric itself is printed.
+
+        Returns:
+            The text for a table.
+        """
         return f"×{value:.3g}"
 
 
 @dataclass(frozen=True)
 class Beats(Comparison):
-    """The difference a - b, on the metric's better side of zero."""
+    """The difference a - b lies on the metric's better side of zero.
+
+    Attributes:
+        a: The cell that is claimed to be better, such as `{"method": "sewa", "K": 10}`. One that
+            names no task is the mean over tasks, and likewise for the grid's axes.
+        b: The cell that it beats.
+        metric: The metric's name in the records.
+        better: "higher" or "lower", if neither this package nor the task says which is better.
+    """
 
     directed = True
 
@@ -96,14 +170,36 @@ class Beats(Comparison):
         return mean_interval(a - b, tail)
 
     def paper_value(self, evidence: Evidence) -> float | None:
-        a, b = (evidence.published(side, self.metric) for side in (self.a, self.b))
-        # Two forms of a method share the paper's one number, which says nothing of their gap.
-        return None if a is None or b is None or a == b else a - b
+        """Compute the paper's difference.
+
+        Args:
+            evidence: The paper's numbers.
+
+        Returns:
+            a - b, or None unless the paper has a different number for each.
+        """
+        a = evidence.published(self.a, self.metric)
+        b = evidence.published(self.b, self.metric)
+        if a is None or b is None:
+            return None
+        if a == b:  # two forms of a method have the paper's one number, which says nothing of a gap
+            return None
+        return a - b
 
     def paper_error(self, evidence: Evidence) -> float | None:
-        """The standard error of the paper's difference, if it gives both cells' spreads."""
-        a, b = (evidence.published_error(side, self.metric) for side in (self.a, self.b))
-        return None if a is None or b is None else math.hypot(a, b)
+        """Compute the standard error of the paper's difference.
+
+        Args:
+            evidence: The paper's numbers.
+
+        Returns:
+            That error, or None unless the paper gives the spreads of both cells.
+        """
+        a = evidence.published_error(self.a, self.metric)
+        b = evidence.published_error(self.b, self.metric)
+        if a is None or b is None:
+            return None
+        return math.hypot(a, b)
 
     def format(self, value: float, metric: Metric) -> str:
         return metric.format(value, signed=True)
@@ -118,12 +214,16 @@ class GainsMore(Beats):
 
     @property
     def cells(self) -> tuple[Where, ...]:
-        return self.a, self.b, *({**side, "method": self.baseline} for side in (self.a, self.b))
+        baseline = {"method": self.baseline}
+        return self.a, self.b, {**self.a, **baseline}, {**self.b, **baseline}
 
     def pairs(self, evidence: Evidence) -> Pairs:
-        a, b, under_a, under_b = (evidence.by_seed(cell, self.metric) for cell in self.cells)
-        seeds = [seed for seed in a if seed in b and seed in under_a and seed in under_b]
-        return {seed: [(a[seed] - under_a[seed], b[seed] - under_b[seed])] for seed in seeds}
+        a, b, a_baseline, b_baseline = (evidence.by_seed(cell, self.metric) for cell in self.cells)
+        pairs = {}
+        for seed in a:
+            if seed in b and seed in a_baseline and seed in b_baseline:
+                pairs[seed] = [(a[seed] - a_baseline[seed], b[seed] - b_baseline[seed])]
+        return pairs
 
     def paper_value(self, evidence: Evidence) -> float | None:
         return None
@@ -131,11 +231,21 @@ class GainsMore(Beats):
 
 @dataclass(frozen=True)
 class Ratio(Comparison):
-    """a / b lies between two bounds."""
+    """a / b lies between two bounds. The estimate is the geometric mean of the seeds' ratios.
+
+    Attributes:
+        a: The cell of the numerator, such as `{"method": "sewa", "M": 20}`. One that names no
+            task is the mean over tasks, and likewise for the grid's axes.
+        b: The cell of the denominator.
+        metric: The metric's name in the records. Its values must be positive.
+        at_least: The lower bound.
+        at_most: The upper bound.
+        divided_by: The metric of the denominator, where it differs.
+    """
 
     at_least: float = 0.0
     at_most: float = math.inf
-    divided_by: str | None = None  # b's metric, where it differs
+    divided_by: str | None = None
 
     @property
     def b_metric(self) -> str:
@@ -154,42 +264,53 @@ class Ratio(Comparison):
 
 @dataclass(frozen=True)
 class CurveRatio(Ratio, ABC):
-    """Something that is read off a's curve over the windows is less than for b's."""
+    """Something that is read off a's curve over the windows is less than for b's.
+
+    Its one required hook is `read_off`.
+    """
 
     at_most: float = 1.0
+
+    @abstractmethod
+    def read_off(self, a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
+        """The two numbers to compare, from one seed's two curves."""
 
     @property
     def cells(self) -> tuple[Where, ...]:
         return {**self.a, "window": ALL}, {**self.b, "window": ALL}
 
-    def _read_off(
-        self, evidence: Evidence, read: Callable[[np.ndarray, np.ndarray], tuple[float, float]]
-    ) -> Pairs:
-        windows = evidence.values("window")
-        a, b = (
-            [evidence.by_seed({**side, "window": window}, self.metric) for window in windows]
-            for side in (self.a, self.b)
-        )
-        seeds = set.intersection(*map(set, a + b)) if len(windows) >= 3 else ()
-        return {
-            seed: [read(*(np.array([point[seed] for point in curve]) for curve in (a, b)))]
-            for seed in sorted(seeds)
-        }
+    def pairs(self, evidence: Evidence) -> Pairs:
+        if len(evidence.values("window")) < FEWEST_WINDOWS:
+            return {}
+        a = self._curves(evidence, self.a)
+        b = self._curves(evidence, self.b)
+        return {seed: [self.read_off(a[seed], b[seed])] for seed in a if seed in b}
+
+    def _curves(self, evidence: Evidence, cell: Where) -> dict[int, np.ndarray]:
+        """The curve of each seed that has a value in every window."""
+        points = [
+            evidence.by_seed({**cell, "window": window}, self.metric)
+            for window in evidence.values("window")
+        ]
+        seeds = set.intersection(*map(set, points))
+        return {seed: np.array([point[seed] for point in points]) for seed in sorted(seeds)}
 
 
 @dataclass(frozen=True)
 class Sooner(CurveRatio):
-    """a reaches b's final value in fewer windows than b. Never counts as one window more."""
+    """a reaches b's final value in fewer windows than b. If it never does, that counts one more."""
 
     directed = True
     statistic = "windows to reach the baseline's final value"
 
-    def pairs(self, evidence: Evidence) -> Pairs:
-        def windows(a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
-            first, second = (np.append(self.sign * (one - b[-1]) >= 0, True) for one in (a, b))
-            return float(first.argmax() + 1), float(second.argmax() + 1)
+    def read_off(self, a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
+        return self._windows_to_reach(b[-1], a), self._windows_to_reach(b[-1], b)
 
-        return self._read_off(evidence, windows)
+    def _windows_to_reach(self, target: float, curve: np.ndarray) -> float:
+        for window, value in enumerate(curve, 1):
+            if self.sign * (value - target) >= 0:
+                return float(window)
+        return float(len(curve) + 1)
 
 
 @dataclass(frozen=True)
@@ -198,11 +319,8 @@ class Smoother(CurveRatio):
 
     statistic = "size of the curve's second differences"
 
-    def pairs(self, evidence: Evidence) -> Pairs:
-        def size(curve: np.ndarray) -> float:
-            return float(np.linalg.norm(np.diff(curve, 2)))
-
-        return self._read_off(evidence, lambda a, b: (size(a), size(b)))
+    def read_off(self, a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
+        return float(np.linalg.norm(np.diff(a, 2))), float(np.linalg.norm(np.diff(b, 2)))
 
 
 @dataclass(frozen=True)
@@ -219,8 +337,11 @@ class Steadier(Comparison):
         return spread_ratio_interval(a, b, tail)
 
     def paper_value(self, evidence: Evidence) -> float | None:
-        a, b = (evidence.published(side, f"{self.metric}_sd") for side in (self.a, self.b))
-        return None if a is None or b is None else a / b
+        a = evidence.published(self.a, f"{self.metric}_sd")
+        b = evidence.published(self.b, f"{self.metric}_sd")
+        if a is None or b is None:
+            return None
+        return a / b
 
 
 @dataclass(frozen=True)
@@ -236,14 +357,17 @@ class Wins(Comparison):
 
     def pairs(self, evidence: Evidence) -> Pairs:
         runs: Pairs = {seed: [] for seed in super().pairs(evidence)}
-        for task in [self.a["task"]] if "task" in self.a else evidence.values("task"):
-            a, b = (evidence.by_seed({"task": task, **s}, self.metric) for s in (self.a, self.b))
+        tasks = [self.a["task"]] if "task" in self.a else evidence.values("task")
+        for task in tasks:
+            a = evidence.by_seed({"task": task, **self.a}, self.metric)
+            b = evidence.by_seed({"task": task, **self.b}, self.metric)
             for seed in runs.keys() & a.keys() & b.keys():
                 runs[seed].append((a[seed], b[seed]))
         return runs
 
     def interval(self, a: np.ndarray, b: np.ndarray, tail: float) -> Interval:
-        return proportion_interval(int((self.sign * (a - b) > 0).sum()), len(a), tail)
+        wins = int((self.sign * (a - b) > 0).sum())
+        return proportion_interval(wins, len(a), tail)
 
     def paper_value(self, evidence: Evidence) -> float | None:
         return None
@@ -254,23 +378,65 @@ class Wins(Comparison):
 
 @dataclass(frozen=True)
 class Claim:
-    """It holds if all of its comparisons do or, without `needs_all`, if one does."""
+    """A statement that gets a verdict from an experiment's records.
+
+    Attributes:
+        text: The statement, such as "SeWA beats every baseline".
+        source: Its place in a paper, or "ours" for a question that no paper asks.
+        comparisons: What it comes to, as from `beats`, `all_beat` or `within`.
+        needs_all: Whether all of the comparisons must hold. Otherwise one is enough.
+        indication: Why no run can give it more than an indication, if that is so.
+    """
 
     text: str
-    source: str  # the place in a paper, or "ours" for a question that this project adds
+    source: str
     comparisons: tuple[Comparison, ...]
     needs_all: bool = True
-    indication: str = ""  # why no run can give it a verdict, if none can
+    indication: str = ""
 
 
 def beats(method: str, rivals: Iterable[str], metric: str, **where: Any) -> tuple[Beats, ...]:
+    """The comparisons of a claim that one method beats several.
+
+    Args:
+        method: The method that is claimed to be better.
+        rivals: The methods that it beats.
+        metric: The metric's name in the records.
+        **where: Values of axes that hold on both sides, such as `task="gpt"` or `K=10`.
+
+    Returns:
+        One comparison for each rival.
+    """
     winner = {"method": method, **where}
     return tuple(Beats(winner, {"method": rival, **where}, metric) for rival in rivals)
 
 
 def all_beat(methods: Iterable[str], rival: str, metric: str, **where: Any) -> tuple[Beats, ...]:
-    return tuple(one for method in methods for one in beats(method, [rival], metric, **where))
+    """The comparisons of a claim that several methods beat one.
+
+    Args:
+        methods: The methods that are claimed to be better.
+        rival: The method that they beat.
+        metric: The metric's name in the records.
+        **where: Values of axes that hold on both sides, such as `task="gpt"` or `K=10`.
+
+    Returns:
+        One comparison for each of `methods`.
+    """
+    loser = {"method": rival, **where}
+    return tuple(Beats({"method": method, **where}, loser, metric) for method in methods)
 
 
 def within(share: float, a: Where, b: Where, metric: str) -> Ratio:
-    return Ratio(a, b, metric, 1 - share, 1 + share)
+    """The comparison of a claim that two cells differ little.
+
+    Args:
+        share: The largest difference, as a fraction of b: 0.02 is 2%.
+        a: The first cell, such as `{"method": "sewa", "t": 0.5}`.
+        b: The cell that it is close to.
+        metric: The metric's name in the records.
+
+    Returns:
+        The comparison that a / b lies between 1 - share and 1 + share.
+    """
+    return Ratio(a, b, metric, at_least=1 - share, at_most=1 + share)

@@ -29,6 +29,11 @@ class Interval:
         """Whether the data gives it an upper bound."""
         return math.isfinite(self.high)
 
+    @property
+    def half_width(self) -> float | None:
+        """The distance from the estimate to the upper bound, if there is one."""
+        return self.high - self.estimate if self.bounded else None
+
     def inside(self, low: float, high: float) -> bool:
         """Whether all of it lies between the two values."""
         return low < self.low and self.high < high
@@ -45,7 +50,8 @@ def critical_value(freedom: float, tail: float = TAIL) -> float:
 
 def mean_interval(values: Sequence[float] | np.ndarray, tail: float = TAIL) -> Interval:
     """Student's t interval. For a paired comparison, pass the differences."""
-    n, mean = len(values), float(np.mean(values))
+    n = len(values)
+    mean = float(np.mean(values))
     if n < 2:
         return Interval(mean)
     half = critical_value(n - 1, tail) * float(np.std(values, ddof=1)) / math.sqrt(n)
@@ -56,7 +62,8 @@ def ratio_interval(a: np.ndarray, b: np.ndarray, tail: float = TAIL) -> Interval
     """The geometric mean of the paired ratios a / b of positive values."""
     logs = mean_interval(np.log(a.clip(1e-12) / b.clip(1e-12)), tail)
     with np.errstate(over="ignore"):  # a bound beyond any float is no bound
-        return Interval(*np.exp([logs.estimate, logs.low, logs.high]).tolist())
+        estimate, low, high = np.exp([logs.estimate, logs.low, logs.high]).tolist()
+    return Interval(estimate, low, high)
 
 
 def ratio_of_means_interval(a: np.ndarray, b: np.ndarray, tail: float = TAIL) -> Interval | None:
@@ -69,7 +76,7 @@ def ratio_of_means_interval(a: np.ndarray, b: np.ndarray, tail: float = TAIL) ->
         return None
     means = np.array([a.mean(), b.mean()])
     terms = np.outer(means, means) - critical_value(n - 1, tail) ** 2 * np.cov(a, b) / n
-    (aa, ab), (_, bb) = terms.tolist()
+    (aa, ab), (_, bb) = terms.tolist()  # the ends are the roots of bb r^2 - 2 ab r + aa
     if bb <= 0:
         return None
     half = math.sqrt(max(0.0, ab**2 - aa * bb))
@@ -80,10 +87,10 @@ def spread_ratio_interval(a: np.ndarray, b: np.ndarray, tail: float = TAIL) -> I
     """sd(a) / sd(b) for paired samples (Pitman and Morgan)."""
     n = len(a)
     if n < 2 or not a.std() or not b.std():
-        return Interval(1.0, 0.0)
+        return Interval(1.0, low=0.0)
     ratio = float(a.std() / b.std())
     if n < 3:
-        return Interval(ratio, 0.0)
+        return Interval(ratio, low=0.0)
     unexplained = max(0.0, 1 - float(np.corrcoef(a, b)[0, 1]) ** 2)
     centre = 1 + 2 * unexplained * critical_value(n - 2, tail) ** 2 / (n - 2)
     factor = math.sqrt(centre + math.sqrt(centre**2 - 1))

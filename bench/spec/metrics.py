@@ -7,41 +7,55 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True)
 class Metric:
+    """How a metric is shown.
+
+    Attributes:
+        title: Its name in headings.
+        style: A format, such as ".2f". Otherwise four digits, or two of a difference.
+        sign: +1 if higher is better, -1 if lower is, and 0 if that is unknown.
+    """
+
     title: str
-    style: str = ""  # without one: four significant digits, or two of a difference
-    sign: int = 0  # +1 if higher is better, -1 if lower is, 0 if unknown
+    style: str = ""
+    sign: int = 0
 
     def format(self, value: float, signed: bool = False, beside: float = 0) -> str:
-        """`beside` a larger number, it has that one's decimals."""
+        """Print a value, or a `signed` difference, with the decimals of any larger one `beside`."""
+        plus = "+" if signed else ""
         if self.style:
-            return format(value, "+" * signed + self.style)
+            return format(value, plus + self.style)
         # Without an exponent, which is hard to compare down a column.
         digits = 2 if signed else 4
         size = max(abs(value), abs(beside))
         magnitude = math.floor(math.log10(size)) if size and math.isfinite(size) else 0
-        return format(value, f"{'+' * signed}.{min(12, max(0, digits - 1 - magnitude))}f")
+        decimals = min(12, max(0, digits - 1 - magnitude))
+        return format(value, f"{plus}.{decimals}f")
+
+    def format_size(self, difference: float) -> str:
+        """Print a difference without its sign."""
+        return self.format(difference, signed=True)[1:]
 
 
 METRICS = {
-    "return": Metric("return", ".0f", +1),
-    "score": Metric("D4RL-normalised score", ".1f", +1),
-    "loss": Metric("held-out loss", "", -1),
-    "accuracy": Metric("test accuracy (%)", ".2f", +1),
-    "train_loss": Metric("training loss", "", -1),
-    "validation_loss": Metric("loss on the selection split", "", -1),
-    "rmse": Metric("RMSE (m)", ".4f", -1),
-    "abs_rel": Metric("AbsRel", ".4f", -1),
-    "delta1": Metric("delta1 (%)", ".2f", +1),
-    "perplexity": Metric("test perplexity", ".1f", -1),
-    "validation_perplexity": Metric("validation perplexity", ".1f", -1),
-    "train_perplexity": Metric("training perplexity", ".1f", -1),
-    "bits_per_byte": Metric("bits per byte", ".4f", -1),
-    "gap": Metric("generalisation gap", "", -1),
-    "divergence": Metric("distance between twins", "", -1),
+    "return": Metric("return", ".0f", sign=+1),
+    "score": Metric("D4RL-normalised score", ".1f", sign=+1),
+    "loss": Metric("held-out loss", sign=-1),
+    "accuracy": Metric("test accuracy (%)", ".2f", sign=+1),
+    "train_loss": Metric("training loss", sign=-1),
+    "validation_loss": Metric("loss on the selection split", sign=-1),
+    "rmse": Metric("RMSE (m)", ".4f", sign=-1),
+    "abs_rel": Metric("AbsRel", ".4f", sign=-1),
+    "delta1": Metric("delta1 (%)", ".2f", sign=+1),
+    "perplexity": Metric("test perplexity", ".1f", sign=-1),
+    "validation_perplexity": Metric("validation perplexity", ".1f", sign=-1),
+    "train_perplexity": Metric("training perplexity", ".1f", sign=-1),
+    "bits_per_byte": Metric("bits per byte", ".4f", sign=-1),
+    "gap": Metric("generalisation gap", sign=-1),
+    "divergence": Metric("distance between twins", sign=-1),
     "bound": Metric("bound of Table 1"),
     "c_beta": Metric("c times the measured smoothness beta"),
-    "top_eigenvalue": Metric("top eigenvalue of the Hessian", "", -1),
-    "perturbed_rise": Metric("rise of the loss under 5% noise", "", -1),
+    "top_eigenvalue": Metric("top eigenvalue of the Hessian", sign=-1),
+    "perturbed_rise": Metric("rise of the loss under 5% noise", sign=-1),
     "train_seconds": Metric("seconds of training", ".1f"),
     "select_seconds": Metric("seconds of selection", ".2f"),
     "evaluate_seconds": Metric("seconds of evaluation", ".1f"),
@@ -57,7 +71,7 @@ def metric_named(name: str, better: str | None = None, built_in: bool = True) ->
 
     Args:
         name: Its name in the records.
-        better: A task's own word on the direction, "higher" or "lower".
+        better: The direction that a task declares, "higher" or "lower".
         built_in: Whether only built-in tasks report it. A plug-in's unit and size aren't known.
 
     Returns:
@@ -65,5 +79,8 @@ def metric_named(name: str, better: str | None = None, built_in: bool = True) ->
     """
     metric = METRICS.get(name) or Metric(name.replace("_", " "))
     if not built_in and name not in TIMES:
-        metric = replace(metric, title=re.sub(r" \(.*\)$", "", metric.title), style="")
-    return replace(metric, sign={"higher": +1, "lower": -1}[better]) if better else metric
+        without_unit = re.sub(r" \(.*\)$", "", metric.title)
+        metric = replace(metric, title=without_unit, style="")
+    if better:
+        metric = replace(metric, sign={"higher": +1, "lower": -1}[better])
+    return metric

@@ -15,6 +15,7 @@ _adapter = cache(TypeAdapter)
 
 
 def validated(kind: type, values: dict[str, Any], owner: str) -> Any:
+    """Build a class of settings from values, or raise a ValueError that starts with `owner`."""
     for name, value in values.items():  # pydantic would take true for 1
         if isinstance(value, bool) and not isinstance(_default(kind, name), bool):
             raise ValueError(f"{owner}: {name} can't be {str(value).lower()}")
@@ -37,14 +38,18 @@ def _default(kind: Any, name: str) -> Any:
 
 
 def names(text: str | None) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, (name.strip() for name in (text or "").split(",")))))
+    """The names in a list with commas, in their order and each once."""
+    stripped = [name.strip() for name in (text or "").split(",")]
+    return tuple(dict.fromkeys(name for name in stripped if name))
 
 
 def assignments_text(values: Mapping[str, Any]) -> str:
+    """Settings as the command line takes them, such as `K=10 t=0.5`."""
     return " ".join(f"{key}={value}" for key, value in values.items())
 
 
 def read_config(path: Path) -> dict[str, Any]:
+    """The settings in a TOML file. A key in a table is named `table.key`."""
     try:
         settings = dict(_flattened(tomllib.loads(path.read_text("utf-8-sig"))))
         json.dumps(settings)  # TOML has dates, and no setting takes one
@@ -64,11 +69,16 @@ def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterable[tuple[str
 
 
 def read_seeds(text: str | int) -> tuple[int | None, int]:
-    """The first seed and the count in `100-109`; only the count in `10`."""
-    if not (given := re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", str(text))):
+    """The first seed and the count in --seeds: (100, 10) for `100-109`, (None, 10) for `10`."""
+    given = re.fullmatch(r"\s*(\d{1,9})\s*(?:-\s*(\d{1,9})\s*)?", str(text))
+    if not given:
         raise ValueError(f"--seeds must be at least 1, or a range like 100-109, but is {text}")
-    first = int(given[1]) if given[2] else None
-    count = int(given[1]) if first is None else int(given[2]) + 1 - first
+    if given[2]:
+        first = int(given[1])
+        count = int(given[2]) + 1 - first
+    else:
+        first = None
+        count = int(given[1])
     if count < 1:
         raise ValueError(f"--seeds must be at least 1, or a rising range, but is {text}")
     return first, count
