@@ -116,7 +116,7 @@ def no_figures(monkeypatch):
     def save_a_pixel(paint, footer, png, mark):
         Image.new("1", (1, 1)).save(png)
 
-    monkeypatch.setattr("sewa.bench.report.drawing.save", save_a_pixel)
+    monkeypatch.setattr("sewa.bench.report.figures.drawing.save", save_a_pixel)
 
 
 @pytest.fixture

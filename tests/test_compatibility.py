@@ -13,7 +13,7 @@ from sewa.bench import load_export, load_results
 from sewa.bench.cli import app
 from sewa.bench.experiments import find_experiments
 from sewa.bench.plan.variants import check_keys
-from sewa.bench.records import RecordFolder
+from sewa.bench.records.folder import RecordFolder
 from sewa.bench.records.loading import load_views
 from sewa.methods import Recorder, average
 

@@ -77,9 +77,10 @@ def answer(
     if paper:
         size = "smaller than published" if interval.high < paper.value else "consistent"
 
-    margins = [m for m in (margin, 2 * margin) if is_equivalent(leads, m * baseline, ALPHA)]
+    margins = (margin, 2 * margin)
+    met = [fraction for fraction in margins if is_equivalent(leads, fraction * baseline, ALPHA)]
     paper_is_noise = paper is not None and paper.is_noise(leads)
-    return Answers(lead, size, paper_is_noise, min(margins, default=None))
+    return Answers(lead, size, paper_is_noise, equivalent_within=min(met, default=None))
 
 
 def is_equivalent(leads: np.ndarray, bound: float, level: float) -> bool:

@@ -4,10 +4,12 @@ from .record import Record
 
 
 def convex_bound(record: Record) -> float | None:
-    """None where the table has no bound for the method."""
-    if (sgd := record["metrics"].get("sgd_bound")) is None:  # 2 alpha L^2 T / n
+    """The bound on a record's generalisation gap, or None if the table has none for its method."""
+    sgd = record["metrics"].get("sgd_bound")  # 2 alpha L^2 T / n
+    if sgd is None:
         return None
-    method, params = record["method"], record["params"]
+    method = record["method"]
+    params = record["params"]
     if method == "sgd":
         return sgd
     if method == "swa-all":

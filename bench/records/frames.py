@@ -10,36 +10,45 @@ from .record import Record, identity
 if TYPE_CHECKING:
     import pandas
 
-PLACE = ("experiment", "task", "method", "seed", "step", "window", "scale", "data")
+COLUMNS = ("experiment", "task", "method", "seed", "step", "window", "scale", "data")
 
 
 def load_results(folder: str | Path = "results/local") -> "pandas.DataFrame":
-    """A row per current record, and a column per metric, cost and setting.
+    """Read results into a table. Stale records and failures are left out.
 
-    `folder` is an experiment's, or holds those. Stale records and failures are left out. In a tuned
-    study, `development` marks the seeds that chose the settings.
+    Args:
+        folder: An experiment's folder, or one that holds such folders.
+
+    Returns:
+        A row for each record, and a column for each metric, cost and setting. A method's settings
+        start with "params.". In a tuned study, `development` marks the seeds that chose them.
     """
     import pandas
 
-    rows = {}
+    rows = {}  # by evaluation, since a record can be in several views
     for path in experiment_folders(Path(folder).expanduser()):
         for view in load_views(path):
-            tuning = view.development.records if view.development else ()
-            for records, development in ((view.records, False), (tuning, True)):
-                rows |= {(path, identity(r)): _row(r, development) for r in records}
+            for record in view.records:
+                rows[path, identity(record)] = _row(record, development=False)
+            if view.development:
+                for record in view.development.records:
+                    rows[path, identity(record)] = _row(record, development=True)
     return pandas.DataFrame(list(rows.values()))
 
 
 def _row(record: Record, development: bool) -> dict[str, Any]:
-    row = {name: record[name] for name in PLACE} | {"development": development}
+    row = {name: record[name] for name in COLUMNS}
+    row["development"] = development
     row["overrides"] = assignments_text(record["overrides"])
-    # A method's own `lr` isn't the task's, which a grid or an override calls by that name.
-    given = record["overrides"] | record["point"]
-    own = {f"params.{name}": value for name, value in record["params"].items()}
-    for kind, values in {
-        "metrics": record["metrics"],
-        "cost": record["cost"],
-        "set": given,
-    }.items():
-        row |= {f"{kind}.{name}" if name in row else name: v for name, v in values.items()}
-    return row | own
+    _add_columns(row, "metrics", record["metrics"])
+    _add_columns(row, "cost", record["cost"])
+    _add_columns(row, "set", record["overrides"] | record["point"])
+    # A method's `lr` isn't the task's, which a grid or an override calls by that name.
+    for name, value in record["params"].items():
+        row[f"params.{name}"] = value
+    return row
+
+
+def _add_columns(row: dict[str, Any], prefix: str, values: dict[str, Any]) -> None:
+    """Only a name that is taken gets the prefix."""
+    row |= {f"{prefix}.{name}" if name in row else name: value for name, value in values.items()}

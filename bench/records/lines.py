@@ -48,25 +48,33 @@ def _parsed(content: bytes, path: Path, kind: Any) -> list[Any]:
         if not text.strip():
             continue
         try:
-            lines.append(migrated(json.loads(text)))
-            _adapter(kind).validate_python(lines[-1], strict=True)
+            line = migrated(json.loads(text))
+            _adapter(kind).validate_python(line, strict=True)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise ValueError(f"{path}, line {number}, is not a record: {cause(error)}") from error
+        lines.append(line)
     return lines
 
 
 def cause(error: Exception) -> str:
+    """Why a line or a file can't be read, in a few words."""
     if isinstance(error, ValidationError):
         problem = error.errors()[0]
         return f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
     if isinstance(error, RecursionError):
         return "it is nested too deeply"
-    return f"no field {error}" if isinstance(error, KeyError) else str(error)
+    if isinstance(error, KeyError):
+        return f"no field {error}"
+    return str(error)
 
 
 def append_lines(path: Path, lines: Iterable[Mapping[str, Any]]) -> None:
-    """The cost doesn't grow with the file. Until it is done, a marker holds the old length."""
-    if not (text := _text(lines)):
+    """Add lines to a file, at a cost that doesn't grow with it.
+
+    Until that is done, a marker holds the old length, so that readers ignore what a kill cut short.
+    """
+    text = _text(lines)
+    if not text:
         return
     length = _whole_length(path)
     with writing(path):
@@ -128,6 +136,7 @@ def _marker(path: Path) -> Path:
 
 
 def _whole_length(path: Path) -> int:
+    """The length of the plain file, without any lines that an unfinished append has left."""
     if _marker(path).exists():
         return int(_marker(path).read_text())
     return path.stat().st_size if path.exists() else 0

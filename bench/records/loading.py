@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from ..spec.declarations import from_json
 from ..spec.experiment import FIRST_RULE, Experiment, Figure, Table
 from .folder import RecordFolder, Study
 from .migration import FORMAT_1_LABELS
-from .record import LARGEST_RESULT, Header, Record, identity
+from .record import LARGEST_RESULT, Curve, Header, Record, identity
 from .staleness import stale_reasons
 from .tuning import split_off_development
 from .views import Stale, View, coordinates, split_into_views
@@ -24,60 +24,92 @@ CHANCE_POINTS = 5  # a result at chance is at most this far above a guess, and h
 def experiment_folders(root: Path) -> list[Path]:
     """`root` itself if it holds records, or else its sub-folders that do, in the papers' order."""
     names = ("records.jsonl", "records.jsonl.gz", "failures.jsonl", "failures.jsonl.gz")
+    order = {name: position for position, name in enumerate(EXPERIMENTS)}
     for pattern in ("", "*/"):
-        if folders := {path.parent for name in names for path in root.glob(pattern + name)}:
-            order = {name: position for position, name in enumerate(EXPERIMENTS)}
+        folders = {path.parent for name in names for path in root.glob(pattern + name)}
+        if folders:
             return sorted(folders, key=lambda path: (order.get(path.name, len(order)), path.name))
     raise ValueError(f"{root} holds no records.jsonl, and nor do its sub-folders")
 
 
 def load_views(path: Path) -> list[View]:
+    """The views of an experiment's folder: one per scale, set of overrides and source of data."""
     folder = RecordFolder(path)
-    study, curves, lines = (
-        folder.study(),
-        folder.curves(),
-        [*folder.all_records(), *folder.failures()],
-    )
-    names = {(line["experiment"], line["scale"]) for line in lines}
-    declared = {name: _declared(path, study, *name) for name in names}
-    lines = [_placed(line, declared[line["experiment"], line["scale"]]) for line in lines]
-    lines = [_failed_if_useless(line, study) for line in lines]
+    study = folder.study()
+    curves = folder.curves()
+    stored = [*folder.all_records(), *folder.failures()]
+
+    declared = {}
+    lines = []
+    for line in stored:
+        name, scale = line["experiment"], line["scale"]
+        if (name, scale) not in declared:
+            declared[name, scale] = _declared(path, study, name, scale)
+        placed = _with_off_grid_overrides(line, declared[name, scale])
+        lines.append(_failed_if_useless(placed, study))
+    # Staleness is judged across the whole folder, and not within a view.
     reasons = dict(zip(map(id, lines), stale_reasons(lines, study.current), strict=True))
 
     views = []
-    for recorded, failed in split_into_views(lines, []):
-        own, first = [*recorded, *failed], (recorded or failed)[0]
-        current, disputed = _once_each([line for line in own if not reasons[id(line)]])
-        outdated = {identity(one): one for one in recorded if identity(one) not in current}
-        records = [line for line in current.values() if "error" not in line]
-        failures = [line for line in current.values() if "error" in line]
-        labels = _labels(study, {line["method"] for line in own})
-        experiment = declared[first["experiment"], first["scale"]] or Experiment(
-            first["experiment"], "", tuple(sorted({line["task"] for line in own})), tuple(labels)
-        )
-        experiment = replace(
-            _with_outputs(experiment, own, records),
-            labels=labels | dict(experiment.labels),
-            reference=study.reference.get("method") or experiment.reference,
-        )
-        runs = {record["run"] for record in records}
-        view = View(
-            experiment,
-            records,
-            [curve for curve in curves if curve["run"] in runs],
-            failures,
-            [Stale(record, reasons[id(record)]) for record in outdated.values()],
-            disputed,
-            study.better,
-            study.sources,
-            rule=study.rules.get(first["scale"], FIRST_RULE),
-        )
-        views.append(split_off_development(view))
+    for group in split_into_views(lines):
+        experiment = declared[group[0]["experiment"], group[0]["scale"]]
+        views.append(split_off_development(_view_of(group, experiment, study, curves, reasons)))
     return views
 
 
+def _view_of(
+    lines: list[Any],
+    declared: Experiment | None,
+    study: Study,
+    curves: Sequence[Curve],
+    reasons: Mapping[int, str],
+) -> View:
+    """`reasons` says, by a line's id, why it is stale."""
+    current, disputed = _once_each([line for line in lines if not reasons[id(line)]])
+    records = [line for line in current.values() if "error" not in line]
+    failures = [line for line in current.values() if "error" in line]
+
+    stale = {}
+    for line in lines:
+        if "error" not in line and identity(line) not in current:
+            stale[identity(line)] = Stale(line, reasons[id(line)])
+
+    runs = {record["run"] for record in records}
+    return View(
+        experiment=_experiment_to_show(declared, study, lines, records),
+        records=records,
+        curves=[curve for curve in curves if curve["run"] in runs],
+        failures=failures,
+        stale=list(stale.values()),
+        disputed=disputed,
+        better=study.better,
+        sources=study.sources,
+        rule=study.rules.get(lines[0]["scale"], FIRST_RULE),
+    )
+
+
+def _experiment_to_show(
+    declared: Experiment | None, study: Study, lines: Sequence[Header], records: Sequence[Record]
+) -> Experiment:
+    """The declared experiment, or one that suits the lines, with its headings and its tables."""
+    labels = _labels(study, {line["method"] for line in lines})
+    experiment = declared or Experiment(
+        name=lines[0]["experiment"],
+        title="",
+        tasks=tuple(sorted({line["task"] for line in lines})),
+        methods=tuple(labels),
+    )
+    if not experiment.tables:
+        experiment = _with_default_outputs(experiment, lines, records)
+    return replace(
+        experiment,
+        labels=labels | dict(experiment.labels),
+        reference=study.reference.get("method") or experiment.reference,
+    )
+
+
 def _declared(path: Path, study: Study, name: str, scale: str) -> Experiment | None:
-    """As it was when it last ran. Format 1 stored none, so there the built-in one serves."""
+    """The experiment as it last ran. Format 1 stored none, so there the built-in one serves."""
     if scale not in study.declarations:
         return EXPERIMENTS[name].at(scale) if name in EXPERIMENTS else None
     try:
@@ -86,12 +118,15 @@ def _declared(path: Path, study: Study, name: str, scale: str) -> Experiment | N
         raise ValueError(f"{path / 'experiment.json'} holds no experiment: {error!r}") from error
 
 
-def _placed(line: Any, experiment: Experiment | None) -> Any:
-    """Format 1 filed a value off the grid under the table itself."""
-    grid, own = experiment.grid if experiment else {}, coordinates(line)
-    if off := [axis for axis in line["point"] if axis in grid and own[axis] not in grid[axis]]:
-        line = line | {"overrides": {axis: line["point"][axis] for axis in off} | line["overrides"]}
-    return line
+def _with_off_grid_overrides(line: Any, experiment: Experiment | None) -> Any:
+    """A value off the grid counts as an override. Format 1 filed it under the table itself."""
+    grid = experiment.grid if experiment else {}
+    position = coordinates(line)
+    off_grid = {}
+    for axis, value in line["point"].items():
+        if axis in grid and position[axis] not in grid[axis]:
+            off_grid[axis] = value
+    return line | {"overrides": off_grid | line["overrides"]} if off_grid else line
 
 
 def _failed_if_useless(line: Any, study: Study) -> Any:
@@ -110,7 +145,8 @@ def _failed_if_useless(line: Any, study: Study) -> Any:
 
 def _once_each(lines: list[Any]) -> tuple[dict[tuple[Any, ...], Any], list[Record]]:
     """The first line for each evaluation, in order, and the later ones with other numbers."""
-    first, disputed = {}, []
+    first = {}
+    disputed = []
     for line in lines:
         kept = first.setdefault(identity(line), line)
         if "metrics" in line and line["metrics"] != kept.get("metrics"):
@@ -119,47 +155,73 @@ def _once_each(lines: list[Any]) -> tuple[dict[tuple[Any, ...], Any], list[Recor
 
 
 def _labels(study: Study, methods: set[str]) -> dict[str, str]:
-    """In the order of the columns. Methods that would share a heading go by their full names."""
-    known, labels = FORMAT_1_LABELS | study.labels, {}
+    """Headings, in the columns' order. Methods with the same heading go by their full names."""
+    known = FORMAT_1_LABELS | study.labels
     order = {name: position for position, name in enumerate(known)}
-    for method in sorted(methods, key=lambda m: (order.get(split_method(m)[0], len(order)), m)):
+
+    def column_order(method: str) -> tuple[int, str]:
+        name, _ = split_method(method)
+        return order.get(name, len(order)), method
+
+    labels = {}
+    for method in sorted(methods, key=column_order):
         name, settings = split_method(method)
-        own = [f"{key} = {value}" for key, value in settings.items()]
-        labels[method] = ", ".join([known.get(name) or name.rpartition(":")[2], *own])
+        heading = known.get(name) or name.rpartition(":")[2]
+        assignments = [f"{key} = {value}" for key, value in settings.items()]
+        labels[method] = ", ".join([heading, *assignments])
     uses = Counter(labels.values())
     return {method: label if uses[label] == 1 else method for method, label in labels.items()}
 
 
-def _with_outputs(
-    experiment: Experiment, cells: Sequence[Header], records: Sequence[Record]
+def _with_default_outputs(
+    experiment: Experiment, lines: Sequence[Header], records: Sequence[Record]
 ) -> Experiment:
     """For a run, a sweep or a study that declares no tables: those that suit its records."""
-    if experiment.tables:
-        return experiment
-    tuned = experiment.tuning.grid if experiment.tuning else {}
-    axes = tuple(dict.fromkeys(a for cell in cells for a in cell["point"] if a not in tuned))
-    headlines = dict.fromkeys(next(iter(record["metrics"])) for record in records) or {"result": 0}
-    metrics = list(headlines | dict.fromkeys(m for record in records for m in record["metrics"]))
-    tables = [Table(m, ("task", *axes), spread=True, gains=m in headlines) for m in metrics]
-    if axes:
-        panels = dict(
-            zip(
-                ("columns", "rows"),
-                (*axes[1:], *["task"][: len(experiment.tasks) > 1]),
-                strict=False,
-            )
-        )
-        figure = Figure("lines", metrics[0], axes[0], panels.get("rows"), panels.get("columns"))
-        if any("max_iteration" in record["params"] for record in records):
-            tables.append(Table("seconds_per_iteration", ("task", *axes)))
-    elif any(cell["windows"] > 1 for cell in cells):
-        figure = Figure("lines", metrics[0], columns="task" if len(experiment.tasks) > 1 else None)
-    else:
-        figure = Figure("forest")
+    axes = _swept_axes(experiment, lines)
+    tables = _default_tables(axes, records)
+    figure = _default_figure(experiment, axes, tables[0].metric, lines)
     what = f"sweep over {', '.join(axes)}" if axes else "run"
     return replace(
         experiment,
         title=experiment.title or f"{', '.join(experiment.tasks)}: {what}",
         tables=tuple(tables),
         figures=experiment.figures or (figure,),
+    )
+
+
+def _swept_axes(experiment: Experiment, lines: Sequence[Header]) -> list[str]:
+    tuned = experiment.tuning.grid if experiment.tuning else {}
+    axes = dict.fromkeys(axis for line in lines for axis in line["point"])
+    return [axis for axis in axes if axis not in tuned]
+
+
+def _default_tables(axes: list[str], records: Sequence[Record]) -> list[Table]:
+    """One for each metric. Each task's first metric comes first, and gets a table of gains."""
+    headlines = [next(iter(record["metrics"])) for record in records] or ["result"]
+    measured = [metric for record in records for metric in record["metrics"]]
+    rows = ("task", *axes)
+    tables = [
+        Table(metric, rows=rows, spread=True, gains=metric in headlines)
+        for metric in dict.fromkeys(headlines + measured)
+    ]
+    if axes and any("max_iteration" in record["params"] for record in records):
+        tables.append(Table("seconds_per_iteration", rows=rows))
+    return tables
+
+
+def _default_figure(
+    experiment: Experiment, axes: list[str], metric: str, lines: Sequence[Header]
+) -> Figure:
+    """Lines along the first swept axis, or else along training, or else a forest of gains."""
+    if not axes and all(line["windows"] <= 1 for line in lines):
+        return Figure("forest")
+    panel_axes = axes[1:]
+    if len(experiment.tasks) > 1:
+        panel_axes.append("task")
+    return Figure(
+        "lines",
+        metric,
+        x=axes[0] if axes else "step",
+        columns=panel_axes[0] if panel_axes else None,
+        rows=panel_axes[1] if len(panel_axes) > 1 else None,
     )

@@ -42,9 +42,10 @@ FORMAT_1_LABELS = {
 
 
 def migrated(line: dict[str, Any]) -> dict[str, Any]:
-    """Format 1 holds its code and recipe only inside the key, so they start out unknown.
+    """A line of any format, in today's.
 
-    A run recomputes the keys, and fills them in where the key is still the same.
+    Format 1 holds its code and recipe only inside the key, so they start out unknown. A run
+    recomputes the keys, and fills them in where the key is still the same.
     """
     if line["format"] > FORMAT:
         raise ValueError(f"format {line['format']} needs a newer sewa-bench")

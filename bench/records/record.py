@@ -39,6 +39,8 @@ class Header(TypedDict):
 
 
 class Record(Header):
+    """The result of one evaluation: a method on a task, with a seed, at a step."""
+
     metrics: dict[str, FiniteFloat]
     episodes: list[float]
     cost: dict[str, FiniteFloat]
@@ -50,6 +52,8 @@ class Record(Header):
 
 
 class Failure(Header):
+    """An evaluation that gave no result, and why."""
+
     error: str
     log: str
 
@@ -66,11 +70,13 @@ class Curve(TypedDict):
     curve: list[list[float]]
 
 
-HEADER = tuple(Header.__annotations__)
 IDENTITY = ("scale", "data", "overrides", "task", "method", "point", "seed", "step")
 
 
 def identity(record: Header) -> tuple[Any, ...]:
-    """A new record takes an old one's place only if they agree in this."""
-    values = (record[name] for name in IDENTITY)
-    return tuple(json.dumps(v, sort_keys=True) if isinstance(v, dict) else v for v in values)
+    """Which evaluation a record is of. A new one takes an old one's place only if these agree."""
+    values = []
+    for name in IDENTITY:
+        value = record[name]
+        values.append(json.dumps(value, sort_keys=True) if isinstance(value, dict) else value)
+    return tuple(values)

@@ -20,31 +20,37 @@ class Leads:
 
     @classmethod
     def of(cls, scores: np.ndarray) -> "Leads":
-        """From study x method x task, with the method first and higher being better."""
+        """The leads in scores by study, method and task. The method is first, and higher wins."""
         means = scores.mean(axis=2)
         won = scores[:, 0] > scores[:, 1:].max(axis=1)
         return cls(means[:, 0] - means[:, 1:].max(axis=1), won.sum(axis=1))
 
 
 def resampled(view: View) -> tuple[Leads, Leads] | None:
-    """Ours, for each choice of the paper's number of seeds, and the paper's own."""
+    """The leads in each study of the paper's size among our seeds, and in the paper's study."""
     experiment = view.experiment
-    if (asked := experiment.lookalike) is None:
+    lookalike = experiment.lookalike
+    if lookalike is None:
         return None
-    methods, size = (asked.method, *asked.rivals), experiment.published_seeds
+    methods = (lookalike.method, *lookalike.rivals)
     cells = [{"method": method, "task": task} for method in methods for task in experiment.tasks]
-    samples = [view.by_seed(cell, asked.metric) for cell in cells]
-    printed = [view.published(cell, asked.metric) for cell in cells]
+    samples = [view.by_seed(cell, lookalike.metric) for cell in cells]
+    printed = [view.published(cell, lookalike.metric) for cell in cells]
     seeds = sorted(set.intersection(*map(set, samples)))
-    if len(seeds) <= size or None in printed:
+    if len(seeds) <= experiment.published_seeds or None in printed:
         return None
-    if math.comb(len(seeds), size) <= MOST_STUDIES:
-        studies = np.array(list(itertools.combinations(range(len(seeds)), size)))
-    else:
-        studies = np.random.default_rng(0).random((MOST_STUDIES, len(seeds))).argsort()[:, :size]
-    scores = np.array([[sample[seed] for sample in samples] for seed in seeds])[studies].mean(
-        axis=1
-    )
-    shape, sign = (-1, len(methods), len(experiment.tasks)), view.metric(asked.metric).sign
-    ours, theirs = (Leads.of(sign * one.reshape(shape)) for one in (scores, np.array(printed)))
-    return ours, theirs
+
+    scores = np.array([[sample[seed] for sample in samples] for seed in seeds])  # seed x cell
+    study_means = scores[_studies(len(seeds), experiment.published_seeds)].mean(axis=1)
+    shape = (-1, len(methods), len(experiment.tasks))
+    sign = view.metric(lookalike.metric).sign
+    ours = Leads.of(sign * study_means.reshape(shape))
+    paper = Leads.of(sign * np.array(printed).reshape(shape))
+    return ours, paper
+
+
+def _studies(seeds: int, size: int) -> np.ndarray:
+    """A row for each way to choose `size` of the seeds, or for a sample if there are too many."""
+    if math.comb(seeds, size) <= MOST_STUDIES:
+        return np.array(list(itertools.combinations(range(seeds), size)))
+    return np.random.default_rng(0).random((MOST_STUDIES, seeds)).argsort()[:, :size]

@@ -1,4 +1,4 @@
-"""Which records may share a mean, and which are stale.
+"""Which records may go into one mean, and which are stale.
 
 A record has a value in each of several scopes, such as the engine's version among all records of
 its scale. One value per scope is current: the latest run's, or else the commonest.
@@ -15,21 +15,23 @@ Scope = tuple[str, str]  # what it is about, in words, and a digest of where tha
 
 
 def facets(record: Header) -> dict[Scope, str]:
-    """The most telling first. What format 1 leaves unknown is left out."""
+    """A record's value in each of its scopes, with the most telling reason to be stale first."""
     scale, data, overrides, task, method, point, *_ = identity(record)
-    values = {(f"code of {part}",): version for part, version in record["code"].items()}
-    values |= {
-        ("device", record["dataset"], _own_axes(record, "device")): record["device"],
-        ("precision", record["dataset"], _own_axes(record, "precision")): record["precision"],
-        ("data", data, task, point): record["fingerprint"],
-        ("recipe", data, task, point): record["recipe"],
-    }
+    values: dict[tuple[str, ...], str] = {}
+    for part, version in record["code"].items():
+        values[(f"code of {part}",)] = version
+    for setting in ("device", "precision"):
+        values[setting, record["dataset"], _swept_values(record, setting)] = record[setting]
+    values["data", data, task, point] = record["fingerprint"]
+    values["recipe", data, task, point] = record["recipe"]
+
+    # What format 1 leaves unknown is empty, and is left out.
     known = {_scope(scale, overrides, *place): value for place, value in values.items() if value}
-    line = _scope(scale, overrides, "code or settings", data, task, method, point)
-    return known | {line: record["setup"]}
+    known[_scope(scale, overrides, "code or settings", data, task, method, point)] = record["setup"]
+    return known
 
 
-def _own_axes(record: Header, setting: str) -> str:
+def _swept_values(record: Header, setting: str) -> str:
     """A sweep over the device or the precision shows them side by side, and never in one mean."""
     return str([record["point"].get(axis) for axis in ("device", setting)])
 
@@ -40,18 +42,31 @@ def _scope(scale: str, overrides: str, what: str, *place: str) -> Scope:
 
 
 def current_values(headers: Iterable[Header]) -> dict[str, str]:
-    """What a run notes in its folder."""
-    return {scope: value for one in headers for (_, scope), value in facets(one).items()}
+    """The value of each scope in a run's records, which the run notes in its folder as current."""
+    values = {}
+    for header in headers:
+        for (_, scope), value in facets(header).items():
+            values[scope] = value
+    return values
 
 
 def stale_reasons(records: Iterable[Header], current: Mapping[str, str]) -> list[str]:
     """For each record, what about it differs from the current ones; empty if nothing does."""
-    all_facets, counts = [facets(record) for record in records], defaultdict(Counter)
-    for own in all_facets:
-        for (_, scope), value in own.items():
+    all_facets = [facets(record) for record in records]
+    expected = _commonest_values(all_facets) | dict(current)
+    return [_first_difference(record_facets, expected) for record_facets in all_facets]
+
+
+def _commonest_values(all_facets: list[dict[Scope, str]]) -> dict[str, str]:
+    counts = defaultdict(Counter)
+    for record_facets in all_facets:
+        for (_, scope), value in record_facets.items():
             counts[scope][value] += 1
-    chosen = {scope: found.most_common(1)[0][0] for scope, found in counts.items()} | dict(current)
-    return [
-        next((what for (what, scope), value in own.items() if value != chosen[scope]), "")
-        for own in all_facets
-    ]
+    return {scope: values.most_common(1)[0][0] for scope, values in counts.items()}
+
+
+def _first_difference(record_facets: dict[Scope, str], expected: dict[str, str]) -> str:
+    for (what, scope), value in record_facets.items():
+        if value != expected[scope]:
+            return what
+    return ""

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..spec.claims import Beats, Claim, Comparison
+from ..spec.claims import Beats, Claim, Comparison, Pairs
 from ..spec.intervals import ALPHA, TAIL, Interval, critical_value
 from ..spec.metrics import TIMES, Metric
 from .answers import Answers, PublishedLead, answer, is_equivalent
@@ -97,20 +97,24 @@ class Sample:
 
     @property
     def leads(self) -> np.ndarray:
+        """The paired differences, positive where a is better."""
         return self.comparison.sign * (self.a - self.b)
 
     def interval(self, tail: float = TAIL) -> Interval:
+        """The comparison's statistic, with its interval."""
         return self.comparison.interval(self.a, self.b, tail)
 
 
-Rule = Callable[[Sample, Claim], tuple[Status, str, Interval]]  # with a reason, and what to show
+# It gives a comparison its status, the reason for that, and the interval to show.
+VerdictRule = Callable[[Sample, Claim], tuple[Status, str, Interval]]
 
 
 def one_sided_tests(sample: Sample, claim: Claim) -> tuple[Status, str, Interval]:
     """The rule in force. An outcome that any one comparison can cause is corrected for them."""
     count = len(claim.comparisons)
     ways_to_hold, ways_to_fail = (1, count) if claim.needs_all else (count, 1)
-    region, shown = sample.comparison.region, sample.interval()
+    region = sample.comparison.region
+    shown = sample.interval()
     is_difference = isinstance(sample.comparison, Beats)
     bound = sample.margin * sample.baseline
 
@@ -129,17 +133,19 @@ def one_sided_tests(sample: Sample, claim: Claim) -> tuple[Status, str, Interval
 
 
 def _largest_lead(sample: Sample) -> str:
-    interval, comparison = sample.interval(), sample.comparison
+    interval = sample.interval()
+    comparison = sample.comparison
     largest = interval.high if comparison.sign > 0 else interval.low
     if largest * comparison.sign <= 0:
         return "behind by itself, but not when corrected for the number of comparisons"
-    return f"a lead of up to {sample.metric.format(largest, signed=True)[1:]} is possible"
+    return f"a lead of up to {sample.metric.format_size(largest)} is possible"
 
 
 def widened_intervals(sample: Sample, claim: Claim) -> tuple[Status, str, Interval]:
     """The first rule, which the studies that were registered under it keep."""
     tail = TAIL / len(claim.comparisons)
-    region, interval = sample.comparison.region, sample.interval(tail)
+    region = sample.comparison.region
+    interval = sample.interval(tail)
     if interval.inside(*region):
         return "supported", "", interval
     if interval.outside(*region):
@@ -151,7 +157,8 @@ def widened_intervals(sample: Sample, claim: Claim) -> tuple[Status, str, Interv
 
 def _falls_short(leads: np.ndarray, paper: PublishedLead, tail: float) -> bool:
     """Whether the mean lead is below the paper's by more than the noise of both."""
-    n, variance = len(leads), float(np.var(leads, ddof=1))
+    n = len(leads)
+    variance = float(np.var(leads, ddof=1))
     ours = variance / n
     theirs = variance / paper.seeds if paper.error is None else paper.error**2
     freedom = n - 1
@@ -166,7 +173,7 @@ def margin_text(margin: float) -> str:
     return f"±{100 * margin:g}%"
 
 
-def judge(claim: Claim, view: View, rule: Rule = one_sided_tests) -> Verdict:
+def judge(claim: Claim, view: View, rule: VerdictRule = one_sided_tests) -> Verdict:
     """Decide a claim.
 
     Args:
@@ -178,10 +185,11 @@ def judge(claim: Claim, view: View, rule: Rule = one_sided_tests) -> Verdict:
         The verdict, with a finding for each comparison.
     """
     findings = tuple(_find(comparison, claim, view, rule) for comparison in claim.comparisons)
+    # The claim takes the first status in this order that any of its comparisons has.
     order: Sequence[Status] = (*WORST_FIRST, "not run", "inconclusive", "supported")
     if not claim.needs_all:
         order = ("supported", "not run", "inconclusive", *reversed(WORST_FIRST))
-    status = order[min(order.index(finding.status) for finding in findings)]
+    status = min(findings, key=lambda finding: order.index(finding.status)).status
     return Verdict(claim, status, findings, _why_an_indication(claim, view))
 
 
@@ -195,7 +203,7 @@ def _why_an_indication(claim: Claim, view: View) -> str:
     return ""
 
 
-def _find(comparison: Comparison, claim: Claim, view: View, rule: Rule) -> Finding:
+def _find(comparison: Comparison, claim: Claim, view: View, rule: VerdictRule) -> Finding:
     experiment = view.experiment
     comparison = replace(comparison, better=comparison.better or view.better.get(comparison.metric))
     paper = comparison.paper_value(view)
@@ -203,10 +211,11 @@ def _find(comparison: Comparison, claim: Claim, view: View, rule: Rule) -> Findi
         reason = f"the task's `better` doesn't say which way {comparison.metric} improves"
         return Finding(comparison, "not run", paper, reason=reason)
 
-    pairs, failed = comparison.pairs(view), len(view.failed_seeds(*comparison.cells))
+    pairs = comparison.pairs(view)
     if experiment.registered:
         pairs = {seed: runs for seed, runs in pairs.items() if seed in experiment.seed_range}
     seeds = len(pairs)
+    failed = len(view.failed_seeds(*comparison.cells))
     if not seeds:
         return Finding(comparison, "not run", paper, reason=f"{failed} failed" if failed else "")
     if "task" not in comparison.a and not set(experiment.tasks) <= set(view.tasks):
@@ -215,22 +224,41 @@ def _find(comparison: Comparison, claim: Claim, view: View, rule: Rule) -> Findi
         reason = f"{seeds} of its {experiment.seeds} seeds are in"
         return Finding(comparison, "not run", paper, reason=reason)
 
-    a, b = np.array([pair for runs in pairs.values() for pair in runs]).T
-    baseline = float(np.mean(list(view.by_seed(comparison.b, comparison.b_metric).values())))
-    published = _published_lead(comparison, view)
-    metric = view.metric(comparison.metric)
-    sample = Sample(comparison, a, b, metric, baseline, experiment.margin, published)
+    sample = _sample(comparison, pairs, view)
     if failed or seeds == 1:
         reason = "one seed gives no interval"
         if failed:
             reason = f"{failed} more failed, and the survivors may mislead"
-        return Finding(comparison, "inconclusive", paper, sample.interval(), seeds, reason)
+        return Finding(
+            comparison,
+            "inconclusive",
+            paper,
+            interval=sample.interval(),
+            seeds=seeds,
+            reason=reason,
+        )
 
     status, reason, interval = rule(sample, claim)
     answers = None
     if isinstance(comparison, Beats):
-        answers = answer(sample.leads, baseline, experiment.margin, published)
-    return Finding(comparison, status, paper, interval, seeds, reason, answers)
+        answers = answer(sample.leads, sample.baseline, sample.margin, sample.paper)
+    return Finding(
+        comparison, status, paper, interval=interval, seeds=seeds, reason=reason, answers=answers
+    )
+
+
+def _sample(comparison: Comparison, pairs: Pairs, view: View) -> Sample:
+    a, b = np.array([pair for runs in pairs.values() for pair in runs]).T
+    baselines = view.by_seed(comparison.b, comparison.b_metric)
+    return Sample(
+        comparison=comparison,
+        a=a,
+        b=b,
+        metric=view.metric(comparison.metric),
+        baseline=float(np.mean(list(baselines.values()))),
+        margin=view.experiment.margin,
+        paper=_published_lead(comparison, view),
+    )
 
 
 def _published_lead(comparison: Comparison, view: View) -> PublishedLead | None:

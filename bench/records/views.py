@@ -13,7 +13,8 @@ import numpy as np
 
 from ...tasks.catalog import TASKS
 from ...tasks.storage import digest
-from ..spec.experiment import ALL, RULE, Experiment, Where
+from ..spec.claims import ALL, Where
+from ..spec.experiment import RULE, Experiment
 from ..spec.metrics import Metric, metric_named
 from .bounds import convex_bound
 from .record import Curve, Failure, Header, Record
@@ -23,55 +24,79 @@ LONGEST_NAME = 60
 
 @dataclass(frozen=True)
 class Stale:
+    """A record that today's code, data or settings wouldn't give."""
+
     record: Header
     reason: str  # what about it differs from the current records
 
 
 @dataclass(frozen=True)
 class View:
-    """One scale, one set of overrides, and one source of each data set."""
+    """The records at one scale, with one set of overrides, and from one source of each data set.
+
+    Most methods take `where`, a cell: values of some axes, such as `{"method": "sewa", "K": 10}`.
+    A cell that names no window or step is at the last window.
+
+    Attributes:
+        experiment: What the records are of.
+        records: The current records, one for each evaluation.
+        curves: The training losses of their runs.
+        failures: The evaluations that failed.
+        stale: Records that are left out because they are out of date.
+        disputed: Records that are left out because they repeat another with other numbers.
+        better: By metric, which way its task says is better.
+        sources: By the data's name, what --data was.
+        development: In a tuned study, the view of the seeds that chose the settings.
+        left: In a tuned study, all that was recorded, at any setting.
+        rule: The version of the verdict rule under which its runs began.
+    """
 
     experiment: Experiment
     records: Sequence[Record]
     curves: Sequence[Curve] = ()
     failures: Sequence[Failure] = field(default_factory=list)
-    stale: Sequence[Stale] = ()  # left out
-    disputed: Sequence[Record] = ()  # left out: each repeats a record, with other numbers
-    better: Mapping[str, str] = field(default_factory=dict)  # the tasks' word on their metrics
-    sources: Mapping[str, str] = field(default_factory=dict)  # by the data's name, what --data was
-    development: "View | None" = None  # the seeds that settings were tuned on
-    left: Sequence[Header] = ()  # with tuning: all that was recorded, at any setting
-    rule: int = RULE  # the version of the verdict rule under which its runs began
+    stale: Sequence[Stale] = ()
+    disputed: Sequence[Record] = ()
+    better: Mapping[str, str] = field(default_factory=dict)
+    sources: Mapping[str, str] = field(default_factory=dict)
+    development: "View | None" = None
+    left: Sequence[Header] = ()
+    rule: int = RULE
 
     @cached_property
     def cells(self) -> list[Header]:
+        """The evaluations that tables show: the records, and then the failures."""
         return [*self.records, *self.failures]
 
     @cached_property
     def headers(self) -> list[Header]:
-        """The stale ones too."""
-        return [*self.cells, *(one.record for one in self.stale), *self.left]
+        """Every evaluation that the view knows of, with those that tables leave out."""
+        return [*self.cells, *(stale.record for stale in self.stale), *self.left]
 
     @property
     def scale(self) -> str:
+        """The scale of its runs."""
         return self.headers[0]["scale"]
 
     @property
     def overrides(self) -> dict[str, Any]:
+        """The settings that were changed from the experiment's."""
         return self.headers[0]["overrides"]
 
     @property
     def as_published(self) -> bool:
+        """Whether it ran at the paper's scale, with no setting changed but the recipe."""
         return bool(self.headers) and self.scale == "paper" and self.overrides.keys() <= {"recipe"}
 
     @cached_property
     def data(self) -> dict[str, str]:
         """The note on each source of data, by its name."""
-        return dict(sorted({cell["data"]: cell["data_note"] for cell in self.headers}.items()))
+        notes = {header["data"]: header["data_note"] for header in self.headers}
+        return dict(sorted(notes.items()))
 
     @cached_property
     def name(self) -> str:
-        """Safe as part of a file name."""
+        """The start of its files' names, made of its scale, its data and its overrides."""
         name = "-".join([self.scale, *self.data])
         if len(name) > LONGEST_NAME:
             name = f"{self.scale}-{digest(list(self.data))[:6]}"
@@ -80,10 +105,11 @@ class View:
 
     @cached_property
     def tasks(self) -> list[str]:
+        """The tasks that have a record or a failure, in the experiment's order."""
         return self.values("task")
 
     def values(self, axis: str, declared_too: bool = False) -> list[Any]:
-        """The values that an axis takes, in the experiment's order."""
+        """The values of an axis, in the experiment's order. `declared_too` adds any not run."""
         experiment = self.experiment
         lists = {"task": experiment.tasks, "method": experiment.methods, **experiment.grid}
         found = self._found.get(axis, set())
@@ -102,19 +128,26 @@ class View:
     @property
     def reference(self) -> str:
         """The method that gains are over: the experiment's, if it ran, and otherwise the first."""
-        methods, asked = self.values("method"), self.experiment.reference
-        return asked if asked in methods or not methods else methods[0]
+        methods = self.values("method")
+        if methods and self.experiment.reference not in methods:
+            return methods[0]
+        return self.experiment.reference
 
     def headline(self, task: str) -> str:
-        """A task's first metric."""
-        return next((next(iter(r["metrics"])) for r in self.records if r["task"] == task), "")
+        """The name of a task's first metric, or an empty one if the task has no records."""
+        for record in self.records:
+            if record["task"] == task:
+                return next(iter(record["metrics"]))
+        return ""
 
     def metric(self, name: str) -> Metric:
-        return metric_named(name, self.better.get(name), set(self.tasks) <= TASKS.keys())
+        """How a metric is named and printed here, and which way is better."""
+        built_in = set(self.tasks) <= TASKS.keys()
+        return metric_named(name, self.better.get(name), built_in)
 
     @cached_property
     def averaged_tasks(self) -> list[str]:
-        """Those behind a mean over tasks. One that a user adds to an experiment stays out of it."""
+        """The tasks in a mean over tasks. One that a user adds to an experiment stays out."""
         return [task for task in self.tasks if task in self.experiment.tasks] or self.tasks
 
     @cached_property
@@ -129,8 +162,12 @@ class View:
         return task in tasks and where.get("method", method) == method
 
     def select(self, where: Where) -> list[Record]:
-        groups = [own for place, own in self._index.items() if self._covers(where, *place)]
-        return [record for group in groups for record in group if matches(record, where)]
+        """The records in a cell."""
+        selected = []
+        for (task, method), records in self._index.items():
+            if self._covers(where, task, method):
+                selected += [record for record in records if matches(record, where)]
+        return selected
 
     @cached_property
     def memo(self) -> dict[Any, Any]:
@@ -139,39 +176,48 @@ class View:
 
     def by_seed(self, where: Where, metric: str) -> dict[int, float]:
         """Each seed's mean over what `where` leaves open. Seeds with gaps are left out."""
-        if (place := (repr(sorted(where.items())), metric)) not in self.memo:
-            self.memo[place] = self._by_seed(where, metric)
-        return self.memo[place]
+        key = (repr(sorted(where.items())), metric)
+        if key not in self.memo:
+            self.memo[key] = self._by_seed(where, metric)
+        return self.memo[key]
 
     def _by_seed(self, where: Where, metric: str) -> dict[int, float]:
-        values, tasks, places = defaultdict(list), set(), set()
+        values = defaultdict(list)
+        tasks = set()
+        places = set()  # a seed needs a value at each
         for record in self.select(where):
-            if (value := measurement(record, metric)) is not None:
+            value = measurement(record, metric)
+            if value is not None:
                 values[record["seed"]].append(value)
                 tasks.add(record["task"])
                 places.add((record["task"], record["method"], record["step"], str(record["point"])))
         if "task" not in where and len(tasks) < len(self.averaged_tasks):
             return {}
-        failed, size = self.failed_seeds(where), len(places)
-        whole = {s: own for s, own in values.items() if len(own) == size and s not in failed}
-        return {seed: sum(whole[seed]) / size for seed in sorted(whole)}
+        failed = self.failed_seeds(where)
+        means = {}
+        for seed in sorted(values):
+            if len(values[seed]) == len(places) and seed not in failed:
+                means[seed] = sum(values[seed]) / len(places)
+        return means
 
-    def paired(
-        self, a: Where, b: Where, metric: str, b_metric: str | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        first, second = self.by_seed(a, metric), self.by_seed(b, b_metric or metric)
+    def paired(self, a: Where, b: Where, metric: str) -> tuple[np.ndarray, np.ndarray]:
+        """The values of two cells on the seeds that both have, in the same order."""
+        first = self.by_seed(a, metric)
+        second = self.by_seed(b, metric)
         seeds = [seed for seed in first if seed in second]
         return np.array([first[seed] for seed in seeds]), np.array([second[seed] for seed in seeds])
 
     def failed(self, where: Where) -> bool:
+        """Whether any evaluation in a cell failed."""
         return bool(self.failed_seeds(where))
 
     def failed_seeds(self, *cells: Where) -> set[int]:
-        return {
-            failure["seed"]
-            for failure, where in itertools.product(self.failures, cells)
-            if self._covers(where, failure["task"], failure["method"]) and matches(failure, where)
-        }
+        """The seeds that failed in any of the cells."""
+        seeds = set()
+        for failure, where in itertools.product(self.failures, cells):
+            if self._covers(where, failure["task"], failure["method"]) and matches(failure, where):
+                seeds.add(failure["seed"])
+        return seeds
 
     def published(self, where: Where, metric: str) -> float | None:
         """The paper's number, or its mean over what `where` leaves open."""
@@ -179,14 +225,14 @@ class View:
         return float(np.mean(values)) if values else None
 
     def published_error(self, where: Where, metric: str) -> float | None:
-        """The standard error of that, if the paper gives the spread of every number in it."""
+        """The standard error of `published`, if the paper gives each number's spread."""
         deviations = self._printed(where, f"{metric}_sd")
         if not deviations or len(deviations) != len(self._printed(where, metric)):
             return None
         return math.hypot(*deviations) / len(deviations) / self.experiment.published_seeds**0.5
 
     def _printed(self, where: Where, metric: str) -> list[float]:
-        wanted = {axis: value for axis, value in where.items() if value != ALL or axis != "window"}
+        wanted = {axis: value for axis, value in where.items() if (axis, value) != ("window", ALL)}
         return [
             cell.value
             for cell in self.experiment.published
@@ -196,26 +242,32 @@ class View:
 
 
 def coordinates(record: Header) -> dict[str, Any]:
+    """A record's value on each axis."""
     fixed = {axis: record[axis] for axis in ("task", "method", "window", "step", "seed")}
     return fixed | {axis: hashable(value) for axis, value in record["point"].items()}
 
 
 def hashable(value: Any) -> Any:
+    """A value from JSON, with tuples in place of its lists, as a declaration has it."""
     return tuple(map(hashable, value)) if isinstance(value, list) else value
 
 
 def matches(record: Header, where: Where) -> bool:
-    """An axis that doesn't affect a record matches any value: SGD is the same at every K."""
+    """Whether a record lies in a cell.
+
+    An axis that doesn't affect the record matches any value: SGD is the same at every K.
+    """
     if "window" not in where and "step" not in where and record["window"] != record["windows"]:
         return False
-    own = coordinates(record)
+    position = coordinates(record)
     return all(
-        own.get(axis, value) == value or (axis, value) == ("window", ALL)
+        position.get(axis, value) == value or (axis, value) == ("window", ALL)
         for axis, value in where.items()
     )
 
 
 def measurement(record: Record, metric: str) -> float | None:
+    """A record's metric, cost or value derived from those, or None if it has no such thing."""
     if metric == "seconds_per_iteration" and "max_iteration" in record["params"]:
         return record["cost"].get("select_seconds", 0) / record["params"]["max_iteration"]
     if metric == "bound":
@@ -223,20 +275,26 @@ def measurement(record: Record, metric: str) -> float | None:
     return record["metrics"].get(metric, record["cost"].get(metric))
 
 
-def split_into_views(
-    records: Sequence[Record], failures: Sequence[Failure]
-) -> list[tuple[list[Record], list[Failure]]]:
-    """The records and failures of each view."""
-    groups = defaultdict(list)
-    for cell in [*records, *failures]:
-        groups[cell["scale"], digest(cell["overrides"])].append(cell)
+def split_into_views(lines: Sequence[Header]) -> list[list[Header]]:
+    """The lines of each view: its records, and then its failures.
+
+    Where a data set has several sources, there is a view for each choice of sources. The lines of
+    the other data sets are then in more than one.
+    """
+    by_setting = defaultdict(list)
+    for line in lines:
+        by_setting[line["scale"], digest(line["overrides"])].append(line)
     views = []
-    for _, cells in sorted(groups.items()):
-        sources = defaultdict(set)
-        for cell in cells:
-            sources[cell["dataset"]].add(cell["data"])
-        for names in itertools.product(*(sorted(names) for names in sources.values())):
-            chosen = dict(zip(sources, names, strict=True))
-            own = [cell for cell in cells if chosen[cell["dataset"]] == cell["data"]]
-            views.append(([c for c in own if "error" not in c], [c for c in own if "error" in c]))
+    for _, group in sorted(by_setting.items()):
+        for chosen in _choices_of_source(group):
+            members = [line for line in group if chosen[line["dataset"]] == line["data"]]
+            views.append(sorted(members, key=lambda line: "error" in line))
     return views
+
+
+def _choices_of_source(lines: Sequence[Header]) -> list[dict[str, str]]:
+    sources = defaultdict(set)
+    for line in lines:
+        sources[line["dataset"]].add(line["data"])
+    choices = itertools.product(*(sorted(names) for names in sources.values()))
+    return [dict(zip(sources, choice, strict=True)) for choice in choices]

@@ -6,7 +6,7 @@ from ...tasks.storage import replacing
 from ..records.folder import RecordFolder, Study
 from ..records.loading import experiment_folders, load_views
 from ..records.views import View
-from .drawing import carries, draw, figure_name, stamp
+from .figures.drawing import carries, draw, figure_name, stamp
 from .index import Index
 from .pages import TITLE, Page
 from .tables import sheet_names

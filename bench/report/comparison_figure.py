@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import MaxNLocator, NullLocator
 
-from .style import COLOURS, RC
+from .figures.style import COLOURS, RC
 
 OWN_COLOURS = {
     **{"wsm": "#E69F00", "power-ema": "#CC79A7", "bema": "#56B4E9"},

@@ -30,10 +30,13 @@ def what_a_run_can_tell(view: View) -> str:
     relations = {_rival(view, finding): _relation([finding]) for finding in findings}
     text = f"With {counted(first.seeds, 'seed')}, {_sentence(_subject(view, first), relations)}."
     metric = view.metric(first.comparison.metric)
-    half_width = median(f.interval.high - f.interval.estimate for f in findings if f.interval)
+    intervals = [finding.interval for finding in findings if finding.interval]
+    half_width = median(interval.high - interval.estimate for interval in intervals)
     text += f" This run measures a lead to about ±{metric.format(half_width)} in {metric.title}"
-    if published := sorted(abs(finding.paper) for finding in findings if finding.paper):
-        least, most = metric.format(published[0]), metric.format(published[-1])
+    published = [abs(finding.paper) for finding in findings if finding.paper]
+    if published:
+        least = metric.format(min(published))
+        most = metric.format(max(published))
         text += f", and the paper's leads are {least} to {most}"
     return f"{text}."
 
@@ -50,18 +53,7 @@ def conclusion(arms: Sequence[View]) -> str:
         ]
         return f"`make {experiment.name}` has no answer yet: {'; '.join(states)}."
 
-    relations, disagreements = {}, []
-    for findings in zip(*(verdict.findings for verdict in decided), strict=True):
-        rival = _rival(arms[0], findings[0])
-        if len({_answers(finding).lead for finding in findings}) == 1:
-            relations[rival] = _relation(findings)
-            continue
-        sides = [
-            f"{_relation([finding])} it on {data_text(arm)}"
-            for arm, finding in zip(arms, findings, strict=True)
-        ]
-        disagreements.append(f"on {rival}, where it is {', and '.join(sides)}")
-
+    relations, disagreements = _compare_arms(arms, decided)
     data = data_text(arms[0]) if len(arms) == 1 else f"each of {len(arms)} sources of data"
     text = f"In `make {experiment.name}`, with {experiment.seeds} seeds on {data}, "
     text += f"the claim that {claim} {_outcome(arms, decided)}"
@@ -77,11 +69,31 @@ def committed_conclusion(experiment: str) -> str:
     return json.loads(COMMITTED.read_text("utf-8"))[experiment]
 
 
+def _compare_arms(
+    arms: Sequence[View], decided: Sequence[Verdict]
+) -> tuple[dict[str, str], list[str]]:
+    """The relation to each rival on which the arms agree, and a clause for each other rival."""
+    relations = {}
+    disagreements = []
+    for findings in zip(*(verdict.findings for verdict in decided), strict=True):
+        rival = _rival(arms[0], findings[0])
+        if len({_answers(finding).lead for finding in findings}) == 1:
+            relations[rival] = _relation(findings)
+            continue
+        sides = [
+            f"{_relation([finding])} it on {data_text(arm)}"
+            for arm, finding in zip(arms, findings, strict=True)
+        ]
+        disagreements.append(f"on {rival}, where it is {', and '.join(sides)}")
+    return relations, disagreements
+
+
 def _outcome(arms: Sequence[View], decided: Sequence[Verdict]) -> str:
     outcomes = []
     for verdict in decided:
         outcome = OUTCOMES[verdict.status]
-        if verdict.status == "supported" and any("small" in f.reason for f in verdict.findings):
+        is_small = any("small" in finding.reason for finding in verdict.findings)
+        if verdict.status == "supported" and is_small:
             outcome += ", with a small lead"
         outcomes.append(outcome)
     if len(set(outcomes)) == 1:

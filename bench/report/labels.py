@@ -1,4 +1,4 @@
-"""The words that tables and figures share."""
+"""The words that tables and figures have in common."""
 
 import re
 from collections import defaultdict
@@ -9,13 +9,21 @@ from ...tasks.storage import digest
 from ..records.migration import FORMAT_1_LABELS
 from ..records.record import Failure
 from ..records.views import View
-from ..spec.experiment import ALL, Where
+from ..spec.claims import ALL, Where
+from ..spec.intervals import Interval
 from ..spec.values import assignments_text
 
 DATA_TITLES = {
-    **{"cifar10": "CIFAR-10", "cifar100": "CIFAR-100", "imagenet": "ImageNet", "nyuv2": "NYUv2"},
-    **{"ag_news": "AG News", "ptb": "the Penn Treebank", "fineweb-edu": "FineWeb-Edu"},
-    **{"d4rl-v2": "D4RL's v2 files", "hdf5": "files in D4RL's format", "minari": "Minari's sets"},
+    "cifar10": "CIFAR-10",
+    "cifar100": "CIFAR-100",
+    "imagenet": "ImageNet",
+    "nyuv2": "NYUv2",
+    "ag_news": "AG News",
+    "ptb": "the Penn Treebank",
+    "fineweb-edu": "FineWeb-Edu",
+    "d4rl-v2": "D4RL's v2 files",
+    "hdf5": "files in D4RL's format",
+    "minari": "Minari's sets",
     "builtin-v1": "rollouts of the built-in policies",
     "policies": "rollouts of a folder of policies",
     "synthetic-sphere": "synthetic points",
@@ -28,6 +36,7 @@ DATA_TITLES = {
 
 
 def label(view: View, axis: str, value: Any) -> str:
+    """One value of an axis as a heading, such as "SeWA" or "K = 10"."""
     if axis == "method":
         return view.experiment.labels.get(value) or FORMAT_1_LABELS.get(value) or value
     if axis == "window":
@@ -37,11 +46,13 @@ def label(view: View, axis: str, value: Any) -> str:
 
 
 def describe(view: View, where: Where) -> str:
+    """A cell in words, such as "SeWA, K = 10"."""
     shown = {axis: value for axis, value in where.items() if (axis, value) != ("window", ALL)}
     return ", ".join(label(view, axis, value) for axis, value in shown.items())
 
 
 def counted(count: int, noun: str) -> str:
+    """A number with its noun, such as "1 seed" or "3 seeds"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -54,12 +65,14 @@ def seed_counts(view: View) -> list[int]:
 
 
 def seed_count(view: View) -> str:
-    least, most = seed_counts(view)[0], seed_counts(view)[-1]
-    return f"{least} to " * (least < most) + counted(most, "seed")
+    """How many seeds a view has, such as "3 seeds" or "2 to 3 seeds"."""
+    counts = seed_counts(view)
+    most = counted(counts[-1], "seed")
+    return f"{counts[0]} to {most}" if len(counts) > 1 else most
 
 
 def failures_text(view: View) -> str:
-    """By method, its seeds that failed on any task or at any point."""
+    """How many seeds of each method failed, on any task or at any point."""
     seeds = defaultdict(set)
     for failure in view.failures:
         seeds[failure["method"]].add(failure["seed"])
@@ -71,6 +84,7 @@ def failures_text(view: View) -> str:
 
 
 def failure_text(failure: Failure) -> str:
+    """Which evaluation failed, and why."""
     place = [failure["task"], failure["method"], assignments_text(failure["point"])]
     return f"{', '.join(filter(None, place))}, seed {failure['seed']}: {failure['error']}"
 
@@ -82,41 +96,65 @@ def shortfall(n: int, failed: Collection[int], usual: int) -> str:
     return f" (n = {n})" if n < usual else ""
 
 
+def share_text(share: Interval) -> str:
+    """A share in percent, with its interval."""
+    return f"{share.estimate:.0f}% [{share.low:.0f}, {share.high:.0f}]"
+
+
 def file_name(text: str) -> str:
-    """Texts that differ give names that differ, and none leads out of its folder."""
+    """A name that can't lead out of its folder. Texts that differ give names that differ."""
     safe = re.sub(r"[^\w.-]+", "_", text)[:80]
     return safe if safe == text else f"{safe}-{digest(text)[:6]}"
 
 
 def scale_text(view: View) -> str:
+    """A view's scale, with any settings that were changed."""
     changed = assignments_text(view.overrides)
-    return view.scale + (f" with {changed}" if changed else "")
+    return f"{view.scale} with {changed}" if changed else view.scale
 
 
-def data_in_words(name: str, note: str = "") -> str:
-    """A data source's name, without its digest."""
-    plain = re.sub(r"-[0-9a-f]{6}$", "", name)
-    stem, text, place = re.fullmatch(r"(.*?)(-text)?(-local|-hub)?", plain, re.DOTALL).groups()  # pyright: ignore[reportOptionalMemberAccess]
+def _data_in_words(name: str, note: str) -> str:
+    """From a source's name, which has the form STEM[-text][-local|-hub][-DIGEST]."""
+    stem = re.sub(r"-[0-9a-f]{6}$", "", name)
+    is_local = stem.endswith("-local")
+    stem = stem.removesuffix("-local" if is_local else "-hub")
+    is_text = stem.endswith("-text")
+    stem = stem.removesuffix("-text")
+
     words = DATA_TITLES.get(name) or DATA_TITLES.get(stem, stem)
-    words = f"the text of {words}" if text else words
+    if is_text:
+        words = f"the text of {words}"
     if note:
         return f"{words} ({re.sub(r'^rollouts of [^,]*, ', '', note)})"
-    return f"{words} (a local copy)" if place == "-local" else words
+    return f"{words} (a local copy)" if is_local else words
 
 
 def data_text(view: View, notes: bool = False) -> str:
-    return ", ".join(data_in_words(name, note * notes) for name, note in view.data.items())
+    """A view's sources of data in words, and with `notes` what each says of itself."""
+    sources = [_data_in_words(name, note if notes else "") for name, note in view.data.items()]
+    return ", ".join(sources)
 
 
 def provenance(view: View, notes: bool = True) -> str:
+    """The sentences that go with each table and figure: its scale, seeds, data and omissions."""
     text = f"Scale: {scale_text(view)}; {seed_count(view)}. Data: {data_text(view, notes)}."
-    if devices := {f"{r['device']} in {r['precision']}" for r in view.records} - {"cpu in float32"}:
+    devices = {f"{record['device']} in {record['precision']}" for record in view.records}
+    devices.discard("cpu in float32")
+    if devices:
         text += f" Trained on {' and '.join(sorted(devices))}."
     if view.failures:
         text += f" Failed, and left out: {failures_text(view)}."
     if view.stale:
         text += f" {counted(len(view.stale), 'stale record')} left out."
-    online = {r["method"] for r in view.records if r["episodes"] and r["cost"].get("trials")}
-    if names := [label(view, "method", m) for m in view.values("method") if m in online]:
-        text += f" Chosen with the simulator, so not offline learning: {', '.join(names)}."
+    online = _labels_of_online_methods(view)
+    if online:
+        text += f" Chosen with the simulator, so not offline learning: {', '.join(online)}."
     return text
+
+
+def _labels_of_online_methods(view: View) -> list[str]:
+    online = set()
+    for record in view.records:
+        if record["episodes"] and record["cost"].get("trials"):
+            online.add(record["method"])
+    return [label(view, "method", method) for method in view.values("method") if method in online]

@@ -3,7 +3,7 @@
 import json
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from ..records.record import Header
@@ -12,13 +12,14 @@ from .labels import counted, label
 
 
 def warnings(view: View) -> list[str]:
+    """A note for each kind of record that is stale, disputed, or holds no average yet."""
     return [*_stale(view), *_disputed(view), *_unaveraged(view)]
 
 
 def _stale(view: View) -> list[str]:
     by_reason = defaultdict(list)
-    for one in view.stale:
-        by_reason[one.reason].append(one.record)
+    for stale in view.stale:
+        by_reason[stale.reason].append(stale.record)
     notes = [
         f"Stale, as the {reason} changed, and left out: {_named(records)}."
         for reason, records in by_reason.items()
@@ -39,53 +40,71 @@ def _unaveraged(view: View) -> list[str]:
         if record.get("checkpoints") == 0:
             steps[record["method"]].add(record["step"])
     return [
-        f"{label(view, 'method', method)} has averaged nothing up to step {max(own):,}, so there "
-        "it shows the weights of training."
-        for method, own in steps.items()
+        f"{label(view, 'method', method)} has averaged nothing up to step {max(unaveraged):,}, so "
+        "there it shows the weights of training."
+        for method, unaveraged in steps.items()
     ]
 
 
-def _named(records: Iterable[Header]) -> str:
-    seeds, count = defaultdict(set), 0
+def _named(records: Sequence[Header]) -> str:
+    by_cell = defaultdict(set)
     for record in records:
-        seeds[record["task"], record["method"]].add(record["seed"])
-        count += 1
-    places = "; ".join(f"{task}, {method}, {_spans(own)}" for (task, method), own in seeds.items())
-    return f"{counted(count, 'record')} ({places})"
+        by_cell[record["task"], record["method"]].add(record["seed"])
+    cells = [f"{task}, {method}, {_spans(seeds)}" for (task, method), seeds in by_cell.items()]
+    return f"{counted(len(records), 'record')} ({'; '.join(cells)})"
 
 
-def _spans(seeds: set[int]) -> str:
+def _spans(seeds: Collection[int]) -> str:
+    """Such as "seeds 0 to 2, 5"."""
     firsts = sorted(seed for seed in seeds if seed - 1 not in seeds)
     lasts = sorted(seed for seed in seeds if seed + 1 not in seeds)
     spans = [str(a) if a == b else f"{a} to {b}" for a, b in zip(firsts, lasts, strict=True)]
-    return f"seed{'s' * (len(seeds) > 1)} {', '.join(spans)}"
+    noun = "seeds" if len(seeds) > 1 else "seed"
+    return f"{noun} {', '.join(spans)}"
 
 
 def renewal(view: View) -> str:
     """The command that computes a view's stale records again."""
-    experiment, records = view.experiment, [one.record for one in view.stale]
-    tasks, methods = (sorted({record[name] for record in records}) for name in ("task", "method"))
+    experiment = view.experiment
+    records = [stale.record for stale in view.stale]
+    options = _common_options(view, records)
+    if experiment.name.startswith(("run-", "sweep-")):
+        grid = _grid_options(records)
+        verb = "sweep" if grid else "run"
+        return shlex.join(["sewa", verb, ",".join(experiment.tasks), *options, *grid])
+    name = experiment.declared_in or experiment.name
+    tasks = sorted({record["task"] for record in records})
+    return shlex.join(["sewa", "reproduce", name, "--tasks", ",".join(tasks), *options])
+
+
+def _common_options(view: View, records: Sequence[Header]) -> list[str]:
+    experiment = view.experiment
     # Stale development seeds are renewed by any run.
-    tuned = experiment.tuning.seed_range if experiment.tuning else ()
-    seeds = [r["seed"] for r in records if r["seed"] not in tuned] or [experiment.first_seed]
-    span = f"{min(seeds)}-{max(seeds)}"
-    options = ["--scale", view.scale, "--seeds", span, "--methods", ",".join(methods)]
-    for source in sorted({view.sources.get(record["data"], "") for record in records} - {""})[:1]:
-        options += ["--data", source]
+    development = experiment.tuning.seed_range if experiment.tuning else ()
+    seeds = [record["seed"] for record in records if record["seed"] not in development]
+    seeds = seeds or [experiment.first_seed]
+    methods = sorted({record["method"] for record in records})
+    sources = {view.sources.get(record["data"], "") for record in records} - {""}
+
+    options = ["--scale", view.scale]
+    options += ["--seeds", f"{min(seeds)}-{max(seeds)}"]
+    options += ["--methods", ",".join(methods)]
+    if sources:
+        options += ["--data", min(sources)]
     for key, value in view.overrides.items():
         options += ["--set", f"{key}={value if isinstance(value, str) else _typed(value)}"]
-    if not experiment.name.startswith(("run-", "sweep-")):
-        name = experiment.declared_in or experiment.name
-        return shlex.join(["sewa", "reproduce", name, "--tasks", ",".join(tasks), *options])
-    grid = defaultdict(dict)
+    return options
+
+
+def _grid_options(records: Sequence[Header]) -> list[str]:
+    grid = defaultdict(list)
     for record in records:
         for axis, value in record["point"].items():
-            grid[axis][_typed(value)] = None
-    options += [
-        word for axis, own in grid.items() for word in ("--grid", f"{axis}={','.join(own)}")
-    ]
-    verb = "sweep" if grid else "run"
-    return shlex.join(["sewa", verb, ",".join(experiment.tasks), *options])
+            grid[axis].append(_typed(value))
+    options = []
+    for axis, values in grid.items():
+        options += ["--grid", f"{axis}={','.join(dict.fromkeys(values))}"]
+    return options
 
 
 def _typed(value: Any) -> str:

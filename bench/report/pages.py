@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from ..records.views import View
 from . import notices
-from .drawing import figure_caption, figure_name
+from .figures.drawing import figure_caption, figure_name
 from .labels import failure_text, provenance
 from .scorecard import claim_sheets
 from .sheet import Sheet, markdown_text
@@ -20,30 +20,40 @@ TITLE = "sewa-bench: results"
 
 @dataclass(frozen=True)
 class Page:
+    """All that is shown of one view, and the folder that its files go into."""
+
     view: View
     folder: Path
 
     @cached_property
     def tables(self) -> list[Sheet]:
+        """The tables of results."""
         return sheets(self.view)
 
     @cached_property
     def claims(self) -> list[Sheet]:
+        """The tables of verdicts."""
         return claim_sheets(self.view)
 
     @property
     def figures(self) -> dict[str, str]:
-        """Captions by file name."""
-        declared = self.view.experiment.figures if self.view.records else ()
-        return {f"{figure_name(self.view, one)}.png": figure_caption(one) for one in declared}
+        """The caption of each figure, by the name of its PNG file."""
+        if not self.view.records:
+            return {}
+        return {
+            f"{figure_name(self.view, figure)}.png": figure_caption(figure)
+            for figure in self.view.experiment.figures
+        }
 
     @cached_property
     def warnings(self) -> list[str]:
+        """The notes on records that are left out, or that hold no average."""
         return notices.warnings(self.view)
 
     @property
     def notes(self) -> list[str]:
-        failed = [f"Failed: {failure_text(one)}." for one in self.view.failures]
+        """The paragraphs above the tables."""
+        failed = [f"Failed: {failure_text(failure)}." for failure in self.view.failures]
         return [
             provenance(self.view),
             *self.warnings,
@@ -52,40 +62,48 @@ class Page:
         ]
 
     def files(self) -> dict[Path, str]:
+        """The text of the page, and of each table as CSV and LaTeX, by path."""
         name = self.view.name
         files = {self.folder / f"{name}.md": self.markdown()}
+        latex = {}
         for sheet in self.tables:
+            # The label is the same whatever the data, so that a paper's references outlive a rerun.
+            latex[sheet.name] = sheet.latex(label=f"{self.view.experiment.name}-{sheet.name}")
             files[self.folder / f"{name}-{sheet.name}.csv"] = sheet.csv()
-        # The label is the same whatever the data, so that a paper's references outlive a rerun.
-        latex = {s.name: s.latex(f"{self.view.experiment.name}-{s.name}") for s in self.tables}
-        files |= {self.folder / f"{name}-{sheet}.tex": text for sheet, text in latex.items()}
+            files[self.folder / f"{name}-{sheet.name}.tex"] = latex[sheet.name]
         files[self.folder / f"{name}.tex"] = "\n".join(latex.values())
         return files
 
     def markdown(self) -> str:
+        """The page as a Markdown file."""
         parts = [f"# {markdown_text(self.view.experiment.title)}\n"]
         parts += [f"{markdown_text(note)}\n" for note in self.notes]
         for sheet in [*self.claims, *self.tables]:
             parts.append(f"## {markdown_text(sheet.title)}\n\n{sheet.markdown()}")
-        parts += ["## Figures\n"] * bool(self.figures)
+        if self.figures:
+            parts.append("## Figures\n")
         parts += [f"![]({quote(name)})\n\n{caption}\n" for name, caption in self.figures.items()]
         return "\n".join(parts)
 
     def html(self) -> str:
+        """The page as a section of report.html."""
         title = html.escape(self.view.experiment.title)
         parts = [f'<h2 id="{html.escape(self.anchor)}">{title}</h2>']
         parts += [f"<p>{html.escape(note)}</p>" for note in self.notes]
-        parts += [sheet.html_section(i < 2) for i, sheet in enumerate([*self.tables, *self.claims])]
+        for position, sheet in enumerate([*self.tables, *self.claims]):
+            parts.append(sheet.html_section(opened=position < 2))
         for name, caption in self.figures.items():
             parts.append(html_figure(self.folder / name, caption))
         return "\n".join(parts)
 
     @property
     def anchor(self) -> str:
+        """The page's id in report.html."""
         return f"{self.folder.name}-{self.view.name}"
 
 
 def html_figure(png: Path, caption: str) -> str:
-    """Inline, so that the page works offline and on its own."""
-    image, text = base64.b64encode(png.read_bytes()).decode(), html.escape(caption)
+    """A figure with its image inline, so that report.html works offline and by itself."""
+    image = base64.b64encode(png.read_bytes()).decode()
+    text = html.escape(caption)
     return f'<img alt="{text}" src="data:image/png;base64,{image}">\n<p class=caption>{text}</p>'

@@ -7,6 +7,7 @@ from .build import load_pages
 
 
 def publish(root: Path) -> None:
+    """Upload each page under `root`, and print where it went."""
     for page in load_pages(root):
         try:
             print(f"{page.anchor}: {tracking.publish(page)}")

@@ -1,9 +1,9 @@
 """Claims and their verdicts, as tables."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
+from ..records.answers import Answers
 from ..records.gains import FEWEST_FOR_EMPHASIS
 from ..records.verdicts import Finding, Standing, Verdict, judge, margin_text, widened_intervals
 from ..records.views import View
@@ -27,11 +27,10 @@ STANDINGS: dict[Standing, str] = {
     "indication": "Indications only",
     "ours": "Our own claims",
 }
-SEWA_PAPER, OTHERS = "the SeWA paper", "other papers"
-PAPERS = {
-    "poster": "the Lookahead poster",
-    "WSM": OTHERS,
-}  # by source; the rest are SeWA's sections
+SEWA_PAPER = "the SeWA paper"
+OTHERS = "other papers"
+# By a claim's source. Any other source is a section of the SeWA paper.
+PAPERS = {"poster": "the Lookahead poster", "WSM": OTHERS}
 # As an indication, a status gets words that can't be taken for a verdict.
 INDICATED = {
     "supported": "points for",
@@ -44,6 +43,7 @@ PAPERS_DATA = ("d4rl-v2", "-hub", "synthetic-sphere")  # the endings of those na
 
 
 def verdicts(view: View) -> list[Verdict]:
+    """The verdict on each of a view's claims. They are worked out once."""
     if "verdicts" not in view.memo:
         view.memo["verdicts"] = [judge(claim, view) for claim in view.experiment.claims]
     return view.memo["verdicts"]
@@ -53,7 +53,9 @@ def claim_sheets(view: View) -> list[Sheet]:
     """A page's verdicts, any that were registered under the first rule, and each comparison."""
     if not view.experiment.claims:
         return []
-    sheets, title, caption = [], "Claims", CAPTION
+    sheets = []
+    title = "Claims"
+    caption = CAPTION
     if view.rule == FIRST_RULE:
         title = f"Claims, {AFTER_THE_FACT}"
         caption += " The rule that gives these verdicts was adopted after the runs began."
@@ -70,25 +72,13 @@ def claim_sheets(view: View) -> list[Sheet]:
 
 def _comparisons_sheet(view: View) -> Sheet:
     rows = {}
-    for finding in (finding for verdict in verdicts(view) for finding in verdict.findings):
-        if not (answers := finding.answers):
-            continue
-        size = answers.size or ""
-        if answers.paper_is_noise:
-            size += f"; the paper's is within the noise of {view.experiment.published_seeds} seeds"
-        negligible = "not shown"
-        if answers.equivalent_within:
-            negligible = f"equivalent within {margin_text(answers.equivalent_within)}"
-        name = _comparison(view, finding)
-        texts = (
-            name,
-            _paper(view, finding),
-            _estimate(view, finding),
-            answers.lead,
-            size,
-            negligible,
-        )
-        rows[name] = [Entry(text) for text in texts]
+    for verdict in verdicts(view):
+        for finding in verdict.findings:
+            if finding.answers:
+                name = _comparison(view, finding)
+                texts = [name, _paper(view, finding), _estimate(view, finding)]
+                texts += _answer_texts(view, finding.answers)
+                rows[name] = [Entry(text) for text in texts]
     caption = (
         "Each difference is paired by seed and answers for itself, with no correction for the "
         "others. A margin is a percentage of the second cell's mean."
@@ -97,37 +87,50 @@ def _comparisons_sheet(view: View) -> Sheet:
     return _sheet("comparisons", "Each comparison", header, list(rows.values()), caption)
 
 
+def _answer_texts(view: View, answers: Answers) -> list[str]:
+    """The entries under `QUESTIONS`."""
+    size = answers.size or ""
+    if answers.paper_is_noise:
+        size += f"; the paper's is within the noise of {view.experiment.published_seeds} seeds"
+    negligible = "not shown"
+    if answers.equivalent_within:
+        negligible = f"equivalent within {margin_text(answers.equivalent_within)}"
+    return [answers.lead, size, negligible]
+
+
 def tally(views: Sequence[View]) -> str:
-    counts = Counter(v.status for view in views for v in verdicts(view) if v.standing == "verdict")
+    """How many verdicts on the papers' claims have each status, such as "2 fails, 5 supported"."""
+    counts = Counter()
+    for view in views:
+        counts.update(verdict.status for verdict in verdicts(view) if verdict.standing == "verdict")
     return ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
 
 
 def scorecards(views: Sequence[View], link: Callable[[View], str]) -> list[Sheet]:
-    """The papers' verdicts, then their indications, and then our own claims."""
-    cards = [
-        replace(card, title=f"{card.title}: {paper}" if paper else card.title)
-        for standing in STANDINGS
-        for paper in (dict.fromkeys([SEWA_PAPER, *PAPERS.values()]) if standing != "ours" else [""])
-        for card in [scorecard(views, link, standing, paper)]
-    ]
-    return [card for card in cards if card.rows]
-
-
-def scorecard(
-    views: Sequence[View],
-    link: Callable[[View], str],
-    standing: Standing = "verdict",
-    paper: str = "",
-) -> Sheet:
-    rows = []
+    """Tables of the papers' verdicts, then of their indications, and then of our own claims."""
+    rows = defaultdict(list)
     for view in views:
         for verdict in verdicts(view):
-            if verdict.standing == standing and paper in ("", _paper_of(view, verdict)):
-                setting = [scale_text(view), data_text(view)] if view.cells else ["", ""]
-                name = Entry(view.experiment.name, link=link(view) if view.cells else "")
-                remarks = [AFTER_THE_FACT] if view.rule == FIRST_RULE else []
-                rows.append([name, *verdict_row(view, verdict, remarks), *map(Entry, setting)])
-    return _sheet("scorecard", STANDINGS[standing], ["experiment", *HEADER, "scale", "data"], rows)
+            paper = "" if verdict.standing == "ours" else _paper_of(view, verdict)
+            rows[verdict.standing, paper].append(_scorecard_row(view, verdict, link))
+
+    header = ["experiment", *HEADER, "scale", "data"]
+    cards = []
+    for standing, heading in STANDINGS.items():
+        for paper in dict.fromkeys(["", SEWA_PAPER, *PAPERS.values()]):
+            if (standing, paper) in rows:
+                title = f"{heading}: {paper}" if paper else heading
+                cards.append(_sheet("scorecard", title, header, rows[standing, paper], CAPTION))
+    return cards
+
+
+def _scorecard_row(view: View, verdict: Verdict, link: Callable[[View], str]) -> list[Entry]:
+    remarks = [AFTER_THE_FACT] if view.rule == FIRST_RULE else []
+    entries = verdict_row(view, verdict, remarks)
+    if not view.cells:
+        return [Entry(view.experiment.name), *entries, Entry(""), Entry("")]
+    name = Entry(view.experiment.name, link=link(view))
+    return [name, *entries, Entry(scale_text(view)), Entry(data_text(view))]
 
 
 def _paper_of(view: View, verdict: Verdict) -> str:
@@ -137,35 +140,49 @@ def _paper_of(view: View, verdict: Verdict) -> str:
 
 
 def _sheet(
-    name: str, title: str, header: list[str], rows: list[list[Entry]], caption: str = CAPTION
+    name: str, title: str, header: list[str], rows: list[list[Entry]], caption: str
 ) -> Sheet:
-    numbers = [{h: e.text + e.suffix for h, e in zip(header, row, strict=True)} for row in rows]
-    return Sheet(name, title, caption, header, rows, len(header), numbers)
+    """A table that holds only text."""
+    numbers = []
+    for row in rows:
+        texts = [entry.text + entry.suffix for entry in row]
+        numbers.append(dict(zip(header, texts, strict=True)))
+    return Sheet(name, title, caption, header, rows, text_columns=len(header), numbers=numbers)
 
 
 def verdict_row(view: View, verdict: Verdict, more: Sequence[str] = ()) -> list[Entry]:
     """The entries under `HEADER`. `more` is added to the remarks beside the verdict."""
-    finding, remarks = verdict.deciding, []
-    if finding.seeds > 1:
-        remarks.append(f"{finding.seeds} seeds")
-    remarks += _reasons(verdict)
-    if len(verdict.findings) > 1 and verdict.status != "not run":
-        holding = sum(finding.status == "supported" for finding in verdict.findings)
-        remarks.append(f"{holding} of {len(verdict.findings)} comparisons hold")
-    status, decided = verdict.status, verdict.status not in ("inconclusive", "not run")
+    finding = verdict.deciding
+    status = verdict.status
+    decided = status not in ("inconclusive", "not run")
     if verdict.standing == "indication" and status != "not run":
-        status, decided = INDICATED[status], False
-        remarks.append(f"an indication: {verdict.indication}")
-    elif verdict.standing == "verdict" and status != "not run":
-        remarks += differences_from_the_paper(view)
-    remarks += more
+        status = INDICATED[status]
+        decided = False
+    remarks = "; ".join([*_remarks(view, verdict), *more])
     return [
-        Entry(verdict.claim.text, verdict.claim.source),
+        Entry(verdict.claim.text, aside=verdict.claim.source),
         Entry(_comparison(view, finding)),
         Entry(_paper(view, finding)),
         Entry(_estimate(view, finding)),
-        Entry(status, "; ".join(remarks), decided and finding.seeds >= FEWEST_FOR_EMPHASIS),
+        Entry(status, aside=remarks, strong=decided and finding.seeds >= FEWEST_FOR_EMPHASIS),
     ]
+
+
+def _remarks(view: View, verdict: Verdict) -> list[str]:
+    remarks = []
+    if verdict.deciding.seeds > 1:
+        remarks.append(f"{verdict.deciding.seeds} seeds")
+    remarks += _reasons(verdict)
+    if verdict.status == "not run":
+        return remarks
+    if len(verdict.findings) > 1:
+        holding = sum(finding.status == "supported" for finding in verdict.findings)
+        remarks.append(f"{holding} of {len(verdict.findings)} comparisons hold")
+    if verdict.standing == "indication":
+        remarks.append(f"an indication: {verdict.indication}")
+    elif verdict.standing == "verdict":
+        remarks += _differences_from_the_paper(view)
+    return remarks
 
 
 def _reasons(verdict: Verdict) -> list[str]:
@@ -185,29 +202,41 @@ def _number(view: View, finding: Finding, value: float) -> str:
     return finding.comparison.format(value, view.metric(finding.comparison.metric))
 
 
-def differences_from_the_paper(view: View) -> list[str]:
+def _differences_from_the_paper(view: View) -> list[str]:
+    differences = []
+    if not all(name.endswith(PAPERS_DATA) for name in view.data):
+        differences.append("not the paper's data")
     recipe = view.overrides.get("recipe") or view.experiment.settings.get("recipe", "ours")
-    assumed = ["recipe assumed"] if view.experiment.recipe_assumed else []
-    other_data = not all(name.endswith(PAPERS_DATA) for name in view.data)
-    return ["not the paper's data"] * other_data + (
-        assumed if recipe == "ours" else [f"recipe: {recipe}"]
-    )
+    if recipe != "ours":
+        differences.append(f"recipe: {recipe}")
+    elif view.experiment.recipe_assumed:
+        differences.append("recipe assumed")
+    return differences
 
 
 def _comparison(view: View, finding: Finding) -> str:
-    one = finding.comparison
-    shared = {axis: value for axis, value in one.a.items() if one.b.get(axis) == value}
-    a, b = ({k: v for k, v in side.items() if k not in shared} for side in (one.a, one.b))
-    pair = f"{describe(view, a)} vs {describe(view, b)}" if a or b else ""
-    metric = one.metric if one.metric == one.b_metric else f"{one.metric} / {one.b_metric}"
-    return "; ".join(
-        filter(None, [pair, describe(view, shared), metric.replace("_", " "), one.statistic])
-    )
+    """Such as "SeWA vs LAWA; K = 10; return": what differs, what doesn't, and in which metric."""
+    comparison = finding.comparison
+    common = {
+        axis: value for axis, value in comparison.a.items() if comparison.b.get(axis) == value
+    }
+    a = {axis: value for axis, value in comparison.a.items() if axis not in common}
+    b = {axis: value for axis, value in comparison.b.items() if axis not in common}
+    sides = f"{describe(view, a)} vs {describe(view, b)}" if a or b else ""
+    metric = comparison.metric
+    if comparison.b_metric != metric:
+        metric += f" / {comparison.b_metric}"
+    parts = [sides, describe(view, common), metric.replace("_", " "), comparison.statistic]
+    return "; ".join(part for part in parts if part)
 
 
 def _estimate(view: View, finding: Finding) -> str:
-    if (interval := finding.interval) is None:
+    interval = finding.interval
+    if interval is None:
         return ""
-    values = interval.estimate, interval.low, interval.high
-    estimate, low, high = (_number(view, finding, value) for value in values)
-    return f"{estimate} [{low}, {high}]" if interval.bounded else estimate
+    text = _number(view, finding, interval.estimate)
+    if interval.bounded:
+        text += (
+            f" [{_number(view, finding, interval.low)}, {_number(view, finding, interval.high)}]"
+        )
+    return text

@@ -5,6 +5,7 @@ import html
 import io
 import re
 import shutil
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,152 +18,219 @@ from rich.text import Text
 LOG_WIDTH = 120  # where there is no terminal
 LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
-    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
-    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}"},
-    **{"±": r"$\pm$", "×": r"$\times$", "*": "{*}", "\n": " "},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",
+    "]": "{]}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "*": "{*}",
+    "\n": " ",
 }
 
 
 @dataclass(frozen=True)
 class Entry:
+    """One cell of a table.
+
+    Attributes:
+        text: What it says.
+        aside: What follows in brackets, such as the paper's number.
+        strong: Whether the text is bold.
+        link: Where the text leads, in Markdown and HTML.
+    """
+
     text: str
-    aside: str = ""  # the paper's number, shown in brackets
+    aside: str = ""
     strong: bool = False
     link: str = ""
 
     @property
     def suffix(self) -> str:
+        """The aside in its brackets, or nothing."""
         return f" ({self.aside})" if self.aside else ""
 
     def rich(self, stacked: bool) -> Text:
-        """`stacked` puts the aside on a line of its own."""
+        """The cell for a terminal. `stacked` puts the aside on a line of its own."""
         suffix = self.suffix.replace(" ", "\n", 1) if stacked else self.suffix
-        return Text.assemble((self.text, "bold" * self.strong), (suffix, "dim"))
+        return Text.assemble((self.text, "bold" if self.strong else ""), (suffix, "dim"))
+
+    def width(self, stacked: bool) -> int:
+        """The columns that the cell takes in a terminal."""
+        return max(cell_len(line) for line in self.rich(stacked).plain.split("\n"))
+
+    def markdown(self) -> str:
+        """The cell in Markdown."""
+        text = markdown_text(self.text)
+        if self.link:
+            text = f"[{text}]({self.link})"
+        if self.strong:
+            text = f"**{text}**"
+        return text + markdown_text(self.suffix)
+
+    def html(self) -> str:
+        """The content of the cell in HTML."""
+        text = html.escape(self.text)
+        if self.link:
+            text = f'<a href="{html.escape(self.link)}">{text}</a>'
+        if self.strong:
+            text = f"<b>{text}</b>"
+        if self.aside:
+            text += f"<small>{html.escape(self.suffix)}</small>"
+        return text
+
+    def latex(self) -> str:
+        """The cell in LaTeX."""
+        text = latex_text(self.text)
+        if self.strong:
+            text = rf"\textbf{{{text}}}"
+        return text + latex_text(self.suffix)
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """A finished table, which knows nothing of records.
+
+    Attributes:
+        name: The end of its files' names.
+        title: Its heading.
+        caption: The text below it.
+        header: The heading of each column.
+        rows: The cells.
+        text_columns: How many columns are aligned left. The rest hold numbers.
+        numbers: The rows as values by column, for CSV and W&B.
+    """
+
     name: str
     title: str
     caption: str
     header: list[str]
     rows: list[list[Entry]]
-    text_columns: int = 1  # the rest are aligned right
-    numbers: list[dict[str, Any]] = field(default_factory=list)  # the rows, for CSV and W&B
+    text_columns: int = 1
+    numbers: list[dict[str, Any]] = field(default_factory=list)
 
     def show(self, wrap: bool = False) -> None:
-        """Numbers are never cut: too wide a table is continued below. `wrap` is for words."""
-        console = Console(markup=False, highlight=False, width=terminal_width())
+        """Print the table. One that is too wide continues below, or with `wrap` wraps its words."""
+        console = plain_console()
         console.print(f"\n{self.title}", style="bold")
-        stacked = len(self._blocks(console.width)) > len(self._blocks(console.width, True))
-        for columns in [range(len(self.header))] if wrap else self._blocks(console.width, stacked):
-            table = Table(
-                box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False
-            )
-            for i in columns:
-                side = "left" if i < self.text_columns else "right"
-                table.add_column(Text(self.header[i]), justify=side, overflow="fold")
-            for row in self.rows:
-                own = [row[i] for i in columns]
-                table.add_row(*(entry.rich(stacked) for entry in own))
-            console.print("", table)
+        side_by_side = self._blocks(console.width, stacked=False)
+        stacked = len(self._blocks(console.width, stacked=True)) < len(side_by_side)
+        blocks = [range(len(self.header))] if wrap else self._blocks(console.width, stacked)
+        for columns in blocks:
+            console.print("", self._rich_table(columns, stacked))
         console.print(f"\n{self.caption}", style="dim")
 
-    def _blocks(self, width: int, stacked: bool = False) -> list[list[int]]:
-        def size(entry: Entry) -> int:
-            return max(map(cell_len, entry.rich(stacked).plain.split("\n")))
+    def _rich_table(self, columns: Sequence[int], stacked: bool) -> Table:
+        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
+        for column in columns:
+            side = "left" if column < self.text_columns else "right"
+            table.add_column(Text(self.header[column]), justify=side, overflow="fold")
+        for row in self.rows:
+            table.add_row(*(row[column].rich(stacked) for column in columns))
+        return table
 
-        sizes = [
-            2 + max([cell_len(head), *(size(row[i]) for row in self.rows)])
-            for i, head in enumerate(self.header)
-        ]
-        start = list(range(self.text_columns))
-        blocks = [start]
-        for i in range(self.text_columns, len(sizes)):
-            if blocks[-1] != start and sum(sizes[j] for j in [*blocks[-1], i]) > width:
-                blocks.append(start)
-            blocks[-1] = [*blocks[-1], i]
+    def _blocks(self, width: int, stacked: bool) -> list[list[int]]:
+        """The columns, in groups that fit the width. Each group starts with the text columns."""
+        widths = []
+        for column, heading in enumerate(self.header):
+            cells = [row[column].width(stacked) for row in self.rows]
+            widths.append(2 + max([cell_len(heading), *cells]))
+        blocks = [list(range(self.text_columns))]
+        for column in range(self.text_columns, len(widths)):
+            has_numbers = len(blocks[-1]) > self.text_columns
+            if has_numbers and sum(widths[i] for i in blocks[-1]) + widths[column] > width:
+                blocks.append(list(range(self.text_columns)))
+            blocks[-1].append(column)
         return blocks
 
     def markdown(self) -> str:
-        def cell(entry: Entry) -> str:
-            text = markdown_text(entry.text)
-            text = f"[{text}]({entry.link})" if entry.link else text
-            return (f"**{text}**" if entry.strong else text) + markdown_text(entry.suffix)
-
+        """The table and its caption in Markdown."""
         rules = ["---" if i < self.text_columns else "--:" for i in range(len(self.header))]
-        lines = [map(markdown_text, self.header), rules, *(map(cell, row) for row in self.rows)]
+        lines = [[markdown_text(heading) for heading in self.header], rules]
+        for row in self.rows:
+            lines.append([entry.markdown() for entry in row])
         table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
         return f"{table}\n\n{markdown_text(self.caption)}".rstrip() + "\n"
 
     def html(self) -> str:
-        def cell(tag: str, column: int, entry: Entry) -> str:
-            text = html.escape(entry.text)
-            text = f'<a href="{html.escape(entry.link)}">{text}</a>' if entry.link else text
-            text = f"<b>{text}</b>" if entry.strong else text
-            aside = f"<small>{html.escape(entry.suffix)}</small>" if entry.aside else ""
-            kind = "n" if column >= self.text_columns else ""
-            kind = entry.text if entry.text in ("supported", "fails", "contradicted") else kind
-            return f"<{tag}{f' class={kind}' if kind else ''}>{text}{aside}</{tag}>"
-
-        lines = [("th", [Entry(text) for text in self.header]), *(("td", r) for r in self.rows)]
-        body = "\n".join(
-            f"<tr>{''.join(cell(tag, i, entry) for i, entry in enumerate(row))}</tr>"
-            for tag, row in lines
-        )
+        """The table and its caption in HTML."""
+        lines = [self._html_row("th", map(Entry, self.header))]
+        lines += [self._html_row("td", row) for row in self.rows]
+        body = "\n".join(lines)
         caption = f"<p class=caption>{html.escape(self.caption)}</p>"
         return f"<div class=scroll><table>\n{body}\n</table></div>\n{caption}"
 
+    def _html_row(self, tag: str, entries: Iterable[Entry]) -> str:
+        cells = []
+        for column, entry in enumerate(entries):
+            css_class = ""
+            if entry.text in ("supported", "fails", "contradicted"):
+                css_class = f" class={entry.text}"
+            elif column >= self.text_columns:
+                css_class = " class=n"
+            cells.append(f"<{tag}{css_class}>{entry.html()}</{tag}>")
+        return f"<tr>{''.join(cells)}</tr>"
+
     def html_section(self, opened: bool) -> str:
+        """The table as a section of HTML that folds away under its title."""
         heading = f"<summary>{html.escape(self.title)}</summary>"
-        return f"<details{' open' * opened}>{heading}{self.html()}</details>"
+        tag = "<details open>" if opened else "<details>"
+        return f"{tag}{heading}{self.html()}</details>"
 
-    def latex(self, label: str = "") -> str:
-        """Too wide a table shrinks to the line."""
-
-        def cell(entry: Entry) -> str:
-            text = latex_text(entry.text)
-            return (rf"\textbf{{{text}}}" if entry.strong else text) + latex_text(entry.suffix)
-
+    def latex(self, label: str) -> str:
+        """The table as a LaTeX float. One that is too wide shrinks to the line."""
         columns = "l" * self.text_columns + "r" * (len(self.header) - self.text_columns)
         lines = [
             r"% Needs \usepackage{booktabs,graphicx}.",
             r"\begin{table}\centering\small",
             rf"\caption{{{latex_text(f'{self.title}. {self.caption}')}}}",
-            rf"\label{{tab:{re.sub(r'[^A-Za-z0-9.]+', '-', label or self.name)}}}",
+            rf"\label{{tab:{re.sub(r'[^A-Za-z0-9.]+', '-', label)}}}",
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}\toprule",
             " & ".join(map(latex_text, self.header)) + r" \\ \midrule",
-            *(" & ".join(map(cell, row)) + r" \\" for row in self.rows),
+            *(" & ".join(entry.latex() for entry in row) + r" \\" for row in self.rows),
             r"\bottomrule\end{tabular}}\end{table}",
         ]
         return "\n".join(lines) + "\n"
 
     @property
     def number_columns(self) -> list[str]:
+        """The names in `numbers`, in the order in which they first appear."""
         return list(dict.fromkeys(name for row in self.numbers for name in row))
 
     def csv(self) -> str:
-        writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+        """The table's `numbers` as CSV."""
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
         columns = self.number_columns
-        for row in [columns, *([row.get(name) for name in columns] for row in self.numbers)]:
-            writer.writerow(map(_no_formula, row))
+        writer.writerow(map(_no_formula, columns))
+        for row in self.numbers:
+            writer.writerow(_no_formula(row.get(name)) for name in columns)
         return text.getvalue()
 
 
-def terminal_width() -> int:
-    return shutil.get_terminal_size((LOG_WIDTH, 0)).columns
+def plain_console() -> Console:
+    """A console as wide as the terminal, which prints text as it is."""
+    width = shutil.get_terminal_size((LOG_WIDTH, 0)).columns
+    return Console(markup=False, highlight=False, width=width)
 
 
 def markdown_text(text: str) -> str:
+    """Escape a text, so that Markdown shows it as it is, on one line."""
     text = html.escape(text.replace("\n", " "), quote=False)
     return re.sub(r"([\\`*|$~]|(?<![^\W_])_|_(?![^\W_])|\](?=\())", r"\\\1", text)
 
 
 def latex_text(text: str) -> str:
+    """Escape a text, so that LaTeX shows it as it is."""
     return text.translate(str.maketrans(LATEX))
 
 
 def _no_formula(value: Any) -> Any:
+    """Keep a spreadsheet from running a text as a formula."""
     risky = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
     return f"'{value}" if risky else value

@@ -3,11 +3,12 @@
 import itertools
 import json
 from collections import Counter
+from typing import Any
 
 import numpy as np
 
 from ..records.resampling import resampled
-from ..records.tuning import picks
+from ..records.tuning import Pick, Place, picks
 from ..records.views import View, hashable, measurement
 from .labels import counted, label, provenance, seed_counts, shortfall
 from .sheet import Entry, Sheet
@@ -19,92 +20,134 @@ COSTS = {
     "trials": "validation trials",
     "evaluate_seconds": "evaluation (s)",
 }
+COUNTS = ("loss_evaluations", "trials")  # the costs that aren't times
+
+
+def source_columns(view: View) -> dict[str, Any]:
+    """The first columns of every row of a CSV file, which say where its numbers are from."""
+    return {"scale": view.scale, "data": " ".join(view.data)}
 
 
 def lookalike(view: View) -> Sheet | None:
-    if not (asked := view.experiment.lookalike) or not (leads := resampled(view)):
+    """How often a study of the paper's size among our seeds shows what the paper's table does."""
+    asked = view.experiment.lookalike
+    leads = resampled(view)
+    if not asked or not leads:
         return None
-    (ours, paper), name = leads, label(view, "method", asked.method)
+    ours, paper = leads
     lead = view.metric(asked.metric).format(paper.overall[0], signed=True)
-    as_far, as_often = ours.overall >= paper.overall, ours.tasks_won >= paper.tasks_won
+    as_far = ours.overall >= paper.overall
+    as_often = ours.tasks_won >= paper.tasks_won
     events = {
-        f"{name} has the best mean": ours.overall > 0,
+        f"{label(view, 'method', asked.method)} has the best mean": ours.overall > 0,
         f"it leads by the paper's {lead} or more": as_far,
         f"it wins {paper.tasks_won[0]} or more of the tasks, as in the paper": as_often,
         "both of the last two": as_far & as_often,
     }
-    rows = [[Entry(event), Entry(f"{found.mean():.1%}")] for event, found in events.items()]
-    start = {"scale": view.scale, "data": " ".join(view.data)}
-    numbers = [
-        start | {"event": event, "share": round(float(found.mean()), 5), "studies": len(found)}
-        for event, found in events.items()
-    ]
+    studies = len(ours.overall)
+    rows = []
+    numbers = []
+    for event, happened in events.items():
+        share = float(happened.mean())
+        rows.append([Entry(event), Entry(f"{share:.1%}")])
+        values = {"event": event, "share": round(share, 5), "studies": studies}
+        numbers.append(source_columns(view) | values)
     rivals = ", ".join(label(view, "method", rival) for rival in asked.rivals)
-    caption = f"Of {len(as_far):,} choices among our seeds, against {rivals}. "
+    caption = f"Of {studies:,} choices among our seeds, against {rivals}. "
     caption += provenance(view, notes=False)
     title = f"How often a study of {view.experiment.published_seeds} seeds looks like the paper's"
-    return Sheet("lookalike", title, caption, ["event", "share of studies"], rows, 1, numbers)
-
-
-def headline(view: View) -> str | None:
-    """The first table's metric, if all the tasks have it."""
-    metric = next((table.metric for table in view.experiment.tables), None)
-    return metric if all(metric in record["metrics"] for record in view.records) else None
+    return Sheet("lookalike", title, caption, ["event", "share of studies"], rows, numbers=numbers)
 
 
 def cost(view: View) -> Sheet:
-    score = headline(view)
-    columns = {score: view.metric(score).title} if score else {}
-    columns |= {k: v for k, v in COSTS.items() if any(r["cost"].get(k) for r in view.records)}
-    rows, all_numbers, usual = [], [], seed_counts(view)[-1]
+    """What each method costs on each device, beside its result."""
+    columns = _cost_columns(view)
+    usual = seed_counts(view)[-1]
     devices = sorted({record["device"] for record in view.records})
+    rows = []
+    numbers = []
     for method, device in itertools.product(view.values("method"), devices):
         where = {"method": method}
-        if not (records := [record for record in view.select(where) if record["device"] == device]):
+        records = [record for record in view.select(where) if record["device"] == device]
+        if not records:
             continue
-        name = label(view, "method", method) + f" on {device}" * (len(devices) > 1)
-        n = min(Counter((r["task"], str(r["point"])) for r in records).values())
+        name = label(view, "method", method)
+        if len(devices) > 1:
+            name += f" on {device}"
+        n = min(Counter((record["task"], str(record["point"])) for record in records).values())
         failed = view.failed_seeds(where)
-        values = {m: float(np.mean([measurement(r, m) or 0 for r in records])) for m in columns}
-        counts = ("loss_evaluations", "trials")
-        texts = [
-            f"{v:,.0f}" if m in counts else view.metric(m).format(v) for m, v in values.items()
-        ]
-        rows.append([Entry(text) for text in (name + shortfall(n, failed, usual), *texts)])
-        numbers = {"scale": view.scale, "data": " ".join(view.data), "method": name}
-        numbers |= {m: float(f"{v:.6g}") for m, v in values.items()}
-        all_numbers.append(numbers | {"n": n, "failed": len(failed)})
+
+        entries = [Entry(name + shortfall(n, failed, usual))]
+        values = source_columns(view) | {"method": name}
+        for metric in columns:
+            mean = float(np.mean([measurement(record, metric) or 0 for record in records]))
+            text = f"{mean:,.0f}" if metric in COUNTS else view.metric(metric).format(mean)
+            entries.append(Entry(text))
+            values[metric] = float(f"{mean:.6g}")
+        rows.append(entries)
+        numbers.append(values | {"n": n, "failed": len(failed)})
     caption = (
         "Means per run, at the last window. Seconds are CPU time (wall-clock time on a GPU), and "
         f"methods that leave training alone share it. {provenance(view, notes=False)}"
     )
-    return Sheet("cost", "Cost", caption, ["method", *columns.values()], rows, 1, all_numbers)
+    return Sheet("cost", "Cost", caption, ["method", *columns.values()], rows, numbers=numbers)
+
+
+def _cost_columns(view: View) -> dict[str, str]:
+    """Headings by metric: the first table's, if all the tasks have it, and each cost that arose."""
+    columns = {}
+    if view.experiment.tables:
+        metric = view.experiment.tables[0].metric
+        if all(metric in record["metrics"] for record in view.records):
+            columns[metric] = view.metric(metric).title
+    for name, heading in COSTS.items():
+        if any(record["cost"].get(name) for record in view.records):
+            columns[name] = heading
+    return columns
 
 
 def tuning(view: View) -> Sheet | None:
-    if not (view.development and (asked := view.experiment.tuning)):
+    """How many settings each method of a tuned study tried, and which it chose."""
+    asked = view.experiment.tuning
+    if not (view.development and asked):
         return None
-    metric, tried = view.metric(asked.metric), view.development
+    metric = view.metric(asked.metric)
     header = ["task", "method", "chosen", "settings tried", "failed", metric.title]
-
-    def position(task: str, method: str, point: str) -> tuple[str, list[int], int]:
-        along = [tried.values(axis).index(hashable(v)) for axis, v in json.loads(point).items()]
-        return task, along, tried.values("method").index(method)
-
-    chosen = sorted(picks(tried).items(), key=lambda pair: position(*pair[0]))
-    rows, numbers = [], []
-    for (task, method, point), pick in chosen:
-        place = [label(view, *pair) for pair in [("method", method), *json.loads(point).items()]]
-        values = [
-            label(view, a, v) + " (at the edge)" * (a in pick.at_edge)
-            for a, v in pick.point.items()
-        ]
-        own = [task, ", ".join(place), ", ".join(values), pick.tried, pick.failed]
-        rows.append([*(Entry(str(one)) for one in own), Entry(metric.format(pick.value))])
-        start = {"scale": view.scale, "data": " ".join(view.data)}
-        numbers.append(start | dict(zip(header, [*own, float(f"{pick.value:.7g}")], strict=True)))
+    rows = []
+    numbers = []
+    for (task, method, point), pick in _picks_in_order(view.development):
+        names = [label(view, "method", method)]
+        names += [label(view, axis, value) for axis, value in json.loads(point).items()]
+        values = [task, ", ".join(names), _pick_text(view, pick), pick.tried, pick.failed]
+        entries = [Entry(str(value)) for value in values]
+        rows.append([*entries, Entry(metric.format(pick.value))])
+        values.append(float(f"{pick.value:.7g}"))
+        numbers.append(source_columns(view) | dict(zip(header, values, strict=True)))
     caption = (
         f"Each method's budget, and its best setting on {counted(asked.seeds, 'seed')} from "
         f"{asked.first_seed}, which no other table uses. Unlisted methods had one setting."
     )
-    return Sheet("tuning", "Tuning", caption, header, rows, 3, numbers)
+    return Sheet("tuning", "Tuning", caption, header, rows, text_columns=3, numbers=numbers)
+
+
+def _picks_in_order(development: View) -> list[tuple[Place, Pick]]:
+    """By task, then along the axes that aren't tuned, and then by method."""
+
+    def position(place: Place) -> tuple[str, list[int], int]:
+        task, method, point = place
+        along_axes = [
+            development.values(axis).index(hashable(value))
+            for axis, value in json.loads(point).items()
+        ]
+        return task, along_axes, development.values("method").index(method)
+
+    chosen = picks(development)
+    return [(place, chosen[place]) for place in sorted(chosen, key=position)]
+
+
+def _pick_text(view: View, pick: Pick) -> str:
+    texts = []
+    for axis, value in pick.point.items():
+        text = label(view, axis, value)
+        texts.append(f"{text} (at the edge)" if axis in pick.at_edge else text)
+    return ", ".join(texts)

@@ -1,63 +1,140 @@
-"""A view's tables: means beside the paper's numbers, paired differences, and cost."""
+"""A view's tables: means beside the paper's numbers, paired differences, and shares of a gain."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..records.gains import FEWEST_FOR_EMPHASIS, extra_cost, share_recovered
-from ..records.views import ALL, View, measurement
-from ..spec.experiment import Table, Where
+from ..records.views import View, measurement
+from ..spec.claims import ALL, Where
+from ..spec.experiment import Table
 from ..spec.intervals import mean_interval
-from .labels import describe, file_name, label, provenance, seed_counts, shortfall
+from .labels import describe, file_name, label, provenance, seed_counts, share_text, shortfall
 from .sheet import Entry, Sheet
-from .summaries import COSTS as COSTS
-from .summaries import cost, lookalike, tuning
-from .summaries import headline as headline
+from .summaries import cost, lookalike, source_columns, tuning
 
-Line = tuple[list[str], dict[str, Any]]  # a row's or column's labels, and its coordinates
-Cell = Callable[[Where, str], tuple[Entry, dict[str, Any]]]  # from a place and its column's head
-OWN_NAMES = ("cost", "lookalike", "tuning")
+SUMMARY_NAMES = ("cost", "lookalike", "tuning")
+SUFFIXES = ("", "-paired", "-gains", "-recovered")  # of the sheets that one `Table` can give
+
+
+@dataclass(frozen=True)
+class Line:
+    """A row or a column: a label for each of its axes, and its values on them."""
+
+    labels: list[str]
+    where: dict[str, Any]
+
+    @property
+    def heading(self) -> str:
+        """Its labels as one text."""
+        return ", ".join(self.labels)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """What a cell shows, and its numbers by CSV column. One without numbers is empty."""
+
+    entry: Entry
+    numbers: dict[str, Any] = field(default_factory=dict)
+
+
+EMPTY = Cell(Entry(""))
 
 
 def sheets(view: View) -> list[Sheet]:
+    """Every table of a view's results that has any rows."""
     if not view.cells:
         return []
     found = []
     for table in view.experiment.tables:
-        found += [means(view, table), differences(view, table)]
-        found += [gains(view, table), recovered(view, table)]
-    more = lookalike(view), tuning(view), cost(view)
-    return [sheet for sheet in [*found, *more] if sheet and sheet.rows]
+        found += [make(view, table) for make in (means, differences, gains, recovered)]
+    found += [lookalike(view), tuning(view), cost(view)]
+    return [sheet for sheet in found if sheet and sheet.rows]
 
 
 def sheet_names(view: View) -> list[str]:
-    """Those of the empty ones too."""
-    ends = ("", "-paired", "-gains", "-recovered")
-    return [*OWN_NAMES, *(_name(one) + end for one in view.experiment.tables for end in ends)]
+    """The name of every table that a view could have, even if it is empty now."""
+    names: list[str] = list(SUMMARY_NAMES)
+    for table in view.experiment.tables:
+        names += [_name(table) + suffix for suffix in SUFFIXES]
+    return names
 
 
-def _lines(view: View, table: Table, axes: Sequence[str]) -> Iterator[Line]:
-    choices = []
-    for axis in axes:
-        values = view.values(axis, declared_too=table.complete)
-        with_average = axis == "task" and table.average and len(values) > 1
-        choices.append([*values, None] if with_average else values or [None])
-    for values in itertools.product(*choices):
-        pairs = list(zip(axes, values, strict=True))
-        names = [label(view, axis, v) if v is not None else "Average" for axis, v in pairs]
-        yield names, {axis: value for axis, value in pairs if value is not None}
+def means(view: View, table: Table) -> Sheet:
+    """The mean over seeds in each cell, beside the paper's number."""
+    columns = _columns(view, table)
+    usual = seed_counts(view)[-1]
+    rows = []
+    for row in _lines(view, table, table.rows):
+        places = [{**table.where, **row.where, **column.where} for column in columns]
+        was_run = any(view.by_seed(where, table.metric) or view.failed(where) for where in places)
+        if was_run or table.complete:
+            cells = [
+                _mean_cell(view, table, usual, where, column.heading)
+                for where, column in zip(places, columns, strict=True)
+            ]
+            rows.append((row, cells))
+
+    caption = "Mean ± standard deviation" if table.spread and usual > 1 else "Mean"
+    caption += " over seeds"
+    if any(cell.entry.aside for _, cells in rows for cell in cells):
+        caption += ", with the paper's number in brackets"
+    title = _title(view, table)
+    return _sheet(
+        view,
+        table,
+        columns,
+        rows,
+        suffix="",
+        title=title[0].upper() + title[1:],
+        caption=f"{caption}. {provenance(view)}",
+    )
 
 
-def _columns(view: View, table: Table) -> list[Line]:
-    """Without the tasks that have no such metric."""
-    measured = {r["task"] for r in view.records if measurement(r, table.metric) is not None}
-    without = {record["task"] for record in view.records} - measured
-    return [
-        line for line in _lines(view, table, table.columns) if line[1].get("task") not in without
-    ]
+def _mean_cell(view: View, table: Table, usual: int, where: Where, heading: str) -> Cell:
+    """`usual` is the largest number of seeds that any cell has."""
+    metric = view.metric(table.metric)
+    values = list(view.by_seed(where, table.metric).values())
+    failed = view.failed_seeds(where)
+    numbers: dict[str, Any] = {heading: None} | _counts(heading, len(values), failed)
+
+    text = f"{len(failed)} failed" if failed else "not run"
+    is_best = False
+    if values:
+        mean = float(np.mean(values))
+        numbers[heading] = float(f"{mean:.7g}")
+        text = metric.format(mean)
+        if table.spread and len(values) > 1:
+            text += f" ± {metric.format(float(np.std(values, ddof=1)), beside=mean)}"
+        text += shortfall(len(values), failed, usual)
+        if len(values) >= FEWEST_FOR_EMPHASIS and not failed:
+            is_best = _is_best(view, table, where, mean)
+
+    aside = ""
+    paper = _paper(view, where, table.metric)
+    if paper is not None:
+        numbers[f"{heading} (paper)"] = round(paper, 4)
+        aside = metric.format(paper)
+        deviation = view.published(where, f"{table.metric}_sd")
+        if table.spread and deviation is not None:
+            aside += f" ± {metric.format(deviation)}"
+    return Cell(Entry(text, aside=aside, strong=is_best), numbers)
+
+
+def _is_best(view: View, table: Table, where: Where, mean: float) -> bool:
+    """Among the methods if they are the rows, and otherwise along the row."""
+    down_the_column = table.rows == ("method",) or table.columns == ("task",)
+    sign = view.metric(table.metric).sign
+    scores = []
+    for line in _lines(view, table, table.rows if down_the_column else table.columns):
+        rival = view.by_seed({**where, **line.where}, table.metric)
+        if rival:
+            scores.append(sign * float(np.mean(list(rival.values()))))
+    return sign * mean == max(scores) > min(scores)
 
 
 def _paper(view: View, where: Where, metric: str) -> float | None:
@@ -66,152 +143,73 @@ def _paper(view: View, where: Where, metric: str) -> float | None:
     return view.published(where, metric)
 
 
-def _start_row(view: View, table: Table, names: list[str]) -> tuple[list[Entry], dict[str, Any]]:
-    numbers = {"scale": view.scale, "data": " ".join(view.data)}
-    return [Entry(name) for name in names], numbers | dict(zip(table.rows, names, strict=True))
-
-
-def _counts(head: str, n: int, failed: set[int]) -> dict[str, int]:
-    return {f"{head} (n)": n, f"{head} (failed)": len(failed)}
-
-
-def _name(table: Table) -> str:
-    name = "-".join([table.metric, *(f"{axis}-{value}" for axis, value in table.where.items())])
-    return file_name(name) + "-metric" * (name in OWN_NAMES)
-
-
-def _title(view: View, table: Table) -> str:
-    title = view.metric(table.metric).title
-    qualifiers = [describe(view, table.where)]
-    if table.where.get("window") == ALL:
-        qualifiers.append("mean over all windows")
-    return ", ".join([title, *filter(None, qualifiers)])
-
-
-def _is_best(view: View, table: Table, where: Where, mean: float) -> bool:
-    """Among the methods if they are the rows, and otherwise along the row."""
-    by_rows = table.rows == ("method",) or table.columns == ("task",)
-    lines = _lines(view, table, table.rows if by_rows else table.columns)
-    rivals = [view.by_seed({**where, **line}, table.metric) for _, line in lines]
-    sign = view.metric(table.metric).sign
-    scores = [sign * float(np.mean(list(one.values()))) for one in rivals if one]
-    return sign * mean == max(scores) > min(scores)
-
-
-def means(view: View, table: Table) -> Sheet:
-    metric, columns = view.metric(table.metric), _columns(view, table)
-    rows, all_numbers, any_paper, usual = [], [], False, seed_counts(view)[-1]
-    for names, row in _lines(view, table, table.rows):
-        places = [{**table.where, **row, **column} for _, column in columns]
-        samples = [list(view.by_seed(where, table.metric).values()) for where in places]
-        if not (table.complete or any(samples) or any(map(view.failed, places))):
-            continue
-        entries, numbers = _start_row(view, table, names)
-        for (heads, _), where, values in zip(columns, places, samples, strict=True):
-            head, paper = ", ".join(heads), _paper(view, where, table.metric)
-            aside = "" if paper is None else metric.format(paper)
-            failed, best = view.failed_seeds(where), False
-            text = f"{len(failed)} failed" if failed else "not run"
-            numbers |= {head: None} | _counts(head, len(values), failed)
-            if values:
-                mean = float(np.mean(values))
-                numbers[head] = float(f"{mean:.7g}")
-                enough = len(values) >= FEWEST_FOR_EMPHASIS
-                best = enough and not failed and _is_best(view, table, where, mean)
-                text = metric.format(mean)
-                if table.spread and len(values) > 1:
-                    text += f" ± {metric.format(float(np.std(values, ddof=1)), beside=mean)}"
-                text += shortfall(len(values), failed, usual)
-            if paper is not None:
-                numbers[f"{head} (paper)"], any_paper = round(paper, 4), True
-                deviation = view.published(where, f"{table.metric}_sd") if table.spread else None
-                aside += "" if deviation is None else f" ± {metric.format(deviation)}"
-            entries.append(Entry(text, aside, best))
-        rows.append(entries)
-        all_numbers.append(numbers)
-
-    caption = f"Mean{' ± standard deviation' * (table.spread and usual > 1)} over seeds"
-    caption += ", with the paper's number in brackets" if any_paper else ""
-    header = [*table.rows, *(", ".join(heads) for heads, _ in columns)]
-    title = _title(view, table)
-    caption = f"{caption}. {provenance(view)}"
-    title = title[0].upper() + title[1:]
-    return Sheet(_name(table), title, caption, header, rows, len(table.rows), all_numbers)
-
-
 def differences(view: View, table: Table) -> Sheet | None:
+    """The table's `versus` cell minus each other, paired by seed."""
     if table.versus is None:
         return None
     title = f"{describe(view, table.versus)} minus each other: {_title(view, table)}"
-    return _paired(view, table, table.versus, -1, "-paired", title)
+    return _paired(view, table, table.versus, sign=-1, suffix="-paired", title=title)
 
 
 def gains(view: View, table: Table) -> Sheet | None:
+    """Each method minus the reference method, paired by seed."""
     wanted = table.versus is not None if table.gains is None else table.gains
     if not wanted or "method" not in (*table.rows, *table.columns):
         return None
-    reference = {"method": view.reference}
     if table.versus and view.reference != view.experiment.reference:
         return None  # the declared comparison stands alone
+    reference = {"method": view.reference}
     title = f"Each method minus {describe(view, reference)}: {_title(view, table)}"
-    return _paired(view, table, reference, +1, "-gains" if table.versus else "-paired", title)
+    suffix = "-gains" if table.versus else "-paired"
+    return _paired(view, table, reference, sign=+1, suffix=suffix, title=title)
 
 
 def _paired(view: View, table: Table, versus: Where, sign: int, suffix: str, title: str) -> Sheet:
     """Each cell minus its `versus`, times `sign`."""
-    metric, usual = view.metric(table.metric), seed_counts(view)[-1]
-
-    def cell(where: Where, head: str) -> tuple[Entry, dict[str, Any]]:
-        own, other = view.paired(where, {**where, **versus}, table.metric)
-        failed = view.failed_seeds({**where, **versus}, where)
-        itself = versus.items() <= where.items() or (
-            len(own) > 0 and view.select(where) == view.select({**where, **versus})
-        )
-        if itself or not (len(own) or failed):
-            return Entry(""), {}
-        numbers = {head: None, f"{head} (95% half-width)": None} | _counts(head, len(own), failed)
-        if not len(own):
-            return Entry(f"{len(failed)} failed"), numbers
-        interval = mean_interval(sign * (own - other))
-        text, half = metric.format(interval.estimate, True), interval.high - interval.estimate
-        text += f" ± {metric.format(half, True)[1:]}" if interval.bounded else ""
-        strong = not failed and len(own) >= FEWEST_FOR_EMPHASIS and interval.low * interval.high > 0
-        return Entry(text + shortfall(len(own), failed, usual), strong=strong), numbers | {
-            head: float(f"{interval.estimate:.5g}"),
-            f"{head} (95% half-width)": float(f"{half:.5g}") if interval.bounded else None,
-        }
-
     caption = (
         "Differences paired by seed, with 95% Student's t intervals; bold ones exclude zero, with "
         "three seeds or more. They aren't corrected for their number."
     )
-    return _beside(view, table, versus, cell, suffix, title, caption)
+    usual = seed_counts(view)[-1]
+    make_cell = partial(_difference_cell, view, table, usual, versus, sign)
+    return _against(view, table, versus, make_cell, suffix=suffix, title=title, caption=caption)
+
+
+def _difference_cell(
+    view: View, table: Table, usual: int, versus: Where, sign: int, where: Where, heading: str
+) -> Cell:
+    other = {**where, **versus}
+    values, baselines = view.paired(where, other, table.metric)
+    n = len(values)
+    failed = view.failed_seeds(other, where)
+    # Two cells hold the same records if they differ only in an axis that doesn't affect those.
+    is_itself = versus.items() <= where.items() or (n and view.select(where) == view.select(other))
+    if is_itself or not (n or failed):
+        return EMPTY
+
+    half_width_column = f"{heading} (95% half-width)"
+    numbers: dict[str, Any] = {heading: None, half_width_column: None} | _counts(heading, n, failed)
+    if not n:
+        return Cell(Entry(f"{len(failed)} failed"), numbers)
+
+    metric = view.metric(table.metric)
+    interval = mean_interval(sign * (values - baselines))
+    text = metric.format(interval.estimate, signed=True)
+    numbers[heading] = float(f"{interval.estimate:.5g}")
+    if interval.half_width is not None:
+        text += f" ± {metric.format_size(interval.half_width)}"
+        numbers[half_width_column] = float(f"{interval.half_width:.5g}")
+    excludes_zero = interval.low * interval.high > 0
+    strong = excludes_zero and not failed and n >= FEWEST_FOR_EMPHASIS
+    return Cell(Entry(text + shortfall(n, failed, usual), strong=strong), numbers)
 
 
 def recovered(view: View, table: Table) -> Sheet | None:
-    if (target := table.recovers) is None:
+    """Each method's gain over the reference, as a share of the gain of the table's `recovers`."""
+    target = table.recovers
+    if target is None:
         return None
-    reference, usual = {"method": view.reference}, seed_counts(view)[-1]
-
-    def cell(where: Where, head: str) -> tuple[Entry, dict[str, Any]]:
-        share = share_recovered(view, where, target, table.metric)
-        if share is None or reference.items() <= where.items():
-            return Entry(""), {}
-        n, failed = (
-            len(view.paired(where, {**where, **target}, table.metric)[0]),
-            view.failed_seeds(where),
-        )
-        text = f"{share.estimate:.0f}% [{share.low:.0f}, {share.high:.0f}]"
-        extra = extra_cost(view, where)
-        numbers = {
-            head: round(share.estimate, 2),
-            f"{head} (95% low)": round(share.low, 2),
-            f"{head} (95% high)": round(share.high, 2),
-            f"{head} (extra cost)": round(extra, 2),
-        }
-        cost = f"costs {extra:+.0f}%" if extra > 0 else ""
-        return Entry(text + shortfall(n, failed, usual), cost), numbers | _counts(head, n, failed)
-
+    reference = {"method": view.reference}
     name = describe(view, target)
     title = f"Share of the gain of {name}: {_title(view, table)}"
     caption = (
@@ -219,25 +217,132 @@ def recovered(view: View, table: Table) -> Sheet | None:
         f"allow for the noise of both gains. Where the gain of {name} isn't clear, there is no "
         "share. A cost is further batches, in percent of the run's."
     )
-    return _beside(view, table, reference, cell, "-recovered", title, caption)
+    usual = seed_counts(view)[-1]
+    make_cell = partial(_share_cell, view, table, usual, target)
+    return _against(
+        view, table, reference, make_cell, suffix="-recovered", title=title, caption=caption
+    )
 
 
-def _beside(
-    view: View, table: Table, versus: Where, cell: Cell, suffix: str, title: str, caption: str
+def _share_cell(
+    view: View, table: Table, usual: int, target: Where, where: Where, heading: str
+) -> Cell:
+    share = share_recovered(view, where, target, table.metric)
+    if share is None or where.get("method") == view.reference:
+        return EMPTY
+    values, _ = view.paired(where, {**where, **target}, table.metric)
+    failed = view.failed_seeds(where)
+    extra = extra_cost(view, where)
+    numbers = {
+        heading: round(share.estimate, 2),
+        f"{heading} (95% low)": round(share.low, 2),
+        f"{heading} (95% high)": round(share.high, 2),
+        f"{heading} (extra cost)": round(extra, 2),
+    }
+    text = share_text(share) + shortfall(len(values), failed, usual)
+    aside = f"costs {extra:+.0f}%" if extra > 0 else ""
+    return Cell(Entry(text, aside=aside), numbers | _counts(heading, len(values), failed))
+
+
+def _against(
+    view: View,
+    table: Table,
+    versus: Where,
+    make_cell: Callable[[Where, str], Cell],
+    *,
+    suffix: str,
+    title: str,
+    caption: str,
 ) -> Sheet:
     """A table's rows and columns, without `versus` itself, and without rows that stay empty."""
-    columns = [
-        (", ".join(heads), column)
-        for heads, column in _columns(view, replace(table, complete=False))
-        if not versus.items() <= column.items()
-    ]
-    rows, all_numbers = [], []
-    for names, row in _lines(view, table, table.rows):
-        entries, numbers = _start_row(view, table, names)
-        cells = [cell({**table.where, **row, **column}, head) for head, column in columns]
-        if any(own for _, own in cells):
-            rows.append(entries + [entry for entry, _ in cells])
-            all_numbers.append(numbers | {k: v for _, own in cells for k, v in own.items()})
+    columns = _columns(view, replace(table, complete=False))
+    columns = [column for column in columns if not versus.items() <= column.where.items()]
+    rows = []
+    for row in _lines(view, table, table.rows):
+        cells = [
+            make_cell({**table.where, **row.where, **column.where}, column.heading)
+            for column in columns
+        ]
+        if any(cell.numbers for cell in cells):
+            rows.append((row, cells))
     caption = f"{caption} {provenance(view, notes=False)}"
-    header = [*table.rows, *(head for head, _ in columns)]
-    return Sheet(_name(table) + suffix, title, caption, header, rows, len(table.rows), all_numbers)
+    return _sheet(view, table, columns, rows, suffix=suffix, title=title, caption=caption)
+
+
+def _sheet(
+    view: View,
+    table: Table,
+    columns: list[Line],
+    rows: list[tuple[Line, list[Cell]]],
+    *,
+    suffix: str,
+    title: str,
+    caption: str,
+) -> Sheet:
+    """Put each row's labels before its cells."""
+    entries = []
+    numbers = []
+    for row, cells in rows:
+        entries.append([*map(Entry, row.labels), *(cell.entry for cell in cells)])
+        values = source_columns(view) | dict(zip(table.rows, row.labels, strict=True))
+        for cell in cells:
+            values |= cell.numbers
+        numbers.append(values)
+    return Sheet(
+        name=_name(table) + suffix,
+        title=title,
+        caption=caption,
+        header=[*table.rows, *(column.heading for column in columns)],
+        rows=entries,
+        text_columns=len(table.rows),
+        numbers=numbers,
+    )
+
+
+def _lines(view: View, table: Table, axes: Sequence[str]) -> Iterator[Line]:
+    """A line for each combination of the axes' values. None stands for the mean over an axis."""
+    choices = []
+    for axis in axes:
+        values = view.values(axis, declared_too=table.complete)
+        if not values or (axis == "task" and table.average and len(values) > 1):
+            values = [*values, None]
+        choices.append(values)
+    for values in itertools.product(*choices):
+        labels = []
+        where = {}
+        for axis, value in zip(axes, values, strict=True):
+            if value is None:
+                labels.append("Average")
+            else:
+                labels.append(label(view, axis, value))
+                where[axis] = value
+        yield Line(labels, where)
+
+
+def _columns(view: View, table: Table) -> list[Line]:
+    """A table's columns, without the tasks that have no such metric."""
+    unmeasured = {record["task"] for record in view.records}
+    for record in view.records:
+        if measurement(record, table.metric) is not None:
+            unmeasured.discard(record["task"])
+    columns = _lines(view, table, table.columns)
+    return [column for column in columns if column.where.get("task") not in unmeasured]
+
+
+def _counts(heading: str, n: int, failed: set[int]) -> dict[str, int]:
+    return {f"{heading} (n)": n, f"{heading} (failed)": len(failed)}
+
+
+def _name(table: Table) -> str:
+    name = "-".join([table.metric, *(f"{axis}-{value}" for axis, value in table.where.items())])
+    return f"{name}-metric" if name in SUMMARY_NAMES else file_name(name)
+
+
+def _title(view: View, table: Table) -> str:
+    parts = [view.metric(table.metric).title]
+    fixed = describe(view, table.where)
+    if fixed:
+        parts.append(fixed)
+    if table.where.get("window") == ALL:
+        parts.append("mean over all windows")
+    return ", ".join(parts)

@@ -1,45 +1,62 @@
 """What a run ends on: the table that was asked for, and its verdicts."""
 
-from rich.console import Console
 from rich.text import Text
 
+from ..records.verdicts import Verdict
+from ..records.views import View
 from .conclusions import committed_conclusion, what_a_run_can_tell
 from .pages import Page
 from .scorecard import verdict_row, verdicts
-from .sheet import terminal_width
+from .sheet import Sheet, plain_console
 
 
 def show_text(text: str) -> None:
     """Print a paragraph, wrapped to the terminal."""
-    Console(markup=False, highlight=False, width=terminal_width()).print(f"\n{text}")
+    plain_console().print(f"\n{text}")
 
 
 def show_page(page: Page) -> None:
-    view, console = page.view, Console(markup=False, highlight=False, width=terminal_width())
+    """Print a page's warnings, its main tables, and its verdicts or its conclusion."""
+    view = page.view
+    console = plain_console()
     for note in page.warnings:
         console.print(f"\n{note}", soft_wrap=True)  # it may hold a command to copy
     console.print(f"\n{view.experiment.title}", style="bold")
-    every = verdicts(view)
-    of_a_paper = [verdict for verdict in every if verdict.standing != "ours"]
-    first = page.tables[0].name if page.tables else ""
-    with_it = [f"{first}-recovered"]
-    if not of_a_paper or view.experiment.tables[0].recovers:
-        with_it.append(f"{first}-paired")
-    headlines = [one.name for one in page.tables if not every and one.name.endswith("-paired")]
-    for sheet in page.tables:
-        if sheet.name in (
-            first,
-            *with_it,
-            *headlines,
-            *(n.removesuffix("-paired") for n in headlines),
-        ):
-            sheet.show()
-    if larger := view.experiment.confirmed_by:
-        show_text(f"{what_a_run_can_tell(view)} {committed_conclusion(larger)}")
+    for sheet in _main_tables(page):
+        sheet.show()
+    confirmation = view.experiment.confirmed_by
+    if confirmation:
+        show_text(f"{what_a_run_can_tell(view)} {committed_conclusion(confirmation)}")
         return
-    for verdict in of_a_paper or every:
-        claim, comparison, paper, ours, status = verdict_row(view, verdict)
-        numbers = f" {comparison.text}: {ours.text}" if ours.text else ""
-        numbers += f", against the paper's {paper.text}" if paper.text and ours.text else ""
-        rest = f": {claim.text}.{numbers}{status.suffix}"
-        console.print(Text.assemble("\n", (status.text.capitalize(), "bold"), rest))
+    for verdict in _verdicts_on_papers(view) or verdicts(view):
+        console.print(_verdict_text(view, verdict))
+
+
+def _verdicts_on_papers(view: View) -> list[Verdict]:
+    return [verdict for verdict in verdicts(view) if verdict.standing != "ours"]
+
+
+def _main_tables(page: Page) -> list[Sheet]:
+    """The first table, with those that go with it. Without claims, also each that has gains."""
+    if not page.tables:
+        return []
+    view = page.view
+    first = page.tables[0].name
+    names = {first, f"{first}-recovered"}
+    if not _verdicts_on_papers(view) or view.experiment.tables[0].recovers:
+        names.add(f"{first}-paired")
+    if not verdicts(view):
+        for sheet in page.tables:
+            if sheet.name.endswith("-paired"):
+                names |= {sheet.name, sheet.name.removesuffix("-paired")}
+    return [sheet for sheet in page.tables if sheet.name in names]
+
+
+def _verdict_text(view: View, verdict: Verdict) -> Text:
+    claim, comparison, paper, ours, status = verdict_row(view, verdict)
+    text = f": {claim.text}."
+    if ours.text:
+        text += f" {comparison.text}: {ours.text}"
+        if paper.text:
+            text += f", against the paper's {paper.text}"
+    return Text.assemble("\n", (status.text.capitalize(), "bold"), text + status.suffix)

@@ -19,12 +19,16 @@ DEFAULT_SECONDS = 120
 
 
 def choose_mode() -> str:
-    """`wandb offline`, `wandb disabled` and WANDB_MODE all count. Without a login, offline."""
+    """The mode that W&B would run in, or "offline" if nobody is logged in.
+
+    `wandb offline`, `wandb disabled` and WANDB_MODE all count.
+    """
     import wandb
     from wandb.sdk.lib import wbauth
 
     # As wandb.init reads them, but without starting W&B's service.
-    settings, folder = wandb.Settings(), os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb"
+    settings = wandb.Settings()
+    folder = os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb"
     settings.settings_system = str(Path(folder).expanduser() / "settings")
     settings.update_from_system_settings()
     settings.update_from_env_vars(dict(os.environ))
@@ -34,35 +38,49 @@ def choose_mode() -> str:
 
 
 def publish(page: Page) -> str:
-    """Returns where the run went. W&B retries for ever, so it gets a process and a time limit."""
+    """Upload a page as one run, and return where it went.
+
+    W&B retries for ever, so it gets a process of its own and a time limit.
+    """
     if os.environ.get("WANDB_MODE") == "disabled":
         return "disabled"
     seconds = float(os.environ.get("SEWA_WANDB_SECONDS", DEFAULT_SECONDS))
-    environment = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"} | dict(os.environ)
     with tempfile.TemporaryDirectory() as scratch:
-        given, answer = Path(scratch, "page"), Path(scratch, "answer")
-        given.write_bytes(pickle.dumps(page))
-        with answer.open("wb") as output:
-            child = subprocess.Popen(
-                [sys.executable, "-P", "-m", __name__, given],
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-        try:
-            child.wait(seconds)
-        except subprocess.TimeoutExpired:
-            raise TimeoutError(f"not done in {seconds:g} s; see SEWA_WANDB_SECONDS") from None
-        finally:
-            if child.poll() is None:
-                os.killpg(child.pid, signal.SIGKILL) if os.name == "posix" else child.kill()
-                child.wait()
-        lines = answer.read_text(errors="replace").splitlines() or ["no answer"]
-        if child.returncode:
-            raise OSError(lines[-1])
-        return given.with_suffix(".place").read_text("utf-8")
+        page_file = Path(scratch, "page")
+        page_file.write_bytes(pickle.dumps(page))
+        _upload_in_a_process(page_file, Path(scratch, "log"), seconds)
+        return page_file.with_suffix(".place").read_text("utf-8")
+
+
+def _upload_in_a_process(page_file: Path, log: Path, seconds: float) -> None:
+    environment = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"} | dict(os.environ)
+    with log.open("wb") as output:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, page_file],
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+    try:
+        child.wait(seconds)
+    except subprocess.TimeoutExpired:
+        raise TimeoutError(f"not done in {seconds:g} s; see SEWA_WANDB_SECONDS") from None
+    finally:
+        if child.poll() is None:
+            _kill(child)
+    if child.returncode:
+        lines = log.read_text(errors="replace").splitlines() or ["no answer"]
+        raise OSError(lines[-1])
+
+
+def _kill(child: subprocess.Popen[bytes]) -> None:
+    if os.name == "posix":
+        os.killpg(child.pid, signal.SIGKILL)  # with W&B's service, which it started
+    else:
+        child.kill()
+    child.wait()
 
 
 def _upload(page: Page) -> str:
@@ -87,17 +105,23 @@ def _upload(page: Page) -> str:
         run.define_metric("curves/*", step_metric="training_step")
         for step, values in sorted(_curves(view).items()):
             run.log({"training_step": step, **values})
-        media: dict[str, Any] = {}
-        for sheet in [*page.tables, *page.claims]:
-            columns: list[Any] = sheet.number_columns
-            rows: Any = [[row.get(name) for name in columns] for row in sheet.numbers]
-            media[f"tables/{sheet.name}"] = wandb.Table(columns, rows)
-        for name in page.figures:
-            if (page.folder / name).exists():
-                short = name.removeprefix(f"{view.name}-").removesuffix(".png")
-                media[f"figures/{short}"] = wandb.Image(str(page.folder / name))
-        run.log(media)
+        run.log(_tables_and_figures(page))
         return run.url or f"offline, in {page.folder / 'wandb'}"
+
+
+def _tables_and_figures(page: Page) -> dict[str, Any]:
+    import wandb
+
+    media: dict[str, Any] = {}
+    for sheet in [*page.tables, *page.claims]:
+        columns: list[Any] = sheet.number_columns
+        rows: Any = [[row.get(name) for name in columns] for row in sheet.numbers]
+        media[f"tables/{sheet.name}"] = wandb.Table(columns, rows)
+    for name in page.figures:
+        if (page.folder / name).exists():
+            short = name.removeprefix(f"{page.view.name}-").removesuffix(".png")
+            media[f"figures/{short}"] = wandb.Image(str(page.folder / name))
+    return media
 
 
 def _curves(view: View) -> dict[int, dict[str, float]]:

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from sewa.bench.experiments import EXPERIMENTS
-from sewa.bench.records import RecordFolder
+from sewa.bench.records.folder import RecordFolder
 from sewa.bench.records.loading import load_views
 
 pytestmark = pytest.mark.usefixtures("no_figures", "inline", "sine")

@@ -1,0 +1,1 @@
+"""The figures: a painter for each kind, their common style, and `drawing`, which saves them."""
