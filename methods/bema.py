@@ -14,6 +14,13 @@ class BEMA(StepSelector):
     """alpha_t (w_t - w_0) + EMA_t, where w_0 is the oldest checkpoint.
 
     An update has the share beta_t = (rho + gamma t)^-kappa, and alpha_t = (rho + gamma t)^-eta.
+
+    Attributes:
+        kappa: How fast an update's share decays.
+        eta: How fast the correction of the bias decays.
+        rho: The lag that is added to time.
+        gamma: The factor on time.
+        period: The steps between updates. By default, it is the checkpoints' usual spacing.
     """
 
     label = "BEMA"
@@ -22,19 +29,23 @@ class BEMA(StepSelector):
     eta: float = 0.2
     rho: float = 10.0
     gamma: float = 1.0
-    period: int | None = None  # steps between updates; by default, the checkpoints' usual spacing
+    period: int | None = None
 
     def __post_init__(self) -> None:
-        require_positive(self, "kappa", "eta", "gamma", *["period"] * (self.period is not None))
+        require_positive(self, "kappa", "eta", "gamma")
+        if self.period is not None:
+            require_positive(self, "period")
         if not 1 <= self.rho < float("inf"):
             raise ValueError(f"rho must be at least 1, but is {self.rho}")
 
     def select_at(
         self, steps: np.ndarray, pool: Pool, objective: Objective, rng: np.random.Generator
     ) -> Selection:
-        c, gaps, age = np.zeros(len(steps)), np.diff(steps), self.rho + self.gamma * steps
-        c[0] = 1
+        gaps = np.diff(steps)
         period = self.period or (np.median(gaps) if len(gaps) else 1)
+        age = self.rho + self.gamma * steps
+        c = np.zeros(len(steps))
+        c[0] = 1
         for i, gap in enumerate(gaps, 1):  # a checkpoint makes the updates since the one before
             kept = (1 - age[i] ** -self.kappa) ** (gap / period)
             c *= kept

@@ -11,10 +11,15 @@ from .wsm import DECAYS
 
 @dataclass(frozen=True)
 class Decay(Rule):
-    """Over the last steps, the rate falls to zero from wherever the plain run has brought it."""
+    """Over the last steps, the rate falls to zero from wherever the plain run has brought it.
+
+    Attributes:
+        share: The share of the steps over which the rate falls.
+        shape: How it falls: "linear" or "1-sqrt".
+    """
 
     label = "Decay"
-    share: float = 0.2  # of the steps
+    share: float = 0.2
     shape: Literal["linear", "1-sqrt"] = "linear"
 
     def __post_init__(self) -> None:
@@ -28,8 +33,8 @@ class Decay(Rule):
 
     def learning_rate(self, step: int, schedule: Schedule) -> float:
         fork = self.fork_step(schedule)
-        x = (step - 1 - fork) / (schedule.steps - fork)
-        return schedule.learning_rate(max(fork, 1)) * float(DECAYS[self.shape](x))
+        progress = (step - 1 - fork) / (schedule.steps - fork)
+        return schedule.learning_rate(max(fork, 1)) * float(DECAYS[self.shape](progress))
 
     def training_settings(self) -> dict[str, Any]:
         return {"share": self.share, "shape": self.shape}
@@ -37,7 +42,13 @@ class Decay(Rule):
 
 @dataclass(frozen=True)
 class AveragedDecay(Decay, TunedEMA):
-    """A tuned EMA of the checkpoints of a decay."""
+    """A tuned EMA of the checkpoints of a decay.
+
+    Attributes:
+        share: The share of the steps over which the rate falls.
+        shape: How it falls: "linear" or "1-sqrt".
+        horizons: How many horizons are tried, from 1 checkpoint to the whole pool.
+    """
 
     label = "Decay + EMA"
 
@@ -53,5 +64,5 @@ class Cosine(Rule):
     label = "Cosine"
 
     def learning_rate(self, step: int, schedule: Schedule) -> float:
-        x = (step - 1) / schedule.steps
-        return schedule.undecayed_rate(step) * (1 + math.cos(math.pi * x)) / 2
+        progress = (step - 1) / schedule.steps
+        return schedule.undecayed_rate(step) * (1 + math.cos(math.pi * progress)) / 2

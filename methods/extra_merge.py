@@ -8,7 +8,7 @@ from .core.kinds import Selection, StepSelector, progress_through, require_posit
 from .core.objective import Objective
 from .core.pool import Pool
 
-AMOUNTS = (0.125, 0.25, 0.5, 1, 2, 4)  # in windows; half of one makes up for the mean's lag
+AMOUNTS = (0.125, 0.25, 0.5, 1, 2, 4)  # in lengths of a mean; 0.5 makes up for the mean's lag
 
 
 @dataclass(frozen=True)
@@ -17,11 +17,15 @@ class ExtraMerge(StepSelector):
 
     The line is their least-squares fit against time. The step doubles while the validation loss
     falls.
+
+    Attributes:
+        window: The length of each mean, as a share of the steps that the checkpoints span.
+        merges: The number of earlier means. They end within the latest one.
     """
 
     label = "Extra-Merge"
-    window: float = 0.25  # of the steps that the checkpoints span
-    merges: int = 3  # earlier means, which end within the latest window
+    window: float = 0.25
+    merges: int = 3
 
     def __post_init__(self) -> None:
         require_positive(self, "merges")
@@ -38,10 +42,12 @@ class ExtraMerge(StepSelector):
         centred = times - times.mean()
         slope = (centred @ merges / (centred @ centred)).round(12)
 
-        best, lowest = 0, objective.validation_loss(pool.mix(merges[-1]))
+        best_amount = 0
+        lowest_loss = objective.validation_loss(pool.mix(merges[-1]))
         for amount in AMOUNTS:
             loss = objective.validation_loss(pool.mix(merges[-1] + amount * slope))
-            if not loss < lowest:
+            if not loss < lowest_loss:
                 break
-            best, lowest = amount, loss
-        return Selection(merges[-1] + best * slope, details={"amount": best})
+            best_amount = amount
+            lowest_loss = loss
+        return Selection(merges[-1] + best_amount * slope, details={"amount": best_amount})

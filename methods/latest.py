@@ -11,7 +11,11 @@ from .core.pool import Pool
 
 @dataclass(frozen=True)
 class Latest(SubsetSelector):
-    """The plain mean of the last K checkpoints."""
+    """The plain mean of the last K checkpoints.
+
+    Attributes:
+        K: The number of checkpoints to average.
+    """
 
     label = "Latest K"
     needs_objective = False

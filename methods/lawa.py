@@ -11,11 +11,16 @@ from .core.pool import Pool
 
 @dataclass(frozen=True)
 class LAWA(SubsetSelector):
-    """K evenly spaced checkpoints, ending with the newest."""
+    """K evenly spaced checkpoints, ending with the newest.
+
+    Attributes:
+        K: The number of checkpoints to average.
+    """
 
     label = "LAWA"
     needs_objective = False
 
     def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection:
         k = len(pool)
-        return Selection.mean_of(k - 1 - np.arange(self.K) * (k // self.K), k)
+        spacing = k // self.K
+        return Selection.mean_of(k - 1 - np.arange(self.K) * spacing, k)

@@ -16,11 +16,22 @@ class Lookahead(Optimizer):
     """After every k steps of `optimizer`: slow += alpha * (fast - slow), and fast = slow.
 
     Evaluate inside `with lookahead.slow_weights():`. The inner optimizer's momentum is kept.
+
+    Args:
+        optimizer: The inner optimizer, which takes the fast steps.
+        k: The number of fast steps between two slow ones.
+        alpha: The share of the way to the fast weights that a slow step goes.
+
+    Attributes:
+        steps: The number of fast steps so far.
+        slow: The slow weights, in float32 or better. It is empty before the first step.
     """
 
     def __init__(self, optimizer: Optimizer, k: int = 5, alpha: float = 0.8) -> None:
         check_lookahead(k, alpha)
-        self.optimizer, self.k, self.alpha = optimizer, k, alpha
+        self.optimizer = optimizer
+        self.k = k
+        self.alpha = alpha
         self.steps = 0
         self.slow: list[Tensor] = []
         # Optimizer.__init__ would make its own groups; this sets up the hooks and nothing else.
@@ -29,14 +40,17 @@ class Lookahead(Optimizer):
     # Properties, because the inner optimizer replaces both when it loads a state.
     @property
     def param_groups(self) -> list[dict[str, Any]]:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """The inner optimizer's groups of parameters."""
         return self.optimizer.param_groups
 
     @property
     def state(self) -> Any:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """The inner optimizer's state."""
         return self.optimizer.state
 
     @property
     def fast(self) -> list[Tensor]:
+        """The fast weights, which are the model's parameters."""
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def __getstate__(self) -> dict[str, Any]:
@@ -48,12 +62,31 @@ class Lookahead(Optimizer):
         }
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
+        """Add a group to the inner optimizer.
+
+        Args:
+            param_group: The parameters under "params", and any settings that differ for them.
+        """
         self.optimizer.add_param_group(param_group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clear the gradients.
+
+        Args:
+            set_to_none: Whether to drop them, and not fill them with zeros.
+        """
         self.optimizer.zero_grad(set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
+        """Take a fast step, and after every k-th a slow one.
+
+        Args:
+            closure: Computes the loss and its gradients, if the inner optimizer needs that.
+
+        Returns:
+            What the inner optimizer's step returns.
+        """
+        # Parameters get their slow weights at their first step, as do those of a later group.
         self.slow += [precise_copy(fast) for fast in self.fast[len(self.slow) :]]
         loss = self._inner_step(closure)
         self.steps += 1
@@ -71,7 +104,11 @@ class Lookahead(Optimizer):
 
     @contextmanager
     def slow_weights(self) -> Iterator[None]:
-        """Put the slow weights in the model, and the fast ones back afterwards."""
+        """Put the slow weights in the model, and the fast ones back afterwards.
+
+        Returns:
+            A context in which to evaluate or save the model.
+        """
         saved = [fast.detach().clone() for fast in self.fast]
         self._load(self.slow)
         try:
@@ -85,10 +122,20 @@ class Lookahead(Optimizer):
             fast.copy_(value)
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"steps": self.steps, "slow": list(self.slow)}
-        return {**self.optimizer.state_dict(), "lookahead": own}
+        """All that a run needs to resume.
+
+        Returns:
+            The inner optimizer's state, with the step count and slow weights under "lookahead".
+        """
+        lookahead = {"steps": self.steps, "slow": list(self.slow)}
+        return {**self.optimizer.state_dict(), "lookahead": lookahead}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Resume a run.
+
+        Args:
+            state_dict: What `state_dict` returned.
+        """
         if "lookahead" not in state_dict:
             raise ValueError("this state has no slow weights; load it into the inner optimizer")
         self.optimizer.load_state_dict({key: state_dict[key] for key in ("state", "param_groups")})
@@ -101,10 +148,12 @@ class Lookahead(Optimizer):
 
 
 def precise_copy(parameter: Tensor) -> Tensor:
+    """A copy in float32 or better, so that small slow steps aren't rounded away."""
     return parameter.detach().to(torch.promote_types(parameter.dtype, torch.float32), copy=True)
 
 
 def check_lookahead(k: int, alpha: float) -> None:
+    """Raise ValueError unless Lookahead can take these settings."""
     if not (isinstance(k, int) and k >= 1):
         raise ValueError(f"k must be a positive integer, but is {k}")
     if not 0 < alpha <= 1:
@@ -113,7 +162,12 @@ def check_lookahead(k: int, alpha: float) -> None:
 
 @dataclass(frozen=True)
 class LookaheadRule(Rule):
-    """Lookahead around the task's optimizer; the slow weights are evaluated."""
+    """Lookahead around the task's optimizer; the slow weights are evaluated.
+
+    Attributes:
+        k: The number of fast steps between two slow ones.
+        alpha: The share of the way to the fast weights that a slow step goes.
+    """
 
     label = "Lookahead"
     k: int = 5

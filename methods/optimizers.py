@@ -16,7 +16,14 @@ from .lookahead import Lookahead, check_lookahead
 
 @dataclass(frozen=True)
 class OtherOptimizer(Rule, ABC):
-    """It has a learning rate of its own, which follows the shape of the task's schedule."""
+    """Another optimizer than the task's, whose rate follows the shape of the task's schedule.
+
+    Its one required hook is `build`.
+
+    Attributes:
+        lr: The peak learning rate.
+        weight_decay: The weight decay.
+    """
 
     lr: float = 1e-3
     weight_decay: float = 5e-4
@@ -27,7 +34,8 @@ class OtherOptimizer(Rule, ABC):
             raise ValueError(f"weight_decay must be at least 0, but is {self.weight_decay}")
 
     @abstractmethod
-    def build(self, parameters: list[Tensor], schedule: Schedule, **rates: Any) -> Optimizer: ...
+    def build(self, parameters: list[Tensor], schedule: Schedule, **rates: Any) -> Optimizer:
+        """Make the optimizer for these groups of parameters. `rates` are lr and weight_decay."""
 
     def optimizer(self, plain: Optimizer, schedule: Schedule) -> Optimizer:
         groups: Any = [
@@ -42,7 +50,12 @@ class OtherOptimizer(Rule, ABC):
 
 @dataclass(frozen=True)
 class RetunedSGD(OtherOptimizer):
-    """torch's SGD with momentum, at another learning rate than the task's."""
+    """torch's SGD with momentum, at another learning rate than the task's.
+
+    Attributes:
+        lr: The peak learning rate.
+        weight_decay: The weight decay.
+    """
 
     label = "SGD (own lr)"
     lr: float = 0.05
@@ -54,7 +67,12 @@ class RetunedSGD(OtherOptimizer):
 
 @dataclass(frozen=True)
 class Adam(OtherOptimizer):
-    """torch's Adam."""
+    """torch's Adam.
+
+    Attributes:
+        lr: The peak learning rate.
+        weight_decay: The weight decay.
+    """
 
     label = "Adam"
 
@@ -64,7 +82,12 @@ class Adam(OtherOptimizer):
 
 @dataclass(frozen=True)
 class AdamW(OtherOptimizer):
-    """torch's AdamW."""
+    """torch's AdamW.
+
+    Attributes:
+        lr: The peak learning rate.
+        weight_decay: The weight decay.
+    """
 
     label = "AdamW"
     weight_decay: float = 0.01
@@ -75,7 +98,12 @@ class AdamW(OtherOptimizer):
 
 @dataclass(frozen=True)
 class RAdam(OtherOptimizer):
-    """torch's RAdam."""
+    """torch's RAdam.
+
+    Attributes:
+        lr: The peak learning rate.
+        weight_decay: The weight decay.
+    """
 
     label = "RAdam"
 
@@ -85,7 +113,12 @@ class RAdam(OtherOptimizer):
 
 @dataclass(frozen=True)
 class AdaBound(OtherOptimizer):
-    """pytorch-optimizer's AdaBound."""
+    """pytorch-optimizer's AdaBound.
+
+    Attributes:
+        lr: The peak learning rate.
+        weight_decay: The weight decay.
+    """
 
     label = "AdaBound"
 
@@ -97,7 +130,12 @@ class AdaBound(OtherOptimizer):
 
 @dataclass(frozen=True)
 class AdaBelief(OtherOptimizer):
-    """pytorch-optimizer's AdaBelief."""
+    """pytorch-optimizer's AdaBelief.
+
+    Attributes:
+        lr: The peak learning rate.
+        weight_decay: The weight decay.
+    """
 
     label = "AdaBelief"
 
@@ -109,12 +147,18 @@ class AdaBelief(OtherOptimizer):
 
 @dataclass(frozen=True)
 class Polyak(OtherOptimizer):
-    """torch's ASGD: no momentum, and the mean of every step from `start` on is evaluated."""
+    """torch's ASGD: no momentum, and the mean of every step from `start` on is evaluated.
+
+    Attributes:
+        lr: The peak learning rate.
+        weight_decay: The weight decay.
+        start: The share of training before the mean begins.
+    """
 
     label = "Polyak"
     lr: float = 0.3
     weight_decay: float = 1e-3
-    start: float = 0.75  # the share of training before the mean begins
+    start: float = 0.75
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -126,7 +170,7 @@ class Polyak(OtherOptimizer):
 
     @contextmanager
     def reported_weights(self, optimizer: Optimizer) -> Iterator[None]:
-        def exchange() -> None:
+        def exchange() -> None:  # "ax" is ASGD's mean
             for parameter, state in optimizer.state.items():
                 parameter.data, state["ax"] = state["ax"], parameter.data
 
@@ -139,7 +183,14 @@ class Polyak(OtherOptimizer):
 
 @dataclass(frozen=True)
 class LookaheadAdam(Adam):
-    """Lookahead around Adam."""
+    """Lookahead around Adam.
+
+    Attributes:
+        lr: The peak learning rate.
+        weight_decay: The weight decay.
+        k: The number of fast steps between two slow ones.
+        alpha: The share of the way to the fast weights that a slow step goes.
+    """
 
     label = "Lookahead (Adam)"
     k: int = 5

@@ -13,11 +13,16 @@ NEGLIGIBLE = 1e-7  # a weight below float32's resolution isn't worth reading a f
 
 @dataclass(frozen=True)
 class PowerEMA(Averager):
-    """Step t counts as t^gamma, so the average looks back over a fixed share of the run."""
+    """Step t counts as t^gamma, so the average looks back over a fixed share of the run.
+
+    Attributes:
+        width: The standard deviation of its weights in time, as a share of the run.
+        period: The steps between updates, during a run.
+    """
 
     label = "Power EMA"
-    width: float = 0.05  # the standard deviation of its weights in time, as a share of the run
-    period: int = 1  # steps between updates, during a run
+    width: float = 0.05
+    period: int = 1
 
     def __post_init__(self) -> None:
         require_positive(self, "period")

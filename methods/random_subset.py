@@ -11,7 +11,11 @@ from .core.pool import Pool
 
 @dataclass(frozen=True)
 class RandomSubset(SubsetSelector):
-    """K checkpoints, drawn uniformly without replacement."""
+    """K checkpoints, drawn uniformly without replacement.
+
+    Attributes:
+        K: The number of checkpoints to average.
+    """
 
     label = "Random"
     needs_objective = False

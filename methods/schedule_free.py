@@ -16,6 +16,9 @@ class ScheduleFree(Rule):
     """z takes steps at a constant rate, x is its running mean, and x is evaluated.
 
     The gradient is taken at (1 - beta) z + beta x. It replaces the task's SGD or AdamW.
+
+    Attributes:
+        beta: The share of x in the point at which the gradient is taken.
     """
 
     label = "Schedule-free"
@@ -29,14 +32,14 @@ class ScheduleFree(Rule):
         import schedulefree
 
         kept = ("params", "lr", "weight_decay", "rate_share")
-        groups = [{key: own[key] for key in kept if key in own} for own in plain.param_groups]
+        groups = [{key: group[key] for key in kept if key in group} for group in plain.param_groups]
         if isinstance(plain, torch.optim.SGD):
             for group in groups:  # z has no momentum, which lengthened the task's steps this much
                 group["rate_share"] = group.get("rate_share", 1) / (1 - plain.defaults["momentum"])
             optimizer: Any = schedulefree.SGDScheduleFree(groups, momentum=self.beta)
         else:
-            betas = self.beta, plain.defaults.get("betas", (0.9, 0.999))[1]
-            optimizer = schedulefree.AdamWScheduleFree(groups, betas=betas)
+            beta2 = plain.defaults.get("betas", (0.9, 0.999))[1]
+            optimizer = schedulefree.AdamWScheduleFree(groups, betas=(self.beta, beta2))
         optimizer.train()
         return optimizer
 
@@ -45,8 +48,10 @@ class ScheduleFree(Rule):
 
     @contextmanager
     def reported_weights(self, optimizer: Any) -> Iterator[None]:
-        parameters = [one.detach() for group in optimizer.param_groups for one in group["params"]]
-        before = [one.clone() for one in parameters]
+        parameters = []
+        for group in optimizer.param_groups:
+            parameters += [parameter.detach() for parameter in group["params"]]
+        before = [parameter.clone() for parameter in parameters]
         optimizer.eval()
         try:
             yield

@@ -13,26 +13,35 @@ from .power_ema import PowerEMA
 
 @dataclass(frozen=True)
 class Settle(Rule):
-    """A power EMA of the run, trained on at a rate that falls to zero, in the run's optimizer."""
+    """A power EMA of the run, trained on at a rate that falls to zero, in the run's optimizer.
+
+    Attributes:
+        share: Its steps, as a share of the run's.
+        rate: Its first learning rate, as a share of the one that the run has reached.
+        width: The power EMA's width. With 0, it starts from the last checkpoint.
+        within: Whether its steps take the place of the run's last ones, and don't follow them.
+    """
 
     label = "Settle"
     only_at_the_end = True
-    share: float = 0.05  # its steps, as a share of the run's
-    rate: float = 0.3  # its first learning rate, as a share of the one that the run has reached
-    width: float = 0.05  # the power EMA's; 0 starts from the last checkpoint
-    within: bool = False  # its steps take the place of the run's last ones
+    share: float = 0.05
+    rate: float = 0.3
+    width: float = 0.05
+    within: bool = False
 
     def __post_init__(self) -> None:
         require_positive(self, "rate")
         if not 0 < self.share < 1:
             raise ValueError(f"share must be above 0 and below 1, but is {self.share}")
-        self.starting_average()
+        self.starting_average()  # it checks the width
 
     def _length(self, steps: int) -> int:
         return max(1, round(self.share * steps))
 
     def fork_step(self, schedule: Schedule) -> int:
-        return schedule.steps - self.within * self._length(schedule.steps)
+        if self.within:
+            return schedule.steps - self._length(schedule.steps)
+        return schedule.steps
 
     def last_step(self, step: int) -> int:
         return step if self.within else step + self._length(step)
@@ -42,8 +51,8 @@ class Settle(Rule):
 
     def learning_rate(self, step: int, schedule: Schedule) -> float:
         fork = self.fork_step(schedule)
-        x = (step - 1 - fork) / self._length(schedule.steps)
-        return self.rate * schedule.learning_rate(max(fork, 1)) * (1 - x)
+        progress = (step - 1 - fork) / self._length(schedule.steps)
+        return self.rate * schedule.learning_rate(max(fork, 1)) * (1 - progress)
 
     @classmethod
     def saved_form(cls) -> type[Method]:
@@ -52,10 +61,17 @@ class Settle(Rule):
 
 @dataclass(frozen=True)
 class SettleSaved(StepSelector):
-    """The same on saved checkpoints. Adam starts afresh, so its rate rises over the first tenth."""
+    """The same on saved checkpoints. Adam starts afresh, so its rate rises over the first tenth.
+
+    Attributes:
+        lr: The rate at which training ended, which checkpoints don't tell.
+        max_iteration: The number of steps.
+        rate: Its rate before the warm-up and the decay, as a share of `lr`.
+        width: The power EMA's width.
+    """
 
     label = "Settle"
-    lr: float = 0.0  # the rate at which training ended, which checkpoints don't tell
+    lr: float = 0.0
     max_iteration: int = 100
     rate: float = Settle.rate
     width: float = Settle.width
@@ -64,16 +80,18 @@ class SettleSaved(StepSelector):
         if not self.lr:
             raise ValueError("settle needs lr, the rate of Adam at which your training ended")
         require_positive(self, "lr", "max_iteration", "rate")
-        PowerEMA(self.width)
+        PowerEMA(self.width)  # it checks the width
 
     def select_at(
         self, steps: np.ndarray, pool: Pool, objective: Objective, rng: np.random.Generator
     ) -> Selection:
-        coefficients, n = PowerEMA(self.width).coefficients_at(steps), self.max_iteration
+        coefficients = PowerEMA(self.width).coefficients_at(steps)
         weights = pool.mix(coefficients).clone()
         adam = torch.optim.Adam([weights])
-        for i in range(n):
-            adam.param_groups[0]["lr"] = self.rate * self.lr * min(10 * (i + 1) / n, 1 - i / n)
+        for i in range(self.max_iteration):
+            warm_up = 10 * (i + 1) / self.max_iteration
+            decay = 1 - i / self.max_iteration
+            adam.param_groups[0]["lr"] = self.rate * self.lr * min(warm_up, decay)
             weights.grad = objective.gradient(weights, objective.batch()).to(weights)
             adam.step()
         return Selection(coefficients, weights.detach())

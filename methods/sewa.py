@@ -5,37 +5,49 @@ from typing import Any, Literal
 
 import numpy as np
 
-from .core.directions import Directions, leading_directions
+from .core.directions import Directions, check_rank, leading_directions
 from .core.kinds import Selection, SubsetSelector, require_positive
 from .core.objective import Objective
 from .core.pool import Pool
 
 MARGIN = 1e-6  # keeps s off 0 and 1, where its logit is infinite
-BETA1, BETA2, ADAM_EPSILON = 0.9, 0.999, 1e-8
+BETA1, BETA2 = 0.9, 0.999  # Adam's
+ADAM_EPSILON = 1e-8
 
 
 @dataclass(frozen=True)
 class SeWA(SubsetSelector):
-    """Descends the training loss of Gumbel-softmax masks over the pool."""
+    """Descends the training loss of Gumbel-softmax masks over the pool.
+
+    Attributes:
+        K: The number of checkpoints to average.
+        t: The temperature of the masks.
+        M: The number of masks in each iteration.
+        max_iteration: The number of iterations, each on one training batch.
+        rank: The number of the pool's directions to learn on. "auto" keeps 99.5% of its spread, and
+            "full" uses the pool itself.
+        lr: Adam's learning rate, for s.
+        normalise: Whether to divide by the mask's sum. False is the paper's literal 1/K.
+    """
 
     label = "SeWA"
     spreads = True
-    t: float = 1.0  # temperature
-    M: int = 1  # masks per iteration
+    t: float = 1.0
+    M: int = 1
     max_iteration: int = 1000
-    rank: int | Literal["auto", "full"] = "auto"  # directions of the pool to learn s on
-    lr: float = 0.03  # Adam's, for s
-    normalise: bool = True  # divide by the mask's sum; False is the paper's literal 1/K
+    rank: int | Literal["auto", "full"] = "auto"
+    lr: float = 0.03
+    normalise: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive(self, "t", "M", "max_iteration", "lr")
-        if self.rank not in ("auto", "full") and not (isinstance(self.rank, int) and self.rank > 0):
-            raise ValueError(f"rank must be auto, full or a positive integer, but is {self.rank}")
+        check_rank(self.rank)
 
     def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection:
         if self.rank == "full":
-            s, details = self.probabilities(pool, len(pool), objective, rng), {}
+            s = self.probabilities(pool, len(pool), objective, rng)
+            details = {}
         else:
             directions = leading_directions(pool, None if self.rank == "auto" else self.rank)
             s = self.probabilities(directions, len(pool), objective, rng)
@@ -47,6 +59,7 @@ class SeWA(SubsetSelector):
     def probabilities(
         self, pool: Pool | Directions, k: int, objective: Objective, rng: np.random.Generator
     ) -> np.ndarray:
+        """Learn s by Adam, projecting it onto sum(s) <= K after each step."""
         s = project(np.full(k, self.K / k), self.K)
         first_moment, second_moment = np.zeros(k), np.zeros(k)
         for i in range(1, self.max_iteration + 1):

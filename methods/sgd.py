@@ -22,7 +22,12 @@ class SGDOwnStatistics(Method):
 
 @dataclass(frozen=True)
 class SGDExtended(Method):
-    """SGD, continued for one step per evaluation of the loss by SeWA."""
+    """SGD, continued for one step per evaluation of the loss by SeWA.
+
+    Attributes:
+        M: SeWA's number of masks in each iteration.
+        max_iteration: SeWA's number of iterations.
+    """
 
     label = "SGD (extended)"
     M: int = 1

@@ -20,6 +20,17 @@ class SLRLA(Lookahead):
     With anchor="stage", the poster's algorithm, the anchor is the previous stage's output. A stage
     ends after each step count in `stages`, or when `next_stage()` is called. With anchor="cycle",
     the authors' released code, the anchor is the slow weights, so it moves every k steps.
+
+    Args:
+        optimizer: The inner optimizer, which takes the fast steps.
+        k: The number of fast steps between two slow ones.
+        alpha: The share of the way to the fast weights that a slow step goes.
+        beta: The strength of the penalty.
+        anchor: What the penalty pulls towards: "stage" or "cycle".
+        stages: The step counts after which a stage ends.
+
+    Attributes:
+        stage_start: The weights that this stage started from. It is empty before its first step.
     """
 
     def __init__(
@@ -33,7 +44,9 @@ class SLRLA(Lookahead):
     ) -> None:
         check_penalty(beta, anchor)
         super().__init__(optimizer, k, alpha)
-        self.beta, self.anchor, self.stages = beta, anchor, tuple(stages)
+        self.beta = beta
+        self.anchor = anchor
+        self.stages = tuple(stages)
         self.stage_start: list[Tensor] = []
 
     def next_stage(self) -> None:
@@ -48,6 +61,14 @@ class SLRLA(Lookahead):
         return self.optimizer.step(lambda: closure() + self._add_penalty(with_value=True))
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Take a step of Lookahead on the penalised loss, and end the stage if it is due.
+
+        Args:
+            closure: Computes the loss and its gradients, if the inner optimizer needs that.
+
+        Returns:
+            What the inner optimizer's step returns.
+        """
         loss = super().step(closure)
         if self.anchor == "stage" and self.steps in self.stages:
             self.next_stage()
@@ -55,9 +76,11 @@ class SLRLA(Lookahead):
 
     @torch.no_grad()
     def _add_penalty(self, with_value: bool = False) -> float:
+        """Add the penalty's gradient to the loss's. Its value is 0 unless that is asked for."""
+        anchors = self.slow
         if self.anchor == "stage":
             self.stage_start += [slow.clone() for slow in self.slow[len(self.stage_start) :]]
-        anchors = self.stage_start if self.anchor == "stage" else self.slow
+            anchors = self.stage_start
         value = 0.0
         for fast, anchor in zip(self.fast, anchors, strict=True):
             if fast.grad is not None:
@@ -68,14 +91,25 @@ class SLRLA(Lookahead):
         return value
 
     def state_dict(self) -> dict[str, Any]:
+        """All that a run needs to resume.
+
+        Returns:
+            Lookahead's state, with the anchor of this stage under "stage_start".
+        """
         return {**super().state_dict(), "stage_start": list(self.stage_start)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Resume a run.
+
+        Args:
+            state_dict: What `state_dict` returned, here or in a Lookahead.
+        """
         super().load_state_dict(state_dict)
         self.stage_start = self._beside_parameters(state_dict.get("stage_start", []))
 
 
 def check_penalty(beta: float, anchor: str) -> None:
+    """Raise ValueError unless SLRLA's penalty can take these settings."""
     if not 0 <= beta < float("inf"):
         raise ValueError(f"beta must be at least 0, but is {beta}")
     if anchor not in ("stage", "cycle"):
@@ -84,7 +118,14 @@ def check_penalty(beta: float, anchor: str) -> None:
 
 @dataclass(frozen=True)
 class SLRLARule(LookaheadRule):
-    """The poster's SLRLA. Stages end at the learning-rate drops, or are four equal parts."""
+    """The poster's SLRLA. Stages end at the learning-rate drops, or are four equal parts.
+
+    Attributes:
+        k: The number of fast steps between two slow ones.
+        alpha: The share of the way to the fast weights that a slow step goes.
+        beta: The strength of the penalty.
+        anchor: What the penalty pulls towards: "stage" or "cycle".
+    """
 
     label = "SLRLA"
     beta: float = 1e-3
@@ -101,7 +142,14 @@ class SLRLARule(LookaheadRule):
 
 @dataclass(frozen=True)
 class CycleSLRLARule(SLRLARule):
-    """SLRLA as in the authors' code: the anchor is reset every k steps."""
+    """SLRLA as in the authors' code: the anchor is reset every k steps.
+
+    Attributes:
+        k: The number of fast steps between two slow ones.
+        alpha: The share of the way to the fast weights that a slow step goes.
+        beta: The strength of the penalty.
+        anchor: What the penalty pulls towards: "stage" or "cycle".
+    """
 
     label = "SLRLA (code)"
     beta: float = 0.4
@@ -110,7 +158,14 @@ class CycleSLRLARule(SLRLARule):
 
 @dataclass(frozen=True)
 class MatchedLookaheadRule(LookaheadRule):
-    """Lookahead, slowed by as much as the penalty in the authors' code slows a steady descent."""
+    """Lookahead, slowed by as much as the penalty in the authors' code slows a steady descent.
+
+    Attributes:
+        k: The number of fast steps between two slow ones.
+        alpha: The share of the way to the fast weights that a slow step goes.
+        beta: The strength of the penalty that it matches.
+        momentum: The momentum that the task's optimizer is taken to have.
+    """
 
     label = "Lookahead (matched lr)"
     beta: float = 0.4

@@ -9,12 +9,18 @@ from .core.kinds import Averager, Rule, Schedule, every, require_positive
 
 @dataclass(frozen=True)
 class SWA(Rule, Averager):
-    """Anneals the learning rate over the last quarter, and averages every K-th step of it."""
+    """Anneals the learning rate over the last quarter, and averages every K-th step of it.
+
+    Attributes:
+        K: The steps between two that it collects.
+        start: The share of training before it begins.
+        floor: The last learning rate, as a share of the one at its start.
+    """
 
     label = "SWA"
     K: int = 20
-    start: float = 0.75  # the share of training before SWA begins
-    floor: float = 0.1  # the last learning rate, as a share of the one at the start
+    start: float = 0.75
+    floor: float = 0.1
 
     def __post_init__(self) -> None:
         require_positive(self, "K", "floor")

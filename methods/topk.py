@@ -10,13 +10,18 @@ from .core.pool import Pool
 
 
 def ranking(pool: Pool, objective: Objective) -> list[int]:
+    """The positions of the checkpoints, from the lowest validation loss to the highest."""
     losses = [objective.validation_loss(pool.row(index)) for index in range(len(pool))]
     return np.argsort(losses, kind="stable").tolist()
 
 
 @dataclass(frozen=True)
 class TopK(SubsetSelector):
-    """The K checkpoints with the lowest validation loss."""
+    """The K checkpoints with the lowest validation loss.
+
+    Attributes:
+        K: The number of checkpoints to average.
+    """
 
     label = "Top K"
 
@@ -36,18 +41,26 @@ class Best(Selector):
 
 @dataclass(frozen=True)
 class GreedySoup(SubsetSelector):
-    """Goes down the ranking, and keeps a checkpoint if it lowers the mean's validation loss."""
+    """Goes down the ranking, and keeps a checkpoint if it lowers the mean's validation loss.
+
+    Attributes:
+        K: The most checkpoints that it keeps.
+    """
 
     label = "Greedy soup"
 
     def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection:
         first, *others = ranking(pool, objective)
-        kept, soup = [first], pool.row(first)
+        kept = [first]
+        soup = pool.row(first)
         loss = objective.validation_loss(soup)
         for index in others:
             if len(kept) == self.K:
                 break
             candidate = soup.lerp(pool.row(index), 1 / (len(kept) + 1))
-            if (candidate_loss := objective.validation_loss(candidate)) < loss:
-                kept, soup, loss = [*kept, index], candidate, candidate_loss
+            candidate_loss = objective.validation_loss(candidate)
+            if candidate_loss < loss:
+                kept.append(index)
+                soup = candidate
+                loss = candidate_loss
         return Selection.mean_of(kept, len(pool))

@@ -12,15 +12,24 @@ from .core.objective import Objective
 from .core.pool import Pool, as_array
 
 RANK_TOLERANCE = 1e-13  # of the largest eigenvalue; float32 rounding lies below it
+DROPS = (0.5, 0.8)  # the shares of the steps after which TWA's rate falls to a tenth
 
 
 @dataclass(frozen=True)
 class TWA(Selector):
-    """The ICLR 2023 version: SGD from the last checkpoint, within the span of the pool."""
+    """The ICLR 2023 version: SGD from the last checkpoint, within the span of the pool.
+
+    Attributes:
+        max_iteration: The number of steps, each on one training batch.
+        lr: The first learning rate. It falls to a tenth after half of the steps, and to a hundredth
+            after 80%.
+        momentum: SGD's momentum.
+        weight_decay: SGD's weight decay.
+    """
 
     label = "TWA"
     max_iteration: int = 1000
-    lr: float = 2.0  # a tenth of it after half of the iterations, a hundredth after 80%
+    lr: float = 2.0
     momentum: float = 0.9
     weight_decay: float = 5e-5
 
@@ -31,11 +40,12 @@ class TWA(Selector):
         basis, to_coefficients = orthonormal_basis(pool)
         last = pool.row(-1)
         start = basis.project(last)
-        moved, velocity = np.zeros(len(basis)), np.zeros(len(basis))
+        moved = np.zeros(len(basis))
+        velocity = np.zeros(len(basis))
         for i in range(self.max_iteration):
             gradient = basis.project(objective.gradient(last + basis.mix(moved), objective.batch()))
             velocity = self.momentum * velocity + gradient + self.weight_decay * (start + moved)
-            drops = (i >= 0.5 * self.max_iteration) + (i >= 0.8 * self.max_iteration)
+            drops = sum(i >= share * self.max_iteration for share in DROPS)
             moved -= self.lr * 0.1**drops * velocity
         coefficients = moved @ to_coefficients
         coefficients[-1] += 1
@@ -58,11 +68,16 @@ def orthonormal_basis(pool: Pool) -> tuple[Pool, np.ndarray]:
 
 @dataclass(frozen=True)
 class LayerwiseTWA(Selector):
-    """The journal version: a coefficient per checkpoint and tensor, fitted on validation data."""
+    """The journal version: a coefficient per checkpoint and tensor, fitted on validation data.
+
+    Attributes:
+        max_iteration: The number of steps, each on one validation batch.
+        lr: Adam's peak rate, with a warm-up over 20% of the steps and then a cosine.
+    """
 
     label = "TWA (per layer)"
     max_iteration: int = 1000
-    lr: float = 1e-3  # Adam's, with a warm-up over 20% of the iterations and then a cosine
+    lr: float = 1e-3
 
     def __post_init__(self) -> None:
         require_positive(self, "max_iteration", "lr")
@@ -71,26 +86,16 @@ class LayerwiseTWA(Selector):
         uniform = Selection.mean_of(range(len(pool)), len(pool)).coefficients
         mean = pool.exact_mix(uniform)
         sizes = objective.layout.sizes
-        ends = np.cumsum(sizes).tolist()
-
-        def offsets() -> Iterator[tuple[int, slice, torch.Tensor]]:
-            """Each strip of w_i - mean, cut at the tensors' borders."""
-            for columns, block in pool.blocks():
-                for layer, (size, end) in enumerate(zip(sizes, ends, strict=True)):
-                    start, stop = max(end - size, columns.start), min(end, columns.stop)
-                    if start < stop:
-                        strip = block[:, start - columns.start : stop - columns.start]
-                        yield layer, slice(start, stop), strip - mean[start:stop]
 
         squares = mean.new_zeros((len(sizes), len(pool)))
-        for layer, _, offset in offsets():
+        for layer, _, offset in offsets(pool, mean, sizes):
             squares[layer] += offset.square().sum(dim=1)
-        unit = torch.where(squares > 0, squares.rsqrt(), 0)
-        x = torch.zeros_like(unit)
+        unit = torch.where(squares > 0, squares.rsqrt(), 0)  # scales each offset to length 1
+        x = torch.zeros_like(unit)  # the coefficients, by layer and checkpoint
 
         def weights() -> torch.Tensor:
             mixed = mean.clone()
-            for layer, columns, offset in offsets():
+            for layer, columns, offset in offsets(pool, mean, sizes):
                 mixed[columns] += (x[layer] * unit[layer]) @ offset
             return mixed
 
@@ -99,12 +104,29 @@ class LayerwiseTWA(Selector):
             batch = objective.validation[i % len(objective.validation)]
             gradient = objective.gradient(weights(), batch).to(mean)
             x.grad = torch.zeros_like(x)
-            for layer, columns, offset in offsets():
+            for layer, columns, offset in offsets(pool, mean, sizes):
                 x.grad[layer] += unit[layer] * (offset @ gradient[columns])
             adam.param_groups[0]["lr"] = self.lr * warm_cosine((i + 0.5) / self.max_iteration)
             adam.step()
         return Selection(uniform, weights=weights())
 
 
+def offsets(
+    pool: Pool, mean: torch.Tensor, sizes: list[int]
+) -> Iterator[tuple[int, slice, torch.Tensor]]:
+    """Each strip of w_i - mean, cut at the borders of the tensors, with its tensor and columns."""
+    ends = np.cumsum(sizes).tolist()
+    for columns, block in pool.blocks():
+        for layer, (size, end) in enumerate(zip(sizes, ends, strict=True)):
+            start = max(end - size, columns.start)
+            stop = min(end, columns.stop)
+            if start < stop:
+                strip = block[:, start - columns.start : stop - columns.start]
+                yield layer, slice(start, stop), strip - mean[start:stop]
+
+
 def warm_cosine(progress: float) -> float:
-    return min(progress / 0.2, (1 + math.cos(math.pi * max(progress - 0.2, 0) / 0.8)) / 2)
+    """The factor on the rate: it rises over the first fifth, and then falls along a cosine."""
+    warm_up = progress / 0.2
+    cosine = (1 + math.cos(math.pi * max(progress - 0.2, 0) / 0.8)) / 2
+    return min(warm_up, cosine)

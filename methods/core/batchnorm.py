@@ -14,11 +14,13 @@ Policy = Literal["recompute", "average", "last"]
 
 
 def batchnorm_layers(model: nn.Module) -> list[_BatchNorm]:
+    """A model's BatchNorm layers that keep running statistics."""
     layers = [layer for layer in model.modules() if isinstance(layer, _BatchNorm)]
     return [layer for layer in layers if layer.track_running_stats]
 
 
 def use_batch_statistics(model: nn.Module) -> nn.Module:
+    """Make a model use each batch's own statistics from now on, and return it."""
     for layer in batchnorm_layers(model):
         layer.track_running_stats = False
         layer.running_mean = layer.running_var = None
@@ -72,7 +74,8 @@ class _Tally:
     """Makes a layer's running statistics a mean in which each batch counts by its size."""
 
     def __init__(self, layer: _BatchNorm) -> None:
-        self.layer, self.count = layer, 0
+        self.layer = layer
+        self.count = 0  # values per channel so far
         self.singles: list[Tensor] = []  # batches of one value, which have a mean but no variance
         layer.register_forward_pre_hook(self._before_batch)
 
@@ -88,6 +91,7 @@ class _Tally:
             self.layer.momentum = count / self.count
 
     def store(self, target: _BatchNorm) -> None:
+        """Copy the statistics into another layer, if any were measured."""
         if not self.count:  # nothing was measured
             return
         mean = self.layer.get_buffer("running_mean")

@@ -6,8 +6,12 @@ from torch import Tensor, nn
 
 
 def private_copy(model: nn.Module) -> nn.Module:
-    """`deepcopy`, which alone fails on the computed `weight` of weight_norm, pruning and others."""
-    attributes = [value for module in model.modules() for value in vars(module).values()]
-    listed = [item for value in attributes if isinstance(value, list) for item in value]
-    computed = [t for t in [*attributes, *listed] if isinstance(t, Tensor) and not t.is_leaf]
-    return copy.deepcopy(model, {id(tensor): tensor.detach().clone() for tensor in computed})
+    """A deep copy, also of a model with a computed `weight`, as from weight_norm or pruning."""
+    stand_ins = {}  # deepcopy takes what it finds here for copied already
+    for module in model.modules():
+        for attribute in vars(module).values():
+            values = attribute if isinstance(attribute, list) else [attribute]
+            for value in values:
+                if isinstance(value, Tensor) and not value.is_leaf:
+                    stand_ins[id(value)] = value.detach().clone()
+    return copy.deepcopy(model, stand_ins)

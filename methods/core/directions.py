@@ -8,29 +8,35 @@ from torch import Tensor
 
 from .pool import Pool
 
-ENERGY = 0.995
+ENERGY = 0.995  # the share of the centred pool's sum of squares that is kept by default
 SLOW_WAVES = 96
 
 
 @dataclass(frozen=True)
 class Directions:
-    """W ~ coordinates @ basis. Row 0 of the basis is the pool's mean, and the rest are orthogonal.
+    """A stand-in for a pool W, as W ~ coordinates @ basis.
 
-    The columns of `coordinates` are all ones for the mean, and then orthonormal.
+    Attributes:
+        coordinates: A row for each checkpoint. Column 0 is all ones, and the rest are orthonormal.
+        basis: Row 0 is the pool's mean, and the rest are orthogonal.
+        energy: The share of the centred pool's sum of squares that is kept.
     """
 
     coordinates: np.ndarray
     basis: Pool
-    energy: float  # the share of the centred pool's sum of squares that is kept
+    energy: float
 
     @property
     def rank(self) -> int:
+        """The number of directions, without the mean."""
         return len(self.basis) - 1
 
     def mix(self, coefficients: np.ndarray) -> Tensor:
+        """`Pool.mix`, on the stand-in."""
         return self.basis.mix(coefficients @ self.coordinates)
 
     def project(self, gradients: Tensor) -> np.ndarray:
+        """`Pool.project`, on the stand-in."""
         return self.basis.project(gradients) @ self.coordinates.T
 
 
@@ -44,16 +50,46 @@ def leading_directions(pool: Pool, rank: int | None = None, energy: float = ENER
     wave_count = max(SLOW_WAVES, 2 * (rank or 0))
     if 2 * wave_count < k:
         waves = np.cos(np.pi / k * np.outer(np.arange(1, wave_count + 1), np.arange(k) + 0.5))
-        directions, seen = _principal_directions(pool, waves * np.sqrt(2 / k), rank, energy)
-        if seen >= energy:
+        directions, energy_in_waves = _principal_directions(
+            pool, waves * np.sqrt(2 / k), rank, energy
+        )
+        if energy_in_waves >= energy:
             return directions
-    return _principal_directions(pool, None, rank, energy)[0]
+    directions, _ = _principal_directions(pool, None, rank, energy)
+    return directions
 
 
 def _principal_directions(
     pool: Pool, waves: np.ndarray | None, rank: int | None, energy: float
 ) -> tuple[Directions, float]:
     """The principal components among the orthonormal rows of `waves`, and those rows' energy."""
+    count = len(pool) if waves is None else len(waves)
+    mean, gram, total, sketch = _moments(pool, waves)
+
+    values, vectors = torch.linalg.eigh(gram.cpu())
+    values, vectors = values.flip(-1).numpy(), vectors.flip(-1).numpy()  # the largest first
+    kept = np.cumsum(values.clip(0)) / total if total else np.ones(count)
+    rank = min(rank or int(np.searchsorted(kept, energy)) + 1, count)
+    leading = vectors[:, :rank]
+
+    basis = pool.empty(rank + 1)
+    basis.write(0, 0, mean[None])
+    rotation = pool.as_tensor(leading.T.copy())
+    for columns, block in (sketch or pool).blocks():
+        centred = block if sketch else block - mean[columns]
+        basis.write(1, columns.start, rotation @ centred)
+    coordinates = leading if waves is None else waves.T @ leading
+    directions = Directions(np.c_[np.ones(len(pool)), coordinates], basis, float(kept[rank - 1]))
+    return directions, float(kept[-1])
+
+
+def _moments(pool: Pool, waves: np.ndarray | None) -> tuple[Tensor, Tensor, float, Pool | None]:
+    """What one pass over the pool gives.
+
+    Returns:
+        The pool's mean; the Gram matrix of the sketch, or without waves of the centred pool; the
+        centred pool's sum of squares; and the sketch, which is `waves` times the centred pool.
+    """
     count = len(pool) if waves is None else len(waves)
     sketch = None if waves is None else pool.empty(count)
     mean = torch.empty(pool.size, dtype=pool.dtype, device=pool.device)
@@ -67,18 +103,10 @@ def _principal_directions(
             centred = pool.as_tensor(waves) @ centred
             sketch.write(0, columns.start, centred)
         gram += centred @ centred.T
+    return mean, gram, float(squares), sketch
 
-    values, vectors = (array.flip(-1).numpy() for array in torch.linalg.eigh(gram.cpu()))
-    total = float(squares)
-    kept = np.cumsum(values.clip(0)) / total if total else np.ones(count)
-    rank = min(rank or int(np.searchsorted(kept, energy)) + 1, count)
-    leading = vectors[:, :rank]
 
-    basis = pool.empty(rank + 1)
-    basis.write(0, 0, mean[None])
-    rotation = pool.as_tensor(leading.T.copy())
-    for columns, block in (sketch or pool).blocks():
-        basis.write(1, columns.start, rotation @ (block if sketch else block - mean[columns]))
-    coordinates = leading if waves is None else waves.T @ leading
-    directions = Directions(np.c_[np.ones(len(pool)), coordinates], basis, float(kept[rank - 1]))
-    return directions, float(kept[-1])
+def check_rank(rank: int | str) -> None:
+    """Raise ValueError unless a `rank` setting is "auto", "full" or a positive integer."""
+    if rank not in ("auto", "full") and not (isinstance(rank, int) and rank > 0):
+        raise ValueError(f"rank must be auto, full or a positive integer, but is {rank}")

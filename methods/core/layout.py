@@ -19,25 +19,27 @@ class Layout:
 
     @classmethod
     def of(cls, model: nn.Module) -> "Layout":
-        """The parameters, then the floating-point buffers. Tied tensors appear once."""
+        """The layout of a model's parameters, then its float buffers. Tied ones appear once."""
         layout = cls(_tensors_of(model))
         layout._current = partial(_tensors_of, model)  # a module may assign a new buffer
         return layout
 
     @property
     def tensors(self) -> list[Tensor]:
-        """Looked up afresh: `flatten_parameters` and `to` move a parameter to other memory."""
+        """The tensors, looked up afresh: `flatten_parameters` and `to` move them in memory."""
         return [tensor.detach() for tensor in self._current()]
 
     def read(self) -> Tensor:
+        """A copy of the tensors' values, as one vector."""
         return torch.cat([tensor.reshape(-1) for tensor in self.tensors]).to(self.dtype)
 
     def write(self, vector: Tensor) -> None:
+        """Copy a vector into the tensors."""
         for tensor, part in zip(self.tensors, self.split(vector), strict=True):
             tensor.copy_(part)
 
     def split(self, vectors: Tensor) -> list[Tensor]:
-        """Views in the shape of each tensor; leading dimensions are kept."""
+        """Views of a vector in the shape of each tensor. Any leading dimensions are kept."""
         parts = zip(vectors.split(self.sizes, dim=-1), self.tensors, strict=True)
         return [part.view(vectors.shape[:-1] + tensor.shape) for part, tensor in parts]
 

@@ -10,7 +10,10 @@ from typing import Any
 def lazy_exports(
     package: str, exports: Mapping[str, str]
 ) -> tuple[list[str], Callable[[str], Any], Callable[[], list[str]]]:
-    """Its `__all__`, `__getattr__` and `__dir__`. `exports` has each module's names."""
+    """A package's `__all__`, `__getattr__` and `__dir__`.
+
+    `exports` gives, by module, the names that it holds, with spaces between them.
+    """
     homes = {name: module for module, names in exports.items() for name in names.split()}
 
     def find(name: str) -> Any:
@@ -20,4 +23,7 @@ def lazy_exports(
             return import_module(f".{name}", package)
         raise AttributeError(f"module {package!r} has no attribute {name!r}")
 
-    return sorted(homes), find, lambda: sorted({*vars(sys.modules[package]), *homes})
+    def list_names() -> list[str]:
+        return sorted({*vars(sys.modules[package]), *homes})
+
+    return sorted(homes), find, list_names

@@ -21,10 +21,30 @@ Trial = Callable[[Any, Sequence[dict[str, Tensor]], Sequence[int]], Sequence[flo
 
 
 class Objective:
-    """Training batches, validation batches and a loss, around a private copy of the model.
+    """The loss of a model as a function of its parameters, with batches to measure it on.
 
-    Dropout is off, and BatchNorm uses each batch's statistics, since torch has no gradient
-    through the running ones. `evaluations` and `trials` count what a method has spent.
+    It works on a private copy of the model. Dropout is off, and BatchNorm uses each batch's
+    statistics, since torch has no gradient through the running ones.
+
+    A subclass may override `_adopt`, `_shares`, `_differentiate` and `_stacked_gradient`.
+
+    Args:
+        model: The model, which is never changed.
+        loss: Gives the loss of a model on a batch, as a scalar tensor.
+        batches: Training batches. They start again when they run out.
+        validation: Validation batches. By default, the training batches serve.
+        trial: Gives `scores` a measure other than the loss. It takes the model, the parameters of
+            each candidate by name, and each candidate's trial, and returns their scores.
+        across_ranks: Gives the mean of an array over the processes that split each batch.
+
+    Attributes:
+        model: The private copy.
+        names: The names of the parameters that a vector of weights stands for.
+        parameters: Those parameters, in the vector's order.
+        layout: Reads and writes them as one vector.
+        across_ranks: As given.
+        evaluations: The number of batches that a method has evaluated so far.
+        trials: The number of trials that it has scored so far.
     """
 
     def __init__(
@@ -36,12 +56,15 @@ class Objective:
         trial: Trial | None = None,
         across_ranks: Callable[[np.ndarray], np.ndarray] = lambda array: array,
     ) -> None:
-        self.across_ranks = across_ranks  # the mean over the processes that share each batch
+        self.across_ranks = across_ranks
         self.model, named = self._adopt(model)
-        self.names, self.parameters = list(named), list(named.values())
+        self.names = list(named)
+        self.parameters = list(named.values())
         self.layout = Layout(self.parameters)
-        self.evaluations = self.trials = 0
-        self._loss, self._trial = loss, trial
+        self.evaluations = 0
+        self.trials = 0
+        self._loss = loss
+        self._trial = trial
         self._batches = _endless(batches)
         self._validation = batches if validation is None else validation
         self._recurrent = [part for part in self.model.modules() if isinstance(part, nn.RNNBase)]
@@ -50,41 +73,75 @@ class Objective:
 
     def _adopt(self, model: nn.Module) -> tuple[nn.Module, dict[str, Tensor]]:
         """The model to evaluate, and the tensors that a vector of weights stands for."""
-        own = use_batch_statistics(private_copy(model).eval().requires_grad_())
-        return own, dict(own.named_parameters())
+        copy = use_batch_statistics(private_copy(model).eval().requires_grad_())
+        return copy, dict(copy.named_parameters())
 
     def _shares(self, batches: Sequence[Any]) -> list[float]:
         """How much each batch counts in a mean, on average 1. A run's batches are all one size."""
         return [1.0] * len(batches)
 
     def batch(self) -> Any:
-        """The next training batch."""
+        """Draw a training batch.
+
+        Returns:
+            The next one.
+        """
         return next(self._batches)
 
     @cached_property
     def validation(self) -> list[Any]:
-        if not (batches := list(self._validation)):
+        """The validation batches, as a list."""
+        batches = list(self._validation)
+        if not batches:
             raise ValueError("the objective has no validation batches")
         return batches
 
     @torch.no_grad()
     def loss(self, weights: Tensor, batches: Sequence[Any]) -> float:
+        """Measure the loss, with no gradient.
+
+        Args:
+            weights: The parameters as a vector.
+            batches: The batches to measure it on.
+
+        Returns:
+            Its mean over them.
+        """
         self.layout.write(weights)
         self.evaluations += len(batches)
         losses = [self._loss(self.model, batch) for batch in batches]  # before any waits for a GPU
-        return float(np.mean(np.multiply(list(map(float, losses)), self._shares(batches))))
+        weighted = np.multiply([float(loss) for loss in losses], self._shares(batches))
+        return float(np.mean(weighted))
 
     def validation_loss(self, weights: Tensor) -> float:
+        """Measure the loss on the validation batches.
+
+        Args:
+            weights: The parameters as a vector.
+
+        Returns:
+            Its mean over all of them.
+        """
         return self.loss(weights, self.validation)
 
     def gradient(self, weights: Tensor, batch: Any) -> Tensor:
-        """The gradient at a vector of weights, or at each row of a stack, in one batched pass."""
+        """Differentiate the loss on one batch.
+
+        Args:
+            weights: The parameters as a vector, or a stack of such vectors. A stack takes one
+                pass where the model allows that.
+            batch: The batch.
+
+        Returns:
+            The gradient, in the shape of `weights`.
+        """
         if weights.ndim == 2:
             if len(weights) == 1 or not self._can_stack:
                 return torch.stack([self.gradient(row, batch) for row in weights])
             return self._stacked_gradient(weights, batch)
         self.layout.write(weights)
-        return self._differentiate(batch)[1]
+        _, gradient = self._differentiate(batch)
+        return gradient
 
     @cached_property
     def _can_stack(self) -> bool:
@@ -94,21 +151,38 @@ class Objective:
         return not (self._recurrent or (on_gpu and normalises))
 
     def loss_and_gradient(self, weights: Tensor, batches: Sequence[Any]) -> tuple[float, Tensor]:
-        """Their means over `batches`."""
+        """Measure the loss and its gradient on several batches.
+
+        Args:
+            weights: The parameters as a vector.
+            batches: The batches.
+
+        Returns:
+            The mean loss, and the mean gradient.
+        """
         self.layout.write(weights)
-        loss, gradient = 0.0, torch.zeros_like(weights)
-        for batch, share in zip(batches, self._shares(batches), strict=True):
-            own_loss, own_gradient = self._differentiate(batch)
-            loss += share * float(own_loss)
-            gradient.add_(own_gradient.to(gradient), alpha=share)
+        loss = 0.0
+        gradient = torch.zeros_like(weights)
+        for batch, factor in zip(batches, self._shares(batches), strict=True):
+            batch_loss, batch_gradient = self._differentiate(batch)
+            loss += factor * float(batch_loss)
+            gradient.add_(batch_gradient.to(gradient), alpha=factor)
         return loss / len(batches), gradient / len(batches)
 
     @torch.enable_grad()
     def hessian(self, weights: Tensor, batch: Any) -> Callable[[Tensor], Tensor]:
-        """The exact Hessian, as a function that multiplies a vector by it."""
+        """Differentiate the loss on one batch twice.
+
+        Args:
+            weights: The parameters as a vector.
+            batch: The batch.
+
+        Returns:
+            A function that multiplies a vector by the exact Hessian.
+        """
         self.layout.write(weights)
         with _plain_attention(), torch.backends.cudnn.flags(enabled=False):
-            gradient = self._differentiate(batch, create_graph=True)[1]
+            _, gradient = self._differentiate(batch, create_graph=True)
         return lambda vector: self._flat_gradient(gradient, vector.to(gradient), retain_graph=True)
 
     @torch.enable_grad()
@@ -138,9 +212,14 @@ class Objective:
 
     @torch.no_grad()
     def scores(self, candidates: Tensor, trials: Sequence[int]) -> np.ndarray:
-        """A black-box score of each row, higher being better, on the trial of the same position.
+        """Score candidates as a black box. By default, a score is minus the loss.
 
-        A trial is one validation episode or batch. By default its score is minus the loss.
+        Args:
+            candidates: A stack of vectors of parameters.
+            trials: For each candidate, the number of its validation episode or batch.
+
+        Returns:
+            The score of each, higher being better.
         """
         self.trials += len(trials)
         if self._trial is None:
@@ -156,9 +235,11 @@ class LossModule(nn.Module):
 
     def __init__(self, model: nn.Module, loss: Loss) -> None:
         super().__init__()
-        self.model, self.loss = model, loss
+        self.model = model
+        self.loss = loss
 
     def forward(self, batch: Any) -> Tensor:
+        """The model's loss on a batch."""
         return self.loss(self.model, batch)
 
 

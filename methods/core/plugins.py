@@ -33,7 +33,8 @@ def _load_file(path: Path) -> Any:
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec is not None
-        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        module = importlib.util.module_from_spec(spec)
+        sys.modules[name] = module
         sys.path.append(str(path.parent))  # so that it can import its neighbours
         try:
             # From the source, because bytecode misses an edit of equal length within a second.

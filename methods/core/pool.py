@@ -16,7 +16,17 @@ MEMORY_BUDGET = 2**30
 
 
 class Pool(ABC):
-    """Rows are checkpoints, oldest first. Coefficients are NumPy arrays, and weights tensors."""
+    """k checkpoints as the rows of a matrix W, oldest first.
+
+    Coefficients are NumPy arrays, and weights are tensors. `len(pool)` is k. A kind of storage
+    implements four hooks, all required: `read`, `write`, `empty` and `part`.
+
+    Attributes:
+        k: The number of checkpoints.
+        size: The number of weights in each.
+        dtype: The type of the weights.
+        device: Where the tensors that it returns are.
+    """
 
     k: int
     size: int
@@ -24,35 +34,85 @@ class Pool(ABC):
     device: torch.device
 
     @abstractmethod
-    def read(self, rows: slice, columns: slice) -> Tensor: ...
+    def read(self, rows: slice, columns: slice) -> Tensor:
+        """Read a block of W.
+
+        Args:
+            rows: The checkpoints, with a start and a stop.
+            columns: The weights, with a start and a stop.
+
+        Returns:
+            The block. It may be a view of the pool, so it must not be changed.
+        """
 
     @abstractmethod
-    def write(self, first_row: int, first_column: int, block: Tensor) -> None: ...
+    def write(self, first_row: int, first_column: int, block: Tensor) -> None:
+        """Write a block of W. A selector may only write into a pool that it made with `empty`.
+
+        Args:
+            first_row: The row at which the block starts.
+            first_column: The column at which it starts.
+            block: A matrix.
+        """
 
     @abstractmethod
     def empty(self, k: int) -> "Pool":
-        """A new pool as wide as this one, kept in the same kind of place."""
+        """Make another pool of this width, in the same kind of storage.
+
+        Args:
+            k: Its number of rows.
+
+        Returns:
+            The pool, with nothing written yet.
+        """
 
     @abstractmethod
     def part(self, k: int, size: int) -> "Pool":
-        """A view of the first `size` columns of the newest `k` rows."""
+        """Narrow the pool, without copying it.
+
+        Args:
+            k: How many of the newest rows to keep.
+            size: How many of the first columns to keep.
+
+        Returns:
+            A view of that part.
+        """
 
     def __len__(self) -> int:
         return self.k
 
     def row(self, index: int) -> Tensor:
-        index = range(self.k)[index]
+        """Read one checkpoint.
+
+        Args:
+            index: Its position. -1 is the newest.
+
+        Returns:
+            Its weights, which must not be changed.
+        """
+        index = range(self.k)[index]  # as in a list: negative from the end, or an IndexError
         return self.read(slice(index, index + 1), slice(0, self.size))[0]
 
     def blocks(self) -> Iterator[tuple[slice, Tensor]]:
-        """W in strips of columns, so that memory doesn't grow with the pool."""
+        """Go through W in strips of columns, so that memory doesn't grow with the pool.
+
+        Yields:
+            The columns of a strip, and all k rows of it.
+        """
         width = max(1, BLOCK_ELEMENTS // self.k)
         for start in range(0, self.size, width):
             columns = slice(start, min(start + width, self.size))
             yield columns, self.read(slice(0, self.k), columns)
 
     def mix(self, coefficients: np.ndarray) -> Tensor:
-        """c @ W, for one vector of coefficients or a stack of them."""
+        """Combine the checkpoints.
+
+        Args:
+            coefficients: A vector c of k coefficients, or a stack of such vectors.
+
+        Returns:
+            c @ W.
+        """
         c = self.as_tensor(coefficients)
         mixed = c.new_empty((*c.shape[:-1], self.size))
         for columns, block in self.blocks():
@@ -60,26 +120,52 @@ class Pool(ABC):
         return mixed
 
     def project(self, gradients: Tensor) -> np.ndarray:
-        """W @ g: from the gradient at a mix, the gradient for all k coefficients."""
+        """Turn the gradient at a mix into the gradient for its coefficients.
+
+        Args:
+            gradients: A vector g as long as a row, or a stack of such vectors.
+
+        Returns:
+            W @ g, which is k numbers for each vector.
+        """
         g = gradients.to(self.device, self.dtype)
-        return np.sum([as_array(g[..., columns] @ block.T) for columns, block in self.blocks()], 0)
+        parts = [as_array(g[..., columns] @ block.T) for columns, block in self.blocks()]
+        return np.sum(parts, axis=0)
 
     def exact_mix(self, coefficients: np.ndarray) -> Tensor:
-        """c @ W, summed in float64 and rounded once. Reads only the rows that count."""
+        """Combine the checkpoints in float64, and round once. It reads only the rows that count.
+
+        Args:
+            coefficients: A vector c of k coefficients.
+
+        Returns:
+            c @ W.
+        """
         total = torch.zeros(self.size, dtype=torch.float64, device=self.device)
         for index in np.flatnonzero(coefficients).tolist():
             total.add_(self.row(index), alpha=coefficients[index])
         return total.to(self.dtype)
 
     def as_tensor(self, array: np.ndarray) -> Tensor:
+        """Make an array ready to multiply with the pool.
+
+        Args:
+            array: The array.
+
+        Returns:
+            A tensor of the pool's type, on its device.
+        """
         return torch.from_numpy(array).to(self.device, self.dtype)
 
 
 class MemoryPool(Pool):
+    """A pool that is one tensor, on any device."""
+
     def __init__(self, matrix: Tensor) -> None:
         self.matrix = matrix
         self.k, self.size = matrix.shape
-        self.dtype, self.device = matrix.dtype, matrix.device
+        self.dtype = matrix.dtype
+        self.device = matrix.device
 
     def read(self, rows: slice, columns: slice) -> Tensor:
         return self.matrix[rows, columns]
@@ -105,12 +191,19 @@ class DiskPool(Pool):
     """Raw rows in a file. It is read, not mapped, because mapped pages count as memory."""
 
     def __init__(self, file: BinaryIO, folder: Path, k: int, size: int, dtype: torch.dtype) -> None:
-        self.file, self.folder = file, folder
-        self.k, self.size, self.dtype, self.device = k, size, dtype, torch.device("cpu")
-        self._first_row, self._row_length = 0, size
+        self.file = file
+        self.folder = folder
+        self.k = k
+        self.size = size
+        self.dtype = dtype
+        self.device = torch.device("cpu")
+        # Where it lies in the file. A `part` starts later, and is narrower than the file's rows.
+        self._first_row = 0
+        self._row_length = size
 
     @classmethod
     def temporary(cls, folder: Path, k: int, size: int, dtype: torch.dtype) -> "DiskPool":
+        """A pool in an unnamed file in `folder`, which goes away with the pool."""
         require_disk(folder, k * size * dtype.itemsize)
         return cls(tempfile.TemporaryFile(dir=folder), folder, k, size, dtype)
 
@@ -126,8 +219,9 @@ class DiskPool(Pool):
         return block
 
     def write(self, first_row: int, first_column: int, block: Tensor) -> None:
+        lines = block.to("cpu", self.dtype).contiguous().numpy()
         try:
-            for row, line in enumerate(block.to("cpu", self.dtype).contiguous().numpy(), first_row):
+            for row, line in enumerate(lines, first_row):
                 self._seek(row, first_column)
                 self.file.write(line)
             self.file.flush()
@@ -139,15 +233,18 @@ class DiskPool(Pool):
 
     def part(self, k: int, size: int) -> Pool:
         view = DiskPool(self.file, self.folder, k, size, self.dtype)
-        view._first_row, view._row_length = self._first_row + self.k - k, self._row_length
+        view._first_row = self._first_row + self.k - k
+        view._row_length = self._row_length
         return view
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
+    """A tensor as a NumPy array of float64."""
     return tensor.cpu().numpy().astype(np.float64)
 
 
 def require_disk(folder: Path, needed: int) -> None:
+    """Raise OSError unless that many bytes are free in a folder."""
     free = shutil.disk_usage(folder).free
     if needed > free:
         raise OSError(

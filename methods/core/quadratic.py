@@ -19,20 +19,24 @@ class Quadratic:
         return float(step @ (self.gradient + self.curvature @ step / 2))
 
     def gradient_at(self, x: np.ndarray) -> np.ndarray:
+        """The gradient of q at x."""
         return self.gradient + self.curvature @ (x - self.centre)
 
     def best_subset(self, points: np.ndarray, K: int, starts: Iterable[np.ndarray]) -> np.ndarray:
-        """Swaps from a greedy subset and from each of `starts`. One model serves every K."""
-        found = [self._swapped(points, one) for one in [self._greedy(points, K), *starts]]
+        """The best K rows of `points` that swaps find, from a greedy choice and from `starts`."""
+        found = [self._swapped(points, start) for start in [self._greedy(points, K), *starts]]
         return np.sort(min(found, key=lambda subset: self(points[subset].mean(axis=0))))
 
     def _greedy(self, points: np.ndarray, K: int) -> np.ndarray:
+        """Adds the point that gives the lowest mean, K times."""
         steps = points - self.centre
         bent = steps @ self.curvature
-        linear, own = steps @ self.gradient, (bent * steps).sum(axis=1)
-        chosen, cross = [], np.zeros(len(points))
+        linear = steps @ self.gradient
+        squared = (bent * steps).sum(axis=1)  # each step through the curvature with itself
+        cross = np.zeros(len(points))  # and with the sum of the chosen steps
+        chosen = []
         for size in range(1, K + 1):
-            change = linear / size + (cross + own / 2) / size**2
+            change = linear / size + (cross + squared / 2) / size**2
             change[chosen] = np.inf
             chosen.append(int(change.argmin()))
             cross += bent @ steps[chosen[-1]]
@@ -40,16 +44,21 @@ class Quadratic:
 
     def _swapped(self, points: np.ndarray, subset: np.ndarray) -> np.ndarray:
         """Makes the best exchange of one member until none lowers q."""
-        subset, K, bent = subset.copy(), len(subset), points @ self.curvature
-        own, cross = (bent * points).sum(axis=1), bent[subset] @ points.T
+        subset = subset.copy()
+        K = len(subset)
+        bent = points @ self.curvature
+        squared = (bent * points).sum(axis=1)  # each point through the curvature with itself
+        cross = bent[subset] @ points.T  # and with each member
         for _ in range(10 * K):  # rounding could make two equal points swap for ever
             slope = points @ self.gradient_at(points[subset].mean(axis=0))
-            change = slope - slope[subset, None] + (own + own[subset, None] - 2 * cross) / (2 * K)
+            distance = squared + squared[subset, None] - 2 * cross
+            change = slope - slope[subset, None] + distance / (2 * K)
             change[:, subset] = 0
             leaving, entering = np.unravel_index(change.argmin(), change.shape)
             if change[leaving, entering] >= 0:
                 break
-            subset[leaving], cross[leaving] = entering, points @ bent[entering]
+            subset[leaving] = entering
+            cross[leaving] = points @ bent[entering]
         return subset
 
 
