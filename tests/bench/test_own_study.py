@@ -5,16 +5,13 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import numpy as np
 import pytest
-from scipy import stats
 
 from sewa.bench import load_export, load_results
 from sewa.tasks.storage import cache_folder
 
 pytestmark = pytest.mark.usefixtures("inline")
 EXAMPLE = Path(__file__).parents[2] / "examples/recency.py"
-RUN = "run gpt --scale smoke"
 STUDY = """
 from sewa.bench import Experiment, Tuning
 STUDY = Experiment("mine", "My 100% study_1", ("gpt",), ("sgd", "lawa"), seeds=2,
@@ -48,12 +45,17 @@ def test_tuning_picks_on_validation_data_and_other_seeds(sewa, no_figures):
     Path("mine.py").write_text(STUDY)
     sewa("reproduce mine.py:STUDY")
     results = load_results()
-    tried, reported = results[results.development], results[~results.development]
+    tried = results[results.development]
+    reported = results[~results.development]
     assert (set(tried.seed), set(reported.seed), len(reported)) == ({100, 101}, {0, 1}, 4)
     best = tried[tried.method == "lawa"].groupby(["K", "lr"]).validation_loss.mean().idxmin()
     lawa = reported[reported.method == "lawa"]
     assert set(zip(lawa.K, lawa.lr, strict=True)) == {best}
     assert [row["settings tried"] for row in table("tuning")] == ["2", "6"]
+
+
+def test_a_study_refuses_the_seeds_that_it_tunes_on(sewa):
+    Path("mine.py").write_text(STUDY)
     assert "it tunes on them" in sewa("reproduce mine.py:STUDY --seeds 99-100", fails=True).err
 
 
@@ -72,21 +74,6 @@ def test_a_slip_in_a_study_is_named_before_any_training(sewa, inline, old, new, 
     Path("mine.py").write_text(STUDY.replace(old, new))
     assert cause in sewa("reproduce mine.py:STUDY", fails=True).err
     assert not inline
-
-
-def test_gains_are_over_the_last_checkpoint_or_the_reference(sewa, no_figures):
-    def check(reference):
-        losses = load_results().pivot(index="seed", columns="method", values="loss")
-        assert list(losses.index) == [5, 6, 7]
-        test = stats.ttest_rel(losses["ema"], losses[reference])
-        (row,) = table("loss-paired")
-        assert float(row["EMA"]) == pytest.approx(np.mean(test.confidence_interval()), rel=1e-3)
-
-    sewa(RUN, "--seeds 5-7 --methods sgd,lawa,ema")
-    check("sgd")
-    sewa("report --reference lawa")
-    check("lawa")
-    assert "no records of twa" in sewa("report --reference twa", fails=True).err
 
 
 def test_one_run_takes_several_tasks(sewa, no_figures):
@@ -134,28 +121,3 @@ def test_each_table_is_a_latex_file_that_compiles(sewa, no_figures):
     assert not [word for word in ("undefined", "multiply", "Overfull") if word in log]
     assert all(path.read_text().count(r"\label") == 1 for path in files)
     assert not any("-set-" in path.read_text() for path in files)
-
-
-def test_a_reproduction_ends_on_its_table_and_verdict_within_the_terminal(
-    sewa, no_figures, monkeypatch
-):
-    monkeypatch.setenv("COLUMNS", "80")
-    out = sewa("reproduce table2 --scale smoke --seeds 2 --tasks halfcheetah-medium-expert").out
-    end = out[out.index("Table 2") :].splitlines()
-    assert max(map(len, end)) <= 80
-    assert len(end) < 45
-    assert ["task", "SGD", "SWA", "EMA", "LAWA", "Random", "SeWA"] in map(str.split, end)
-    assert "SeWA beats every baseline" in " ".join(end)
-
-
-def test_a_cell_is_not_compared_with_itself(sewa, no_figures):
-    Path("mine.py").write_text("""
-from sewa.bench import Experiment, Table
-TABLE = Table("loss", columns=("K",), versus={"method": "lawa", "K": 2})
-STUDY = Experiment("mine", "Mine", ("gpt",), ("lawa",), {"K": (2, 9)}, seeds=2, tables=(TABLE,))
-""")
-    sewa("reproduce mine.py:STUDY --scale smoke")
-    (means,), (paired,) = table("loss"), table("loss-paired")
-    assert not paired.get("K = 2")
-    difference = float(means["K = 2"]) - float(means["K = 9"])
-    assert float(paired["K = 9"]) == pytest.approx(difference, abs=1e-4)

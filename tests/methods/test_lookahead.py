@@ -87,7 +87,8 @@ def test_a_resumed_run_is_the_unbroken_one(wrap, stop):
     model, resumed = nn.Linear(3, 2), nn.Linear(3, 2)
     optimizer = wrap(torch.optim.Adam(model.parameters(), 0.1))
     fit(model, optimizer, range(stop))
-    torch.save((model.state_dict(), optimizer.state_dict()), file := io.BytesIO())
+    file = io.BytesIO()
+    torch.save((model.state_dict(), optimizer.state_dict()), file)
     copied = copy.deepcopy((model, optimizer))
     fit(model, optimizer, range(stop, 14))
 
@@ -95,8 +96,8 @@ def test_a_resumed_run_is_the_unbroken_one(wrap, stop):
     fresh = wrap(torch.optim.Adam(resumed.parameters(), 0.1))
     resumed.load_state_dict(weights)
     fresh.load_state_dict(state)
-    for other, own in [(resumed, fresh), copied]:
-        fit(other, own, range(stop, 14))
+    for other, its_optimizer in [(resumed, fresh), copied]:
+        fit(other, its_optimizer, range(stop, 14))
         assert torch.equal(other.weight, model.weight)
 
 
@@ -106,7 +107,8 @@ def test_schedulers_and_grad_scaler_change_nothing(wrap):
     for scaled in (False, True):
         w = torch.ones(1, requires_grad=True)
         inner = torch.optim.SGD([w], 0.1)
-        optimizer, scaler = wrap(inner), torch.amp.GradScaler("cpu", enabled=scaled)
+        optimizer = wrap(inner)
+        scaler = torch.amp.GradScaler("cpu", enabled=scaled)
         schedule = torch.optim.lr_scheduler.StepLR(optimizer, 3, 0.5)
         for _ in range(7):
             optimizer.zero_grad()
@@ -120,7 +122,8 @@ def test_schedulers_and_grad_scaler_change_nothing(wrap):
 
 
 def test_polyak_reports_the_mean_of_the_last_steps():
-    w, rule = scalar(), Polyak(lr=0.1, weight_decay=0, start=0.5)
+    w = scalar()
+    rule = Polyak(lr=0.1, weight_decay=0, start=0.5)
     optimizer = rule.optimizer(torch.optim.SGD([w], 1.0), Schedule(20, lambda step: 1.0, 1.0))
     path = [descend(optimizer, w, 1) for _ in range(20)]
     with rule.reported_weights(optimizer):

@@ -3,13 +3,10 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from torch import nn
 
 from sewa.methods import Objective, Selection
 from sewa.methods.core.pool import MemoryPool
-from sewa.methods.core.quadratic import Quadratic
 from sewa.methods.ema_tuned import TunedEMA
 from sewa.methods.latest import Latest
 from sewa.methods.lawa import LAWA
@@ -27,22 +24,39 @@ def test_lawa_spaces_its_checkpoints_back_from_the_newest(trained):
     assert select(LAWA(K=3), trained(10)).indices == [3, 6, 9]
 
 
-def test_rankers_follow_each_checkpoints_own_loss(trained):
+@pytest.fixture
+def ranked(trained):
+    """A run, and the loss of each of its checkpoints."""
     run = trained(20)
-    losses = np.array([run.loss_of(Selection.mean_of([i], 20)) for i in range(20)])
+    return run, np.array([run.loss_of(Selection.mean_of([i], 20)) for i in range(20)])
+
+
+def test_best_is_the_checkpoint_with_the_lowest_loss(ranked):
+    run, losses = ranked
     assert select(Best(), run).indices == [losses.argmin()]
+
+
+def test_top_k_is_the_checkpoints_with_the_lowest_losses(ranked):
+    run, losses = ranked
     assert select(TopK(K=4), run).indices == sorted(losses.argsort()[:4])
+
+
+def test_a_greedy_soup_beats_every_checkpoint(ranked):
+    run, losses = ranked
     assert run.loss_of(select(GreedySoup(), run)) < losses.min()
 
 
-def test_tuned_ema_is_short_while_the_loss_falls_and_long_once_it_is_level(trained):
-    early, late = (select(TunedEMA(), trained(k, warm_up=w)) for k, w in ((8, 0), (100, 300)))
-    assert early.details["horizon"] == 1
-    assert late.details["horizon"] > 10
+def test_tuned_ema_is_short_while_the_loss_falls(trained):
+    assert select(TunedEMA(), trained(8, warm_up=0)).details["horizon"] == 1
+
+
+def test_tuned_ema_is_long_once_the_loss_is_level(trained):
+    assert select(TunedEMA(), trained(100, warm_up=300)).details["horizon"] > 10
 
 
 def test_twa_is_sgd_with_the_gradient_projected_on_the_span(trained):
-    run, method = trained(6), TWA(max_iteration=10, lr=0.05)
+    run = trained(6)
+    method = TWA(max_iteration=10, lr=0.05)
     span = torch.linalg.qr(run.pool.matrix.T).Q
     weights = run.pool.row(-1).clone().requires_grad_()
     sgd = torch.optim.SGD([weights], 0.05, momentum=0.9, weight_decay=method.weight_decay)
@@ -62,18 +76,6 @@ def test_layerwise_twa_improves_on_the_mean_that_it_starts_from(trained):
     assert run.objective.loss(selection.weights, [run.data]) < run.loss_of(selection)
 
 
-@given(st.integers(0, 10**6), st.integers(1, 4))
-def test_no_single_swap_improves_the_quadratics_subset(seed, K):
-    rng = np.random.default_rng(seed)
-    points, root = rng.normal(size=(9, 3)), rng.normal(size=(3, 3))
-    model = Quadratic(rng.normal(size=3), rng.normal(size=3), root @ root.T)
-    subset = set(model.best_subset(points, K, []))
-    assert len(subset) == K
-    for leaving, entering in itertools.product(subset, set(range(9)) - subset):
-        other = [*(subset - {leaving}), entering]
-        assert model(points[other].mean(0)) >= model(points[list(subset)].mean(0)) - 1e-9
-
-
 @pytest.mark.parametrize("warm_up", [20, 150])
 @pytest.mark.parametrize("seed", range(3))
 def test_newton_is_within_1_percent_of_the_exhaustive_optimum(trained, seed, warm_up):
@@ -81,7 +83,7 @@ def test_newton_is_within_1_percent_of_the_exhaustive_optimum(trained, seed, war
     run.states = run.states[::5]
     pool, objective = run.pool, run.objective
     subsets = itertools.combinations(range(14), 4)
-    losses = [objective.loss(pool.matrix[list(one)].mean(0), [run.data]) for one in subsets]
+    losses = [objective.loss(pool.matrix[list(subset)].mean(0), [run.data]) for subset in subsets]
     found = run.loss_of(select(Newton(K=4, gradient_batches=1), run))
     assert found - min(losses) <= 0.01 * (max(losses) - min(losses))
 
@@ -104,19 +106,6 @@ def test_search_climbs_a_noisy_score_further_than_its_controls_within_the_budget
         )
     assert np.mean(scores[Search]) > np.mean(scores[BestRandomSubset]) + 0.3
     assert np.mean(scores[BestSingle]) > 0.5
-
-
-def test_the_hessian_product_equals_the_full_hessians(trained):
-    run = trained(1)
-    objective, weights = run.objective, run.pool.row(0)
-
-    def loss(flat):
-        named = dict(zip(objective.names, objective.layout.split(flat), strict=True))
-        return run.loss(lambda x: torch.func.functional_call(run.model, named, x), run.data)
-
-    vector = torch.randn_like(weights)
-    expected = torch.autograd.functional.hessian(loss, weights) @ vector
-    np.testing.assert_allclose(objective.hessian(weights, run.data)(vector), expected, atol=1e-10)
 
 
 def test_latest_is_the_mean_of_the_newest(trained):

@@ -13,11 +13,13 @@ from sewa.methods.sewa import MARGIN, SeWA, project
 @pytest.mark.parametrize("normalise", [True, False])
 @pytest.mark.parametrize(("t", "M"), [(1.0, 1), (0.3, 4)])
 def test_mask_gradient_equals_autograd_on_the_direct_formula(trained, normalise, t, M):
-    run, rng = trained(12), np.random.default_rng(0)
-    s, noise = rng.uniform(0.05, 0.95, 12), rng.logistic(size=(M, 12))
+    run = trained(12)
+    rng = np.random.default_rng(0)
+    s = rng.uniform(0.05, 0.95, 12)
+    noise = rng.logistic(size=(M, 12))
     leaf = torch.tensor(s, requires_grad=True)
-    for own in torch.tensor(noise):
-        m = torch.sigmoid((leaf.logit() + own) / t)
+    for draw in torch.tensor(noise):
+        m = torch.sigmoid((leaf.logit() + draw) / t)
         mixed = {
             name: sum(mi * state[name] for mi, state in zip(m, run.states, strict=True))
             / (m.sum() if normalise else 3)
@@ -42,7 +44,8 @@ def test_projection_equals_root_finding(values, K):
 
 @pytest.mark.parametrize("rank", ["auto", "full"])
 def test_avoids_planted_bad_checkpoints(trained, rank):
-    run, bad = trained(40), set(range(1, 40, 3))
+    run = trained(40)
+    bad = set(range(1, 40, 3))
     for index in bad:
         run.states[index]["2.bias"] += 1
     result = average(run.states, "sewa", K=5, rank=rank, max_iteration=200, **run.arguments)

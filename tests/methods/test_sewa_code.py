@@ -13,8 +13,10 @@ from sewa.methods.sewa_code import SeWACode
 @pytest.mark.parametrize("variant", ["mlp", "general"])
 @pytest.mark.parametrize("t", [1.0, 0.3])
 def test_the_gradient_equals_autograd_through_a_straight_through_mask(trained, variant, t):
-    run, rng = trained(12), np.random.default_rng(0)
-    z, noise = rng.normal(size=12), rng.gumbel(size=12)
+    run = trained(12)
+    rng = np.random.default_rng(0)
+    z = rng.normal(size=12)
+    noise = rng.gumbel(size=12)
     leaf = torch.tensor(z, requires_grad=True)
     soft = torch.sigmoid((leaf + torch.tensor(noise)) / t)
     m = soft + (soft.round() - soft).detach()
@@ -30,7 +32,8 @@ def test_the_gradient_equals_autograd_through_a_straight_through_mask(trained, v
 
 
 def test_at_the_repositorys_rate_the_random_starters_always_stay(trained):
-    run, method = trained(40), SeWACode(K=8, max_iteration=100)
+    run = trained(40)
+    method = SeWACode(K=8, max_iteration=100)
     starters = np.flatnonzero(method.initial_logits(40, np.random.default_rng(1)) > 0)
     chosen = method.select(run.pool, run.objective, np.random.default_rng(1)).indices
     assert (len(starters), len(chosen)) == (4, 8)
@@ -38,13 +41,15 @@ def test_at_the_repositorys_rate_the_random_starters_always_stay(trained):
 
 
 def test_the_general_variant_gives_the_last_checkpoint_a_tenth(trained):
-    run, method = trained(12), SeWACode(3, "general", max_iteration=1, lr=1e-9)
+    run = trained(12)
+    method = SeWACode(3, "general", max_iteration=1, lr=1e-9)
     coefficients = method.select(run.pool, run.objective, np.random.default_rng(0)).coefficients
     np.testing.assert_allclose(coefficients, [0.3, 0, 0, 0] * 2 + [0.3, 0, 0, 0.1])
 
 
 def test_at_a_high_rate_it_avoids_planted_bad_checkpoints(trained):
-    run, bad = trained(40), set(range(1, 40, 3))
+    run = trained(40)
+    bad = set(range(1, 40, 3))
     for index in bad:
         run.states[index]["2.bias"] += 1
     result = average(run.states, "sewa-code", K=5, lr=0.1, max_iteration=200, **run.arguments)
@@ -59,7 +64,8 @@ def test_dropout_is_on_only_while_it_learns():
         return model(batch).square().mean()
 
     objective = Objective(nn.Sequential(nn.Linear(2, 1), nn.Dropout()), loss, [torch.ones(4, 2)])
-    pool, before = MemoryPool(torch.randn(30, 3)), torch.get_rng_state()
+    pool = MemoryPool(torch.randn(30, 3))
+    before = torch.get_rng_state()
     SeWACode(K=2, max_iteration=3).select(pool, objective, np.random.default_rng(0))
     assert (modes, objective.model[1].training) == ([True] * 3, False)
     assert torch.equal(before, torch.get_rng_state())

@@ -40,6 +40,25 @@ def test_a_record_in_both_forms_counts_once(gzipped):
 
 def test_a_cut_gzip_file_is_named_and_left_alone(sewa, gzipped):
     path = FOLDER / "records.jsonl.gz"
-    path.write_bytes(cut := path.read_bytes()[:-20])
+    cut = path.read_bytes()[:-20]
+    path.write_bytes(cut)
     assert "records.jsonl.gz is damaged" in sewa(RUN, "3", fails=True).err
+    assert path.read_bytes() == cut
+
+
+def test_records_that_were_saved_on_windows_open(sewa, inline):
+    sewa(RUN, "2")
+    before = load_results("out")
+    path = FOLDER / "records.jsonl"
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
+    sewa(RUN, "2")
+    assert load_results("out").equals(before)
+
+
+def test_a_cut_line_is_named_and_left_alone(sewa, inline):
+    sewa(RUN, "2")
+    path = FOLDER / "records.jsonl"
+    cut = path.read_bytes()[:-20]
+    path.write_bytes(cut)
+    assert "line 2" in sewa(RUN, "3", fails=True).err
     assert path.read_bytes() == cut

@@ -21,10 +21,12 @@ def test_a_ratio_that_the_seeds_do_not_bound_has_no_bounds(a, estimate):
 
 @pytest.mark.parametrize("seeds", [3, 10])
 def test_intervals_cover_95_percent(seeds):
-    rng, hits = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    hits = []
     for _ in range(2000):
-        shared, own = rng.normal(size=(2, seeds))
-        a, b = 1 + 2 * shared, 0.6 * shared + 0.8 * own
+        shared, separate = rng.normal(size=(2, seeds))
+        a = 1 + 2 * shared
+        b = 0.6 * shared + 0.8 * separate
         found = (
             mean_interval(a - b),
             ratio_interval(np.exp(a), np.exp(b)),
@@ -36,7 +38,8 @@ def test_intervals_cover_95_percent(seeds):
 
 @pytest.mark.parametrize("wins", [0, 7, 20])
 def test_the_proportion_interval_is_scipys_exact_one(wins):
-    ours, theirs = proportion_interval(wins, 20), stats.binomtest(wins, 20).proportion_ci()
+    ours = proportion_interval(wins, 20)
+    theirs = stats.binomtest(wins, 20).proportion_ci()
     assert (ours.low, ours.high) == pytest.approx(tuple(theirs))
 
 
