@@ -2,7 +2,7 @@
 # Runs a command beside a real one-node Slurm, in a network namespace that has only loopback.
 # It needs root, and Debian's slurm-wlm, munge and iproute2.
 #
-#     scripts/local_slurm.sh .venv/bin/pytest tests/bench/test_slurm.py
+#     scripts/local_slurm.sh .venv/bin/pytest tests/bench/run/test_slurm.py
 set -euo pipefail
 if [ -z "${SEWA_LOCAL_SLURM:-}" ]; then
     SEWA_LOCAL_SLURM=1 exec unshare --net --uts "$0" "$@"
