@@ -5,11 +5,6 @@ from typing import TYPE_CHECKING
 from .core.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from .checkpoints.averaging import Result as Result
-    from .checkpoints.averaging import average as average
-    from .checkpoints.comparing import compare as compare
-    from .checkpoints.comparison import Comparison as Comparison
-    from .checkpoints.recorder import Recorder as Recorder
     from .core.kinds import Averager as Averager
     from .core.kinds import Method as Method
     from .core.kinds import Observation as Observation
@@ -22,19 +17,26 @@ if TYPE_CHECKING:
     from .core.objective import Objective as Objective
     from .core.pool import Pool as Pool
     from .lookahead import Lookahead as Lookahead
+    from .posthoc.averaging import average as average
+    from .posthoc.comparison import Comparison as Comparison
+    from .posthoc.comparison import compare as compare
+    from .posthoc.result import Result as Result
+    from .posthoc.soups import soup as soup
     from .slrla import SLRLA as SLRLA
+    from .training.recorder import Recorder as Recorder
 
 # Each is imported when it is first used, so that a report can do without torch.
 _EXPORTS = {
-    "checkpoints.averaging": "Result average",
-    "checkpoints.comparing": "compare",
-    "checkpoints.comparison": "Comparison",
-    "checkpoints.recorder": "Recorder",
     "core.kinds": "Averager Method Observation Rule Schedule Selection Selector StepSelector "
     "SubsetSelector",
     "core.objective": "Objective",
     "core.pool": "Pool",
     "lookahead": "Lookahead",
+    "posthoc.averaging": "average",
+    "posthoc.comparison": "Comparison compare",
+    "posthoc.result": "Result",
+    "posthoc.soups": "soup",
     "slrla": "SLRLA",
+    "training.recorder": "Recorder",
 }
 __all__, __getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)  # pyright: ignore[reportUnsupportedDunderAll]

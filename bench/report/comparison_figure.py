@@ -1,79 +1,118 @@
-"""The figure of `sewa compare`, from its JSON."""
+"""The figure of `sewa compare` and `sewa soup`, drawn from what `--json` writes."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator
 
-from .figures.style import COLOURS, RC
+from .figures.style import RC
 
-OWN_COLOURS = {
-    **{"wsm": "#E69F00", "power-ema": "#CC79A7", "bema": "#56B4E9"},
-    **{"extra-merge": "#8C564B", "last": "#222222", "last+batchnorm": "#999999"},
-}
-CURVES = ("latest", "ema", "power-ema", "wsm")  # their settings are a window
+SINGLE, AVERAGE, WINNER, BASELINE = "#222222", "#0072B2", "#D62728", "#888888"
+MARK_KEYS = {"png": "Software", "pdf": "Creator", "svg": "Description"}  # of the file's metadata
+Entry = dict[str, Any]
 
 
-def draw_comparison(comparison: dict[str, Any], path: Path) -> None:
-    with matplotlib.rc_context(RC):
-        canvas = Canvas((9.6, 3.8), layout="constrained")
-        left, right = canvas.subplots(1, 2, width_ratios=(5, 4))
-        _against_window(left, comparison)
-        _intervals(right, comparison)
-        canvas.savefig(path, dpi=130)
+def draw_comparison(comparison: dict[str, Any], path: Path, suffix: str | None = None) -> None:
+    """Draw the candidates as they were chosen on the left, and the test on the right.
+
+    Args:
+        comparison: What `Comparison.as_json` gives.
+        path: The file to write.
+        suffix: Its format, if that isn't the ending of `path`.
+    """
+    kind = (suffix or path.suffix).lower().removeprefix(".")
+    scored = [entry for entry in comparison["candidates"] if not entry["skipped"]]
+    tested = [entry for entry in scored if entry["gain"] is not None]
+    with matplotlib.rc_context(RC | {"text.parse_math": False}):
+        canvas = Canvas((9.6 if tested else 6, 3.8), layout="constrained")
+        if tested:
+            left, right = canvas.subplots(1, 2, width_ratios=(2, 1))
+            _gains(right, comparison, tested)
+        else:
+            left = canvas.subplots()
+        if comparison["unit"] == "model":
+            _in_rows(left, comparison, scored)
+        else:
+            _along_the_run(left, comparison, scored)
+        left.set_title(
+            f"Choosing ({'higher' if comparison['higher_is_better'] else 'lower'} is better)"
+        )
+        canvas.savefig(path, format=kind, dpi=130, metadata={MARK_KEYS[kind]: comparison["about"]})
 
 
-def _colour(method: str) -> str:
-    return (OWN_COLOURS | COLOURS).get(method, "#332288")
+def _along_the_run(axes: Axes, comparison: dict[str, Any], scored: list[Entry]) -> None:
+    """A checkpoint is a dot. An average is a line over its steps, with a dot at its centre."""
+    steps, singles = np.array(comparison["steps"]), []
+    for entry in scored:
+        weights, value = np.abs(entry["coefficients"]), entry["choosing"]
+        used = steps[weights >= 0.01 * weights.max()]
+        centre = np.average(steps, weights=weights)
+        is_winner = entry["label"] == comparison["recommended"]
+        if entry["is_baseline"] and entry is not scored[0]:
+            axes.plot(centre, value, "D", color=BASELINE, label=entry["description"])
+        elif np.count_nonzero(weights) == 1:
+            singles.append((centre, value))
+        else:
+            alpha = 1 if entry["batches"] == comparison["batches"]["choosing"] else 0.3
+            axes.plot(used[[0, -1]], [value, value], color=AVERAGE, alpha=alpha, linewidth=0.8)
+            axes.plot(centre, value, "o", color=AVERAGE, alpha=alpha, markersize=3)
+        if is_winner:
+            label = f"recommended: {entry['description']}"
+            axes.plot(centre, value, "*", color=WINNER, markersize=13, label=label, zorder=5)
 
-
-def _against_window(axes: Axes, comparison: dict[str, Any]) -> None:
-    last = comparison["candidates"][0]
-    groups: dict[tuple[str, str], list[tuple[float, float]]] = {}
-    for one in comparison["candidates"]:
-        if one["method"] in CURVES and not one["skipped"]:
-            key = one["method"], one["settings"].get("shape", "")
-            groups.setdefault(key, []).append((one["window"], one["choosing"]))
-    for (method, shape), points in groups.items():
-        dashes = {"cosine": "--", "linear": ":"}.get(shape, "-")
-        style: dict[str, Any] = {
-            "color": _colour(method),
-            "linestyle": dashes,
-            "marker": "s" if dashes == ":" else "o",
-        }
-        axes.plot(*zip(*sorted(points), strict=True), label=f"{method} {shape}".strip(), **style)
-    for one in comparison["candidates"]:
-        if one["method"].startswith(last["method"]) and not one["skipped"]:
-            axes.axhline(one["choosing"], color=_colour(one["method"]), lw=1, label=one["method"])
-    k = len(comparison["checkpoints"])
-    ticks = [2**power for power in range(k.bit_length())]
-    axes.set_xscale("log")
-    axes.set_xticks(ticks, [str(tick) for tick in ticks])
-    axes.xaxis.set_minor_locator(NullLocator())
+    axes.plot(*zip(*sorted(singles), strict=True), "o-", color=SINGLE, label="single checkpoints")
+    label = "averages, over their steps (pale: left the race early, so the value is an estimate)"
+    axes.plot([], [], "o-", color=AVERAGE, markersize=3, linewidth=0.8, label=label)
+    _zoom(axes, comparison, scored)
     axes.ticklabel_format(axis="y", useOffset=False)
-    axes.set_xlabel("window: checkpoints in a plain mean of the same age")
+    axes.set_xlabel(comparison["unit"])
     axes.set_ylabel(comparison["measure"])
-    axes.set_title(f"Choosing, on {comparison['batches']['choosing']} batches")
-    axes.legend(fontsize=8)
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), frameon=False)
 
 
-def _intervals(axes: Axes, comparison: dict[str, Any]) -> None:
-    rows = [one for one in comparison["candidates"] if one["interval"]]
-    for height, one in enumerate(rows):
-        axes.plot(one["interval"], [height] * 2, color=_colour(one["method"]))
-        chosen = one["label"] == comparison["chosen"]
-        marker, size = ("*", 11) if chosen else ("o", 4)
-        axes.plot(one["difference"], height, marker, color=_colour(one["method"]), markersize=size)
-    axes.axvline(0, color=_colour("last"), lw=1)
-    axes.set_yticks(range(len(rows)), [one["label"] for one in rows], fontsize=8)
-    axes.set_ylim(len(rows) - 0.5, -0.5)
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    better = "higher" if comparison["higher_is_better"] else "lower"
-    axes.set_xlabel(
-        f"{comparison['measure']} minus the last checkpoint's\n95% interval; {better} is better"
-    )
-    star = " (★ was chosen)" * any(one["label"] == comparison["chosen"] for one in rows)
-    axes.set_title(f"Held out, on {comparison['batches']['held_out']} batches{star}")
+def _zoom(axes: Axes, comparison: dict[str, Any], scored: list[Entry]) -> None:
+    """Early checkpoints may be so bad that they would flatten all that matters."""
+    sign = -1 if comparison["higher_is_better"] else 1
+    badness = sign * np.array([entry["choosing"] for entry in scored])
+    best = badness.min()
+    reach = 2.5 * (max(np.quantile(badness, 0.6), badness[0]) - best)
+    if 0 < reach < badness.max() - best:
+        axes.set_ylim(*sorted([sign * (best - 0.08 * reach), sign * (best + reach)]))
+
+
+def _in_rows(axes: Axes, comparison: dict[str, Any], scored: list[Entry]) -> None:
+    for height, entry in enumerate(scored):
+        _mark(axes, entry["choosing"], height, entry, comparison)
+    _name_rows(axes, scored)
+    axes.set_xlabel(f"{comparison['measure']} (the star is recommended)")
+
+
+def _gains(axes: Axes, comparison: dict[str, Any], tested: list[Entry]) -> None:
+    for height, entry in enumerate(tested):
+        if entry["gain_interval"]:
+            axes.plot(entry["gain_interval"], [height, height], color=BASELINE)
+        _mark(axes, entry["gain"], height, entry, comparison)
+    axes.axvline(0, color=SINGLE, linewidth=1)
+    _name_rows(axes, tested)
+    baseline = next(e for e in comparison["candidates"] if e["label"] == comparison["baseline"])
+    axes.set_xlabel(textwrap.fill(f"gain over {baseline['description']}, with 95% interval", 40))
+    axes.set_title("Held out")
+
+
+def _mark(axes: Axes, value: float, height: int, entry: Entry, comparison: dict[str, Any]) -> None:
+    if entry["label"] == comparison["recommended"]:
+        axes.plot(value, height, "*", color=WINNER, markersize=13)
+    else:
+        axes.plot(value, height, "o", color=SINGLE if entry["is_baseline"] else AVERAGE)
+
+
+def _name_rows(axes: Axes, entries: list[Entry]) -> None:
+    names = [textwrap.fill(entry["description"], 28) for entry in entries]
+    axes.set_yticks(range(len(entries)), names)
+    axes.set_ylim(len(entries) - 0.5, -0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(4))

@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 from torch import nn
 
+from ...methods.checkpoints.outputs import atomically, guard
 from ...tasks.base import Task
-from ...tasks.storage import replacing
 from ..engine.worker import rebuild
 from ..records.record import Record
 from ..spec.job import Job
@@ -23,6 +23,14 @@ SUFFIXES = (".pt", ".pth", ".bin", ".ckpt", ".safetensors")
 def note_file(path: Path) -> Path:
     """Where the note of the export at `path` lies."""
     return Path(f"{path}.json")
+
+
+def check_output(path: Path, force: bool) -> None:
+    """Raise ValueError if an export can't go to `path`, or would replace a file without `force`."""
+    if path.suffix not in SUFFIXES:
+        raise ValueError(f"can't write {path}: its name must end in {', '.join(SUFFIXES)}")
+    for file in (path, note_file(path)):
+        guard(file, force=force, is_ours=lambda _: False)
 
 
 def export(job: Job, record: Record, path: Path) -> dict[str, float]:
@@ -55,7 +63,7 @@ def export(job: Job, record: Record, path: Path) -> dict[str, float]:
         "metrics": metrics,
         "record": record,
     }
-    with replacing(note_file(path)) as note_scratch, replacing(path) as scratch:
+    with atomically(note_file(path)) as note_scratch, atomically(path) as scratch:
         scratch.write_bytes(content)
         note_scratch.write_text(json.dumps(note) + "\n", "utf-8")
     return metrics

@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
 
-from ..checkpoints.recorder import Recorder
+from ..training.recorder import Recorder
 
 
 class RecorderCallback(Callback):

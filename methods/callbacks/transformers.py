@@ -4,7 +4,7 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from ..checkpoints.recorder import Recorder
+from ..training.recorder import Recorder
 
 
 class RecorderCallback(TrainerCallback):

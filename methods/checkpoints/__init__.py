@@ -1,1 +1,1 @@
-"""Reading, checking, averaging and writing the checkpoints that trainers leave."""
+"""Checkpoint files: finding, ordering, averaging and writing them. No method or model is here."""

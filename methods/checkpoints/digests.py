@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from .progress import progress
+from ..core.progress import progress
 
 BLOCK = 2**20
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -23,9 +23,11 @@ class Digests:
         return self._files.setdefault(path, _Digest(path))
 
     def saw(self, path: Path, offset: int, data: memoryview) -> None:
+        """Take in bytes that were read from a file, or written to it for good."""
         self._of(path).saw(offset, data)
 
     def finish(self, paths: Iterable[Path]) -> dict[Path, str]:
+        """The hash of each file, reading whatever hasn't passed by."""
         paths = list(paths)
         found = {}
         with ThreadPoolExecutor(CORES) as threads, progress("hashing", len(paths)) as advance:

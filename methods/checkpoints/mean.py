@@ -1,69 +1,88 @@
 """The weighted mean of checkpoints, computed a piece of a tensor at a time."""
 
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .adapters import Layer, can_change_rank, config_at_ranks, mean_update
-from .digests import CORES
-from .parts import State
-from .progress import progress
-from .series import Series, all_finite, is_averaged, same_values
-from .stored import InFile, Stored
-from .summing import CHUNK as CHUNK
-from .summing import Span, chunks, one_torch_thread, read_ahead, weighted_sum
-from .torch_state import STATISTICS, is_of_the_newest, singular_vectors, spectral_norms
+from ..core.progress import progress
+from . import lora
+from .digests import CORES, Digests
+from .series import Series
+from .state_dicts import STATISTICS
+from .tensors import InMemory, LazyTensor, Span, all_finite, is_averaged, same_values
+from .torch_state import is_of_the_newest, singular_vectors, spectral_norms
+
+CHUNK = 2**18  # elements at a time; the allocator reuses pieces this small, without page faults
+WORTH_A_THREAD = 2**15
+
+Piece = tuple[str, Span, Tensor]  # a tensor's name, and the values of a span of it
 
 
 @dataclass(eq=False)
 class Mean:
-    """sum_i c_i w_i, computed when it is asked for. It has the newest's dtypes and ties."""
+    """sum_i c_i w_i, computed when it is asked for. It has the newest's dtypes and ties.
+
+    Attributes:
+        series: The checkpoints w_i.
+        coefficients: The c_i.
+        given: The tensors that are no plain mean, by the names of their owners.
+        fills_both_sets: Whether a file with raw and EMA weights gets this model in both places.
+            Otherwise each set is averaged from its own inputs.
+        is_altered: Whether a method or a measurement has set some of its tensors.
+        adapter_config: peft's config, if it differs from the newest's.
+        notes: What the user should know about it.
+    """
 
     series: Series
     coefficients: np.ndarray
-    given: dict[str, Tensor] = field(default_factory=dict)  # those that are no plain mean
-    adapter_config: dict[str, Any] | None = None  # if it differs from the newest's
+    given: dict[str, Tensor] = field(default_factory=dict)
+    fills_both_sets: bool = False
+    is_altered: bool = False
+    adapter_config: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
 
     @cached_property
     def used(self) -> list[int]:
+        """The positions of the checkpoints that count."""
         return np.flatnonzero(self.coefficients).tolist()
 
     @cached_property
     def incomplete(self) -> set[str]:
-        """The further parts that some checkpoint lacks, or has in other shapes."""
-        newest = self.series.checkpoint(-1).tensors
+        """The further parts that some checkpoint lacks, or has in other shapes. They are copied."""
+        series = self.series
         return {
-            name.rpartition("/")[0]
+            part
+            for name, part in series.newest.parts.items()
             for index in self.used
-            for name in newest.keys() - self.series.shapes.keys()
-            if getattr(self.series.checkpoint(index).tensors.get(name), "shape", None)
-            != newest[name].shape
+            if series.find(index, name) is None and not (series.has_base and index == 0)
         }
 
     def give(self, tensors: Mapping[str, Tensor]) -> None:
-        newest = self.series.checkpoint(-1).tensors
+        """Set tensors outright."""
         for name, tensor in tensors.items():
-            self.given[self.series.owners[name]] = tensor.detach().to("cpu", newest[name].dtype)
+            dtype = self.series.newest.tensors[name].dtype
+            self.given[self.series.owners[name]] = tensor.detach().cpu().to(dtype)
 
     def shape(self, name: str) -> tuple[int, ...]:
-        own = self.given.get(self.series.owners[name], self.series.checkpoint(-1).tensors[name])
-        return tuple(own.shape)
+        """A tensor's shape, which for a LoRA factor may not be the newest's."""
+        given = self.given.get(self.series.owners[name])
+        return self.series.newest.tensors[name].shape if given is None else tuple(given.shape)
 
     @torch.no_grad()
     def tensors(
         self, names: Iterable[str], reused: Mapping[str, Tensor] | None = None
     ) -> dict[str, Tensor]:
-        """Large ones are written over those in `reused`, since fresh memory is slow to get."""
+        """Compute whole tensors. Large ones are written over those in `reused`, to save memory."""
         owners, made = {name: self.series.owners[name] for name in names}, {}
-        for name, span, piece in self.pieces(dict.fromkeys(owners.values())):
+        for name, span, piece in self.pieces(set(owners.values())):
             if span is None:
                 made[name] = piece
                 continue
@@ -74,57 +93,71 @@ class Mean:
             made[name].view(-1)[span] = piece
         return {name: made[owner] for name, owner in owners.items()}
 
-    def state(self) -> State:
-        return self.series.checkpoint(-1).state(self.tensors(self.series.shapes))
+    def pieces(self, names: Collection[str], whole: Collection[str] = ()) -> Iterator[Piece]:
+        """Compute tensors piece by piece, but for those in `whole`. `names` are their owners."""
+        newest, streamed = self.series.newest.tensors, []
+        for name in names:
+            stack = self.series.stack(name)
+            if name in self.given:
+                yield name, None, self.given[name]
+            elif stack and np.count_nonzero(c := self._coefficients_of(name)) > 1:
+                last, offsets = stack
+                mean = torch.tensordot(torch.from_numpy(c).to(offsets), offsets, dims=1)
+                yield name, None, mean.add_(last, alpha=_total(c)).to(newest[name].dtype)
+            else:
+                streamed.append(name)
+        # In the order of the newest checkpoint's files, so that each is read from start to end.
+        yield from self._streamed(sorted(streamed, key=lambda n: (newest[n].position, n)), whole)
 
-    def pieces(
-        self, names: Collection[str], whole: Collection[str] = ()
-    ) -> Iterator[tuple[str, Span, Tensor]]:
-        """In the order of the newest checkpoint's files, so that each is read from start to end."""
-        newest = self.series.checkpoint(-1).tensors
-        yield from ((name, None, self.given[name]) for name in names if name in self.given)
-        names = sorted(set(names) - set(self.given), key=lambda name: (newest[name].position, name))
+    def _streamed(self, names: list[str], whole: Collection[str]) -> Iterator[Piece]:
+        series, newest = self.series, self.series.newest.tensors
 
-        def plan() -> Iterator[tuple[str, Span, np.ndarray, list[Stored]]]:
+        def plan() -> Iterator[tuple[str, Span, np.ndarray, list[LazyTensor]]]:
             for name in names:
                 c = self._coefficients_of(name)
-                sources = [self.series.source(i, name) for i in np.flatnonzero(c).tolist()]
-                size = newest[name].size
+                inputs = [series.tensor(index, name) for index in np.flatnonzero(c).tolist()]
                 spans: list[Span] = [None]
-                if size > CHUNK and name not in whole and all(one.divisible for one in sources):
-                    spans = [*chunks(size)]
-                yield from ((name, span, c[c != 0], sources) for span in spans)
+                is_large = newest[name].size > CHUNK
+                if is_large and name not in whole and all(t.divisible for t in inputs):
+                    spans = [*chunks(newest[name].size)]
+                for span in spans:
+                    yield name, span, c[c != 0], inputs
 
-        wanted = ((source, span) for _, span, _, sources in plan() for source in sources)
-        from_files = any(isinstance(self.series.source(-1, name), InFile) for name in names)
+        wanted = ((tensor, span) for _, span, _, inputs in plan() for tensor in inputs)
+        from_files = any(not isinstance(newest[name], InMemory) for name in names)
         with (
-            one_torch_thread() if from_files else nullcontext(),
+            _one_torch_thread() if from_files else nullcontext(),
             ThreadPoolExecutor(CORES) as threads,
             progress("averaging", sum(newest[name].size for name in names)) as advance,
         ):
-            parts = read_ahead(wanted, threads, len(self.used), self.series.digests)
+            parts = _read_ahead(wanted, threads, len(self.used), series.digests)
             for name, span, c, _ in plan():
-                total = weighted_sum(parts, c)
+                total = _weighted_sum(parts, c)
                 if is_averaged(total) and not all_finite(total):
                     total = self._despite_infinities(name, span)
                 advance(total.numel())
                 yield name, span, total.to(newest[name].dtype)
 
     def _coefficients_of(self, name: str) -> np.ndarray:
-        newest = self.series.checkpoint(-1).tensors
-        copied = "/" in name and name.rpartition("/")[0] in self.incomplete
-        if copied or not is_averaged(newest[name]) or is_of_the_newest(name, newest):
-            return np.append(np.zeros(len(self.series) - 1), 1)
-        if name.endswith(STATISTICS) and self.coefficients.min() < 0:  # no negative variances
-            return self.coefficients.clip(0) / self.coefficients.clip(0).sum()
-        return self.coefficients
+        series, newest, c = self.series, self.series.newest, self.coefficients
+        is_copied = newest.parts.get(name) in self.incomplete if name in newest.parts else False
+        has_no_mean = not is_averaged(newest.tensors[name]) or is_of_the_newest(
+            name, newest.tensors
+        )
+        if is_copied or has_no_mean:
+            return np.append(np.zeros(len(series) - 1), 1)
+        if series.has_base and c[0] and series.find(0, name) is None:  # such as a new head
+            c = np.append(0, c[1:]) / c[1:].sum()
+        if name.endswith(STATISTICS) and c.min() < 0:  # no negative variances
+            c = c.clip(0) / c.clip(0).sum()
+        return c
 
     def _despite_infinities(self, name: str, span: Span) -> Tensor:
         """Only now is it worth looking for the cause. A constant mask may have them."""
-        if not is_of_the_newest(name, self.series.checkpoint(-1).tensors):
+        if not is_of_the_newest(name, self.series.newest.tensors):
             for index in np.flatnonzero(self._coefficients_of(name)).tolist():
-                self.series.require_finite(index, {name: self.series.source(index, name).read()})
-        return self.series.source(-1, name).read(span).clone()
+                self.series.require_finite(index, name)
+        return self.series.tensor(-1, name).read(span).clone()
 
 
 def mean_of(
@@ -132,19 +165,28 @@ def mean_of(
     coefficients: np.ndarray,
     lora_rank: int | None = None,
     fitted: Mapping[str, Tensor] | None = None,
-    by_layer: Mapping[Layer, np.ndarray] | None = None,
+    by_layer: Mapping[lora.Layer, np.ndarray] | None = None,
 ) -> Mean:
-    """With all that doesn't average linearly worked out.
+    """A mean with all that doesn't average linearly worked out.
 
-    `fitted` are tensors that a method has set itself, and `by_layer` its coefficients for LoRA.
+    Args:
+        series: The checkpoints.
+        coefficients: The weight of each.
+        lora_rank: The rank to give adapters. With None, they are exact where the format allows.
+        fitted: Tensors that a method has set itself.
+        by_layer: Coefficients that it has chosen for single LoRA layers.
+
+    Returns:
+        The mean.
     """
-    mean, newest = Mean(series, coefficients), series.checkpoint(-1).tensors
+    mean, newest = Mean(series, coefficients, fills_both_sets=series.ema), series.newest
     mean.give(fitted or {})
-    names = {name for name in newest if name.rpartition("/")[0] not in mean.incomplete}
-    layers = [layer for layer in series.checkpoint(-1).lora_layers if layer.down in names]
+    mean.is_altered = bool(fitted)
+    names = {name for name in newest.tensors if newest.parts.get(name) not in mean.incomplete}
+    layers = [layer for layer in newest.lora_layers if layer.down in names]
     _merge_adapters(mean, layers, lora_rank, by_layer or {})
     for u, v, weight in spectral_norms(names):
-        before = {name: newest[name].read() for name in (weight, u, v)}
+        before = {name: series.tensor(-1, name).read() for name in (weight, u, v)}
         after = mean.tensors([weight])[weight]
         vectors = before[u], before[v]
         if not same_values(after, before[weight]):
@@ -153,36 +195,125 @@ def mean_of(
     return mean
 
 
+def factors_of(series: Series, index: int, layer: lora.Layer) -> lora.Factors:
+    """Read one checkpoint's factors of a LoRA layer."""
+    a, b = (series.tensor(index, name).read() for name in (layer.down, layer.up))
+    if not (all_finite(a) and all_finite(b)):
+        raise ValueError(f"{series.name(index)}: {layer.module} holds NaN or infinite values")
+    return layer.factors(a, b)
+
+
 def _merge_adapters(
-    mean: Mean, layers: list[Layer], rank: int | None, by_layer: Mapping[Layer, np.ndarray]
+    mean: Mean,
+    layers: list[lora.Layer],
+    rank: int | None,
+    by_layer: Mapping[lora.Layer, np.ndarray],
 ) -> None:
-    series, config = mean.series, mean.series.checkpoint(-1).adapter_config
-    if rank is not None and not (layers and can_change_rank(config) and rank > 0):
+    series, config = mean.series, mean.series.newest.adapter_config
+    if rank is not None and not (layers and lora.can_change_rank(config) and rank > 0):
         raise ValueError(
             "a LoRA rank must be positive, and needs adapters with an adapter_config.json "
             "whose initialisation left the base model alone"
         )
-    free = [one for one in layers if can_change_rank(config) and one.down in series.shapes]
-    before, squares = {layer: mean.shape(layer.down)[0] for layer in layers}, np.zeros(2)
-    with progress("merging adapters", len(layers)) as advance:
-        for layer in layers:
-            c = by_layer.get(layer, mean.coefficients)
-            factors, lost = mean_update(series, layer, c, rank if layer in free else before[layer])
-            mean.give(factors)
-            squares += lost
-            advance(1)
-    ranks = {layer: mean.shape(layer.down)[0] for layer in layers}
-    if ranks != before:
-        mean.adapter_config = config_at_ranks(config, {layer: ranks[layer] for layer in free})
-    if squares[0]:
+    ranks, free, lost, whole = {}, {}, 0.0, 0.0
+    for layer in layers:
+        c = by_layer.get(layer, mean.coefficients)
+        if series.has_base and series.find(0, layer.down) is None:
+            c = np.append(0, c[1:])
+        c = lora.worth_their_rank(c, series.newest.tensors[layer.down].dtype)
+        used = np.flatnonzero(c).tolist() or [len(series) - 1]
+        inputs = [factors_of(series, index, layer) for index in used]
+        is_free = lora.can_change_rank(config) and layer.down in series.shapes
+        factors, *squares = lora.mean_update(inputs, c[used], rank if is_free else layer.rank)
+        mean.give(layer.stored(factors))
+        lost, whole = lost + squares[0], whole + squares[1]
+        ranks[layer] = factors.down.shape[1]
+        if is_free:
+            free[layer] = ranks[layer]
+
+    if any(layer.rank != new_rank for layer, new_rank in ranks.items()):
+        mean.adapter_config = lora.config_at_ranks(config, free)
+    if lost:
         mean.notes.append(
             f"LoRA: the nearest adapter of rank {max(ranks.values())}, which is "
-            f"{np.sqrt(squares[0] / squares[1]):.1%} away from the mean update"
+            f"{np.sqrt(lost / whole):.1%} away from the mean update"
         )
     elif layers:
         mean.notes.append(f"LoRA: the exact mean of the updates, at rank {max(ranks.values())}")
 
 
-def weighted_mean(series: Series, coefficients: np.ndarray) -> State:
-    """It has the newest checkpoint's keys, dtypes and ties."""
-    return mean_of(series, coefficients).state()
+def chunks(size: int) -> Iterator[slice]:
+    """The spans in which a tensor of that many elements is worked on."""
+    return (slice(start, min(start + CHUNK, size)) for start in range(0, size, CHUNK))
+
+
+def _read_ahead(
+    wanted: Iterable[tuple[LazyTensor, Span]],
+    threads: ThreadPoolExecutor,
+    files: int,
+    digests: Digests | None,
+) -> Iterator[Tensor]:
+    """Files are read and hashed side by side, but no file by two threads at once."""
+    ahead = min(4 * CORES, files)
+    waiting: deque[Future[Tensor] | Tensor] = deque()
+
+    def oldest() -> Tensor:
+        part = waiting.popleft()
+        return part if isinstance(part, Tensor) else part.result()
+
+    for tensor, span in wanted:
+        if tensor.size >= WORTH_A_THREAD and not isinstance(tensor, InMemory):
+            waiting.append(threads.submit(tensor.read, span, digests))
+        else:
+            waiting.append(tensor.read(span, digests))
+        is_small = span is not None or tensor.size <= CHUNK
+        while len(waiting) >= (ahead if is_small else 1):
+            yield oldest()
+    while waiting:
+        yield oldest()
+
+
+@contextmanager
+def _one_torch_thread() -> Iterator[None]:
+    """torch's idle threads spin, which takes the cores from those that read and hash."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _total(c: np.ndarray) -> float:
+    """The sum of the coefficients, and exactly 1 if that is what it was meant to be."""
+    return 1.0 if abs(c.sum() - 1) < 1e-5 else float(c.sum())
+
+
+def _weighted_sum(parts: Iterator[Tensor], c: np.ndarray) -> Tensor:
+    """Sum the next len(c) parts. If c sums to 1, values that never change stay exactly the same."""
+    first = next(parts)
+    if not is_averaged(first):
+        return first.clone()
+    if first.layout != torch.strided:
+        return _sparse_sum([first, *(next(parts) for _ in c[1:])], c)
+    wide = torch.promote_types(first.dtype, torch.float32)
+    total = first.to(wide, copy=True, memory_format=torch.contiguous_format)
+    if _total(c) == 1 and c.min() > 0:
+        for share in (c / c.cumsum())[1:].tolist():
+            total.lerp_(next(parts).to(total), share)
+        return total
+    moved = torch.zeros_like(total)
+    for weight in c[1:].tolist():
+        moved.add_(next(parts).to(total) - total, alpha=weight)
+    return moved.add_(total, alpha=_total(c))
+
+
+def _sparse_sum(parts: list[Tensor], c: np.ndarray) -> Tensor:
+    like = parts[-1]
+    if all(same_values(part, like) for part in parts):
+        return like.clone()
+    wide = torch.promote_types(like.dtype, torch.float32)
+    terms = [part.to_sparse_coo().to(wide) * w for part, w in zip(parts, c.tolist(), strict=True)]
+    is_blocked = like.layout in (torch.sparse_bsr, torch.sparse_bsc)
+    block = like.values().shape[1:3] if is_blocked else None
+    return reduce(torch.add, terms).coalesce().to_sparse(layout=like.layout, blocksize=block)

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator
 import torch
 from torch import Tensor
 
-STATISTICS = ("running_mean", "running_var")
 # Pruning masks, an orthogonal layer's base, quantisation's observers, and modules' own extras.
 OF_THE_NEWEST = re.compile(
     r"parametrizations\.\w+\.\d+\.(mask|base)$|(^|\.)_extra_state$"

@@ -1,157 +1,370 @@
-"""Writes an average in the image of the newest input.
+"""Writes a mean in the image of the newest input, with a manifest of how it came about."""
 
-A file is copied with the tensors' bytes replaced. So all else in it stays as it was, even objects
-that were never unpickled, and no more than a piece of a tensor is in memory.
-"""
-
-import copy
+import filecmp
 import json
+import math
+import os
 import shutil
 from collections import defaultdict
 from collections.abc import Iterable
-from contextlib import ExitStack
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import numpy as np
 import torch
 
-from .checkpoint import Checkpoint, Document
-from .digests import BLOCK, Digests
-from .folders import has_weights_suffix
+from . import trainers
+from .checkpoint import EMA, Checkpoint, Document
+from .digests import Digests
+from .folders import has_weights_suffix, read_json
+from .formats import format_of
+from .formats.patching import PatchedCopy
+from .formats.safetensors_file import Safetensors, write_safetensors
 from .mean import Mean
-from .parts import Address, State, at, bare_name
-from .safetensors_files import is_safetensors, metadata_of, write_safetensors
+from .outputs import atomically, clear_up, guard, manifest_path, require_apart
 from .series import Series
-from .stored import InFile
-from .torch_files import renew_crcs
-from .unpickling import load_torch_file
+from .sources import HubSource, Source
+from .tensors import LazyTensor, is_averaged
+
+MANIFEST_FORMAT = 2  # in format 1, the inputs' paths were as the user typed them
 
 
-def becomes_folder(newest: Checkpoint, output: Path) -> bool:
-    """What a Recorder kept with its model's config becomes a folder, unless a file is asked for."""
-    return bool(newest.folder) and (newest.folder == newest.path or not has_weights_suffix(output))
+def check_output(
+    output: Path, series: Series, protected: Iterable[Path] = (), force: bool = False
+) -> None:
+    """Raise ValueError if an average of `series` can't go to `output` without a loss.
 
+    Args:
+        output: The file or folder to write.
+        series: The inputs, which are never replaced.
+        protected: Further paths that are never replaced, such as the data.
+        force: Whether the user allows a file, or an edited earlier average, to be replaced.
+    """
+    clear_up(output.resolve().parent)
+    newest = series.newest
+    inputs = [*series.found.paths, *protected]
+    if newest.folder and newest.folder != newest.path:
+        inputs.append(newest.folder)
+    require_apart(output, inputs)
+    guard(manifest_path(output), inputs, force, is_ours=_is_manifest)
 
-def write_mean(mean: Mean, output: Path, digests: Digests | None = None) -> None:
-    newest = mean.series.checkpoint(-1)
-    if not (newest.folder and becomes_folder(newest, output)):
-        if mean.adapter_config:
-            raise ValueError(
-                "an adapter of a new rank needs its config, so name a folder as output"
-            )
-        _write_documents(mean, [(newest.documents[0], output)], digests)
-        return
-    if newest.folder == newest.path:
-        _write_folder(mean, newest.folder, output, digests)
+    if not _becomes_folder(newest, output):
+        if newest.path and format_of(newest.path) is not format_of(Path(output.name)):
+            raise ValueError(f"the output has the inputs' format, so name it *{newest.path.suffix}")
+        guard(output, inputs, force, lambda _: not _changed_files(output, newest))
+    elif not output.is_dir():
+        guard(output, inputs, force, lambda _: not _changed_files(output, newest))
     else:
-        shutil.copytree(newest.folder, output, copy_function=shutil.copyfile)
-        name = "adapter_model.safetensors" if newest.adapter_config else "model.safetensors"
-        write_safetensors(mean.tensors(newest.names), output / name, {"format": "pt"})
+        written = _manifest_of(output).get("written", {})
+        for name in _changed_files(output, newest):
+            if not manifest_path(output).exists():
+                raise ValueError(f"the output {output} is a folder that holds no earlier average")
+            if written and name not in written:
+                raise ValueError(f"replacing {output} would lose {output / name}; move that away")
+            if not force:
+                raise ValueError(
+                    f"{output / name} has changed since we wrote it; --force replaces it"
+                )
+
+
+def _is_manifest(path: Path) -> bool:
+    try:
+        return "sewa-bench" in read_json(path)
+    except ValueError:
+        return False
+
+
+def _manifest_of(output: Path) -> dict[str, Any]:
+    path = manifest_path(output)
+    return read_json(path) if _is_manifest(path) else {}
+
+
+def _changed_files(output: Path, newest: Checkpoint) -> list[str]:
+    """The files at `output` that an earlier average didn't leave as they are now."""
+    manifest, changed = _manifest_of(output), []
+    hashes = (manifest.get("output") or {}).values()
+    for name, file in _files_in(output).items():
+        if manifest.get("written", {}).get(name) == _stamp(file):
+            continue
+        original = newest.folder / name if newest.folder else None
+        if manifest and original and original.is_file() and filecmp.cmp(original, file, False):
+            continue  # it is about to be copied again
+        if not hashes or Digests().finish([file])[file] not in hashes:
+            changed.append(name)
+    return changed
+
+
+def _files_in(path: Path) -> dict[str, Path]:
+    if not path.is_dir():
+        return {path.resolve().name: path}
+    files = sorted(file for file in path.rglob("*") if not file.is_dir() or file.is_symlink())
+    return {file.relative_to(path).as_posix(): file for file in files}
+
+
+def _stamp(file: Path) -> list[int]:
+    """Its size and time, by which it is known again without being read."""
+    stat = file.stat()
+    return [stat.st_size, stat.st_mtime_ns]
+
+
+def _becomes_folder(newest: Checkpoint, output: Path) -> bool:
+    """What was recorded with its model's config becomes a folder, unless a file is asked for."""
+    if newest.path and newest.path.is_dir():
+        return True
+    return bool(newest.folder) and not has_weights_suffix(output)
+
+
+def save_mean(
+    mean: Mean,
+    coefficients: np.ndarray,
+    output: Path,
+    about: dict[str, Any],
+    protected: Iterable[Path] = (),
+    force: bool = False,
+    hashes: bool = True,
+) -> dict[str, Any]:
+    """Write a mean and its manifest, whole or not at all.
+
+    Args:
+        mean: What to write.
+        coefficients: What the manifest lists for each input.
+        output: The file or folder.
+        about: Further entries of the manifest.
+        protected: As for `check_output`.
+        force: As for `check_output`.
+        hashes: Whether the manifest gets the SHA-256 of the inputs and the output.
+
+    Returns:
+        The manifest.
+    """
+    series = mean.series
+    check_output(output, series, protected, force)
+    series.digests = Digests() if hashes else None
+    try:
+        with atomically(output) as new:
+            try:
+                weights = _write(mean, new, _becomes_folder(series.newest, output))
+            except RuntimeError as error:  # this is how torch reports a full disk
+                raise OSError(str(error)) from error
+            manifest = {"format": MANIFEST_FORMAT, "sewa-bench": version("sewa-bench"), **about}
+            manifest["inputs"] = _inputs(series, coefficients, output.resolve().parent)
+            manifest |= _account(mean)
+            manifest["output"] = _hashes(new, weights, series.digests)
+            manifest["written"] = {name: _stamp(file) for name, file in _files_in(new).items()}
+            manifest_path(new).write_text(json.dumps(manifest, indent=2) + "\n", "utf-8")
+            is_in_memory = mean.given.keys() >= set(series.owners.values())
+            for index in [-1] if is_in_memory else [*mean.used, -1]:
+                series.sources[index].require_unchanged()
+    finally:
+        series.digests = None
+    return manifest
+
+
+def write_copy_for_reading(mean: Mean, folder: Path) -> Path:
+    """Write a mean into a scratch folder, with no manifest, and return its path."""
+    newest = mean.series.newest
+    as_folder = _becomes_folder(newest, folder)
+    suffix = "".join(newest.path.suffixes[-2:]) if newest.path else ".pt"
+    if suffix != ".pth.tar":
+        suffix = Path(f"model{suffix}").suffix
+    path = folder / ("model" if as_folder else f"model{suffix}")
+    _write(mean, path, as_folder)
+    return path
+
+
+def _inputs(series: Series, coefficients: np.ndarray, folder: Path) -> list[dict[str, Any]]:
+    """Paths are relative to the manifest, so they hold no more of the machine than is needed."""
+    files = {source: _files_to_hash(source) for source in series.sources if series.digests}
+    if series.digests:  # all at once, on all cores
+        series.digests.finish(file for some in files.values() for file in some)
+    entries = []
+    for source, coefficient in zip(series.sources, coefficients.tolist(), strict=True):
+        entry: dict[str, Any] = {"path": source.name, "sha256": None, "coefficient": coefficient}
+        if isinstance(source, HubSource):
+            entry |= {"sha256": source.hashes, "commit": source.commit}
+        elif source.path:
+            entry["path"] = relative_path(source.path, folder)
+            if files.get(source):
+                entry["sha256"] = _hashes(source.path, files[source], series.digests)
+        entries.append(entry)
+    return entries
+
+
+def _files_to_hash(source: Source) -> list[Path]:
+    if source.path is None or not source.path.exists() or source.problem():
+        return []
+    return source.open().weight_files()
+
+
+def relative_path(path: Path, folder: Path) -> str:
+    """How a manifest in `folder` names `path`."""
+    return Path(os.path.relpath(path.absolute().parent.resolve() / path.name, folder)).as_posix()
+
+
+def _hashes(path: Path, files: list[Path], digests: Digests | None) -> dict[str, str] | None:
+    if digests is None:
+        return None
+    return {_name_in(path, file): digest for file, digest in digests.finish(files).items()}
+
+
+def _name_in(path: Path, file: Path) -> str:
+    return file.relative_to(path).as_posix() if path.is_dir() else file.name
+
+
+def _account(mean: Mean) -> dict[str, list[str]]:
+    """What became of all that isn't the model's state dict."""
+    newest, notes = mean.series.newest, list(mean.notes)
+    parts = set(newest.parts.values())
+    if mean.fills_both_sets and newest.has_ema:
+        parts.remove(EMA)
+        notes.append("the model stands in place of both the raw and the EMA weights")
+    if voided := _stale_scores(mean):
+        notes.append(f"these scores were the newest input's, and are voided: {', '.join(voided)}")
+
+    def named(parts: set[str]) -> list[str]:
+        return sorted(part or "the loose tensors" for part in parts)
+
+    folder = newest.path or Path()
+    copied = named(parts & mean.incomplete) + [_name_in(folder, f) for f in newest.files.copied]
+    copied += [name for document in newest.documents for name in document.rest]
+    return {
+        "also_averaged": named(parts - mean.incomplete),
+        "copied": copied,
+        "left_out": [_name_in(folder, file) for file in newest.files.left_out],
+        "notes": notes,
+    }
+
+
+def _is_the_newest(mean: Mean) -> bool:
+    """Whether the output is a plain copy, whose scores still hold."""
+    is_alone = mean.used == [len(mean.series) - 1] and mean.coefficients[-1] == 1
+    is_swapped = mean.fills_both_sets and mean.series.newest.has_ema
+    return is_alone and not (mean.is_altered or is_swapped or mean.adapter_config)
+
+
+def _stale_scores(mean: Mean) -> dict[str, Any]:
+    """The scores that lie in the newest's first file, and would be copied with it."""
+    newest = mean.series.newest
+    if _is_the_newest(mean):
+        return {}
+    floats, stale = newest.documents[0].contents.floats, {}
+    weights = {tensor.identity for tensor in newest.tensors.values()}
+    for name, value in newest.facts.scores.items():
+        is_number = isinstance(value, LazyTensor) and value.size == 1 and is_averaged(value)
+        if id(value) in floats or (is_number and value.identity not in weights):
+            stale[name] = value
+    return stale
+
+
+def _write(mean: Mean, output: Path, as_folder: bool) -> list[Path]:
+    """Write the files, and return those that hold weights."""
+    newest = mean.series.newest
+    if not as_folder or newest.folder is None:
+        if mean.adapter_config:
+            raise ValueError("an adapter of a new rank needs its config; name a folder as output")
+        _write_document(mean, newest.documents[0], output)
+        return [output]
+    if newest.folder == newest.path:
+        weights = _write_folder(mean, newest.folder, output)
+    else:
+        weights = _write_for_library(mean, newest.folder, output)
     if mean.adapter_config:
         (output / "adapter_config.json").write_text(json.dumps(mean.adapter_config, indent=2))
+    return weights
 
 
-def write_like(template: Path, state: State, output: Path, ema: bool = False) -> None:
-    write_mean(in_image_of(template, state, ema), output)
-
-
-def in_image_of(template: Path, state: State, ema: bool) -> Mean:
-    mean = Mean(Series([template], ema), np.ones(1))
-    tensors = {bare_name(key): value for key, value in state.items()}
-    mean.give({name: tensors[name] for name in mean.series.shapes})
-    return mean
-
-
-def _write_folder(mean: Mean, template: Path, output: Path, digests: Digests | None) -> None:
+def _write_folder(mean: Mean, template: Path, output: Path) -> list[Path]:
     def counterpart(path: Path) -> Path:
         place = output / path.relative_to(template)
         place.parent.mkdir(parents=True, exist_ok=True)
         return place
 
-    newest = mean.series.checkpoint(-1)
-    for file in newest.copied:
-        shutil.copyfile(file, counterpart(file))
-    _write_documents(mean, [(d, counterpart(d.path)) for d in newest.documents if d.path], digests)
-
-
-def _write_documents(
-    mean: Mean, documents: list[tuple[Document, Path]], digests: Digests | None
-) -> None:
-    places: dict[InFile, tuple[str, Path]] = {}
-    for document, output in documents:
-        own = {at(document.tree, address): name for address, name in document.names.items()}
-        if all(isinstance(one, InFile) and one.shape == mean.shape(own[one]) for one in own):
-            places |= {one: (mean.series.owners[name], output) for one, name in own.items()}
+    newest = mean.series.newest
+    output.mkdir()
+    for file in newest.files.copied:
+        text = None if _is_the_newest(mean) else trainers.text_for_average(file)
+        if text is None:
+            shutil.copyfile(file, counterpart(file))
         else:
-            _write_anew(mean, document, output)
-    _write_in_place(mean, places, digests)
+            counterpart(file).write_text(text, "utf-8")
+    for document in newest.documents:
+        assert document.path is not None
+        _write_document(mean, document, counterpart(document.path))
+    return [counterpart(file) for file in newest.weight_files()]
 
 
-def _write_in_place(
-    mean: Mean, places: dict[InFile, tuple[str, Path]], digests: Digests | None
+def _write_for_library(mean: Mean, model_files: Path, output: Path) -> list[Path]:
+    """A recorded state dict as a folder. A name such as `2_Dense/weight` goes to a sub-folder."""
+    newest = mean.series.newest
+    shutil.copytree(model_files, output, copy_function=shutil.copyfile)
+    file_name = "adapter_model.safetensors" if newest.adapter_config else "model.safetensors"
+    states = defaultdict(dict)
+    for name, tensor in mean.tensors(newest.names).items():
+        folder, _, key = name.rpartition("/")
+        states[output / folder / file_name][key] = tensor
+    for file, state in states.items():
+        if not file.resolve().is_relative_to(output.resolve()):
+            raise ValueError(f"{newest.name} names a place outside its own folder")
+        file.parent.mkdir(exist_ok=True)
+        write_safetensors(state, file, {"format": "pt"})
+    return list(states)
+
+
+def _write_document(mean: Mean, document: Document, output: Path) -> None:
+    newest, owners = mean.series.newest, mean.series.owners
+    wanted = {}  # by the name of each of the file's tensors, the one of the mean that it gets
+    for name in document.names.values():
+        is_filled = mean.fills_both_sets and newest.parts.get(name) == EMA
+        wanted[name] = owners[name.removeprefix(f"{EMA}/") if is_filled else name]
+    scores = _stale_scores(mean) if document is newest.documents[0] else {}
+
+    can_patch = all(
+        newest.tensors[name].segments is not None
+        and newest.tensors[name].shape == mean.shape(source)
+        for name, source in wanted.items()
+    )
+    if can_patch and document.path:
+        _patch(mean, document, wanted, scores, output)
+        return
+    if document.path is None and Safetensors().recognises(output):
+        write_safetensors(mean.tensors(newest.names), output, {"format": "pt"})
+        return
+    tensors = mean.tensors(wanted.values())
+    changes: dict[Any, Any] = {
+        address: tensors[wanted[name]] for address, name in document.names.items()
+    }
+    if not _is_the_newest(mean):
+        for key, value in _top_level(document).items():
+            if isinstance(value, float) and any(value is s for s in newest.facts.scores.values()):
+                changes[(key,)] = math.nan
+    format_of(document.path or output).rewrite(document.path, document.contents, changes, output)
+
+
+def _top_level(document: Document) -> dict[Any, Any]:
+    return document.contents.tree if isinstance(document.contents.tree, dict) else {}
+
+
+def _patch(
+    mean: Mean, document: Document, wanted: dict[str, str], scores: dict[str, Any], output: Path
 ) -> None:
-    by_name, by_output = defaultdict(list), defaultdict(list)
-    for place, (name, output) in places.items():
-        by_name[name].append(place)
-        by_output[output].append(place)
-    whole = {name for place, (name, _) in places.items() if not place.divisible}
-    with ExitStack() as stack:
-        files = {output: stack.enter_context(output.open("wb")) for output in by_output}
-        # Only bytes that arrive in order, and are final, can be hashed on their way out.
-        reached = {output: _copy_around(by_output[output], files[output]) for output in files}
-        for name, span, piece in mean.pieces(by_name, whole):
-            for place in by_name[name]:
-                output = places[place][1]
-                offset, data = place.overwrite(files[output], span, piece)
-                if digests and is_safetensors(output) and offset == reached[output]:
-                    digests.saw(output, offset, data)
-                    reached[output] += len(data)
-    for output, own in by_output.items():
-        if not is_safetensors(output):
-            renew_crcs(output, (place.offset for place in own))
+    assert document.path is not None
+    tensors = mean.series.newest.tensors
+    places: dict[str, dict[Any, LazyTensor]] = defaultdict(dict)
+    for name, source in wanted.items():
+        places[source][tensors[name].identity] = tensors[name]  # a tied tensor is written once
+    whole = {source for name, source in wanted.items() if not tensors[name].divisible}
+    replaced = [tensor for group in places.values() for tensor in group.values()]
+    replaced += [score for score in scores.values() if isinstance(score, LazyTensor)]
 
-
-def _copy_around(places: list[InFile], copy: BinaryIO) -> int:
-    """Copies what lies between these tensors in their file, and returns where the first starts."""
-    places = sorted(places, key=lambda place: place.offset)
-    with places[0].path.open("rb") as template:
-        starts = [*(place.offset for place in places), places[0].path.stat().st_size]
-        for start, end in zip([0, *(place.end for place in places)], starts, strict=True):
-            template.seek(start)
-            copy.seek(start)
-            for position in range(start, end, BLOCK):
-                copy.write(template.read(min(BLOCK, end - position)))
-    copy.flush()
-    return places[0].offset
-
-
-def _write_anew(mean: Mean, document: Document, output: Path) -> None:
-    """For what is more than raw elements, or has changed its shape. It is all in memory."""
-    tensors = mean.tensors(document.names.values())
-    placed = {address: tensors[name] for address, name in document.names.items()}
-    if document.path and document.path.is_dir():
-        from .distributed import write_distributed
-
-        write_distributed(placed, output)
-    elif is_safetensors(output) and document.path:
-        state = {key: tensor.clone() for (key,), tensor in placed.items()}
-        write_safetensors(state, output, metadata_of(document.path))
-    elif is_safetensors(output):
-        write_safetensors(mean.tensors(mean.series.shapes), output, {"format": "pt"})
-    else:
-        saved = load_torch_file(document.path) if document.path else document.tree
-        with output.open("wb") as file:
-            torch.save(_replaced(saved, placed.items()), file)
-
-
-def _replaced(tree: Any, changes: Iterable[tuple[Address, Any]]) -> Any:
-    by_key = defaultdict(list)
-    for address, value in changes:
-        if not address:
-            return value
-        by_key[address[0]].append((address[1:], value))
-    new = copy.copy(tree)  # keeps the class, and the versions that modules note on it
-    for key, inner in by_key.items():
-        new[key] = _replaced(tree[key], inner)
-    return new
+    files = format_of(document.path).files(document.path)
+    copy = PatchedCopy(files, replaced, output, mean.series.digests)
+    for name, span, piece in mean.pieces(places, whole):
+        for tensor in places[name].values():
+            copy.put(tensor, span, piece)
+    for score in scores.values():
+        if isinstance(score, LazyTensor):
+            copy.put(score, None, torch.full(score.shape, math.nan))
+        else:
+            copy.void(document.contents.floats[id(score)])
+    copy.finish()

@@ -2,7 +2,9 @@
 
 from .. import optimizers
 from ..bema import BEMA
+from ..blend import Blend
 from ..decay import AveragedDecay, Cosine, Decay
+from ..earlier import Earlier
 from ..ema import EMA
 from ..ema_tuned import TunedEMA
 from ..extra_merge import ExtraMerge
@@ -42,6 +44,8 @@ METHODS: dict[str, type[Method]] = {
     "extra-merge": ExtraMerge,
     "lawa": LAWA,
     "latest": Latest,
+    "earlier": Earlier,
+    "blend": Blend,
     "random": RandomSubset,
     "all": Uniform,
     "topk": TopK,
@@ -78,6 +82,7 @@ METHODS: dict[str, type[Method]] = {
 
 
 def method_names() -> list[str]:
+    """The built-in methods, and those that installed packages offer."""
     return [*METHODS, *installed("sewa.methods")]
 
 

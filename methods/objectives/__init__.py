@@ -4,4 +4,5 @@ Each imports transformers, peft, timm or pyarrow only when it is called.
 """
 
 from .images import image_objective as image_objective
+from .spec import ObjectiveSpec as ObjectiveSpec
 from .text import text_objective as text_objective

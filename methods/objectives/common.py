@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from ..checkpoints.checkpoint import Checkpoint
-from ..checkpoints.series import Input, Series
+from ..checkpoints.finding import Input
+from ..checkpoints.series import Series, open_series
 
 FEWEST_EXAMPLES = 4
 BATCHES = 32  # at least, where the data allows: an interval is taken over half of them
@@ -25,7 +26,7 @@ def library(name: str) -> Any:
 
 
 def newest_of(checkpoints: Checkpoints) -> Checkpoint:
-    return (checkpoints if isinstance(checkpoints, Series) else Series(checkpoints)).checkpoint(-1)
+    return open_series(checkpoints).newest
 
 
 def halves(

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.folders import read_json
-from ..checkpoints.progress import progress
+from ..core.progress import progress
 from .common import Checkpoints, by_name, classification, halves, library, newest_of
 from .hugging_face import Origin, is_timm_config
 
@@ -47,6 +47,7 @@ def image_objective(
     metric: str = "loss",
     trust_remote_code: bool = False,
     seed: int = 0,
+    device: Any = None,
 ) -> dict[str, Any]:
     """A random sample of `examples`, prepared as the model's library does it, in two halves.
 
@@ -134,7 +135,7 @@ def _class_numbers(folders: list[str], classifier: Classifier, source: Path) -> 
 
 def _timm(newest: Checkpoint, named: str | None) -> Classifier | None:
     """From a folder as on the hub, the arguments that timm's trainer saves, or a name."""
-    timm, saved = library("timm"), newest.documents[0].tree
+    timm, saved = library("timm"), newest.documents[0].contents.tree
     config = (
         read_json(newest.folder / "config.json")
         if newest.folder and is_timm_config(newest.folder)

@@ -35,6 +35,7 @@ def text_objective(
     metric: str = "loss",
     trust_remote_code: bool = False,
     seed: int = 0,
+    device: Any = None,
 ) -> dict[str, Any]:
     """A random sample of `examples`, each of up to `length` tokens, in two halves.
 

@@ -1,0 +1,69 @@
+"""The commands that work from records: `report`, `export` and `publish`."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from . import options
+
+
+def report(
+    folder: options.Results = options.LOCAL,
+    check: Annotated[bool, Option("--check", help="Only test that the files match.")] = False,
+    reference: options.Reference = None,
+) -> None:
+    """Rebuild every table, figure and verdict from records."""
+    from ..report.build import set_reference, stale_files, write_report
+
+    if check:
+        if stale := stale_files(folder):
+            raise ValueError(f"these don't match their records: {', '.join(map(str, stale))}")
+        return
+    if reference:
+        set_reference(folder, reference)
+    pages = write_report(folder)
+    for page in pages:
+        if page.view.stale or page.view.disputed:
+            for note in page.warnings:
+                warnings.warn(f"{page.anchor}: {note}", stacklevel=1)
+    print(f"{len(pages)} pages: see {folder / 'README.md'} and {folder / 'report.html'}")
+
+
+def export(
+    folder: options.Results,
+    task: Annotated[str, Option(help="As in the record.")],
+    method: Annotated[str, Option(help="As in the record.")],
+    output: Annotated[Path, Option("--output", "-o", help="A .pt or .safetensors file.")],
+    seed: int = 0,
+    at: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="Choose among records: K=10, step=500.")
+    ] = None,
+    data: options.Data = None,
+    force: Annotated[bool, Option("--force", help="Replace the output.")] = False,
+) -> None:
+    """Write the weights behind a record."""
+    from ...methods.core.assignments import read_assignments
+    from ..plan.retracing import find_record, job_behind
+    from ..run import cache, exports
+
+    exports.check_output(output, force)
+    wanted = {"task": task, "method": method, "seed": seed} | read_assignments(at or ())
+    view, record = find_record(folder, wanted)
+    with cache.in_use() as keep:
+        job = job_behind(view, record, data)
+        keep(job.runs)
+        metrics = exports.export(job, record, output)
+    for name, value in metrics.items():
+        print(f"{name}: {value:g}, recorded as {record['metrics'].get(name, float('nan')):g}")
+    if metrics != record["metrics"]:
+        warnings.warn("they differ, as training does on another kind of machine", stacklevel=1)
+    print(f"wrote {output}")
+
+
+def publish(folder: options.Results = options.LOCAL) -> None:
+    """Send existing results to Weights & Biases (offline unless logged in)."""
+    from ..report import publishing
+
+    publishing.publish(folder)

@@ -1,0 +1,189 @@
+"""Where a checkpoint comes from: a path, a dict in memory, or a revision on the Hub."""
+
+import fnmatch
+import re
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from .checkpoint import Checkpoint
+from .folders import EXPORTS, FOLDER_WEIGHTS, has_weights_suffix, is_training_state
+from .tensors import changed_meanwhile
+from .trainers import Facts
+
+HUB_PREFIX = "hf://"
+HUB_THREADS = 8
+LARGEST_SIDE_FILE = 100_000_000  # bytes of a tokenizer or the like
+EXPORT_FOLDERS = ("onnx", "openvino", "coreml", "original", "metal")
+
+
+class Source:
+    """An input that is opened when it is first needed, and then stays open.
+
+    Attributes:
+        name: What messages and tables call it.
+        label: The name that may tell its place in the run.
+        path: Where it is on disk, if it was given as a path.
+    """
+
+    def __init__(self, content: Path | Mapping[str, Any], name: str = "") -> None:
+        self.content, self.name = content, name or str(content)
+        self.path = content if isinstance(content, Path) else None
+        self.label = self.path or Path(name)
+        self._opened: Checkpoint | None = None
+        self._stamps: list[tuple[int, int]] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_opened": None}  # unbuilt objects can't be pickled
+
+    def open(self) -> Checkpoint:
+        """The checkpoint. It raises ValueError if that can't be averaged."""
+        if self._opened is None:
+            try:
+                opened = Checkpoint(self._local(), self.name)
+                self._stamps = _stamps(opened)
+            except FileNotFoundError:
+                raise changed_meanwhile(self.name) from None
+            self._opened = opened
+        return self._opened
+
+    def _local(self) -> Path | Mapping[str, Any]:
+        return self.content
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether opening it may mean a download."""
+        return False
+
+    def problem(self) -> str | None:
+        """Why it can't be opened, as far as can be told without a download."""
+        try:
+            if not self.is_remote:
+                self.open()
+        except ValueError as error:
+            return str(error)
+        return None
+
+    @property
+    def facts(self) -> Facts:
+        """What its trainer stored about it. A file that can't be opened has nothing to say."""
+        return Facts() if self.is_remote or self.problem() else self.open().facts
+
+    def require_unchanged(self) -> None:
+        """Raise ValueError if its files are no longer those that were opened."""
+        try:
+            is_same = self._opened is None or _stamps(self._opened) == self._stamps
+        except FileNotFoundError:
+            is_same = False
+        if not is_same:
+            raise changed_meanwhile(self.name)
+
+
+def _stamps(checkpoint: Checkpoint) -> list[tuple[int, int]]:
+    stats = [file.stat() for file in checkpoint.weight_files()]
+    return [(stat.st_size, stat.st_mtime_ns) for stat in stats]
+
+
+class HubSource(Source):
+    """One commit of a model on the Hub. Its files go into huggingface_hub's usual cache.
+
+    Attributes:
+        commit: The commit that the revision named when it was listed.
+        files: The bytes of each file that opening it downloads.
+        hashes: The SHA-256 of each of its files of weights, which the Hub lists.
+    """
+
+    def __init__(self, repository: str, revision: str, commit: str, listing: list[Any]) -> None:
+        super().__init__({}, f"{HUB_PREFIX}{repository}@{revision}")
+        self.repository, self.commit, self.label = repository, commit, Path(revision)
+        entries = {entry.path: entry for entry in listing if hasattr(entry, "size")}
+        weights = _weights_among(list(entries))
+        self.hashes = {
+            name: entries[name].lfs.sha256 if entries[name].lfs else entries[name].blob_id
+            for name in weights
+            if has_weights_suffix(Path(name))
+        }
+        self.files = {
+            name: entry.size
+            for name, entry in entries.items()
+            if name in weights or (_is_side_file(name) and entry.size <= LARGEST_SIDE_FILE)
+        }
+
+    @property
+    def is_remote(self) -> bool:
+        return True
+
+    def _local(self) -> Path:
+        hub = _hub()
+        folder = Path()
+        for name in self.files:
+            try:
+                file = hub.hf_hub_download(self.repository, name, revision=self.commit)
+            except Exception as error:
+                raise ValueError(f"can't download {name} of {self.name}: {error}") from error
+            folder = Path(file).parents[name.count("/")]
+        return folder
+
+
+def hub_sources(reference: str) -> list[HubSource]:
+    """The revisions that `hf://ORG/NAME@REVISION` names. The revision may be a glob."""
+    named = re.fullmatch(rf"{HUB_PREFIX}([\w.-]+(?:/[\w.-]+)?)(?:@(.+))?", reference)
+    if not named:
+        raise ValueError(f"{reference} must have the form hf://ORG/NAME@REVISION")
+    repository, revision, api = named[1], named[2] or "main", _hub().HfApi()
+
+    def source(name: str, commit: str) -> HubSource:
+        listing = api.list_repo_tree(repository, revision=commit, recursive=True)
+        return HubSource(repository, name, commit, list(listing))
+
+    try:
+        if set(revision) & set("*?["):
+            refs = api.list_repo_refs(repository)
+            commits = {ref.name: ref.target_commit for ref in refs.tags + refs.branches}
+            commits = {k: v for k, v in commits.items() if fnmatch.fnmatchcase(k, revision)}
+        else:
+            commits = {revision: api.model_info(repository, revision=revision).sha}
+        with ThreadPoolExecutor(HUB_THREADS) as threads:
+            sources = list(threads.map(source, commits, commits.values()))
+    except Exception as error:
+        raise ValueError(f"can't list {reference}: {str(error).strip()}") from error
+    if not sources:
+        raise ValueError(f"{repository} has no branch or tag that matches {revision}")
+    return sources
+
+
+def _hub() -> Any:
+    try:
+        import huggingface_hub
+    except ImportError as error:
+        raise ValueError("hf:// needs a library: pip install huggingface_hub") from error
+    return huggingface_hub
+
+
+def _weights_among(names: list[str]) -> set[str]:
+    """In each folder, the weights in the one format that a library would load."""
+    chosen = set()
+    for folder in {PurePosixPath(name).parent for name in names if not _is_export(name)}:
+        for standard in FOLDER_WEIGHTS:
+            stem, suffix = str(folder / standard).rsplit(".", 1)
+            whole, index = f"{stem}.{suffix}", f"{stem}.{suffix}.index.json"
+            shard = re.compile(rf"{re.escape(stem)}-\d+-of-\d+\.{suffix}")
+            if whole in names:
+                chosen.add(whole)
+                break
+            if index in names:
+                chosen |= {index, *filter(shard.fullmatch, names)}
+                break
+    return chosen
+
+
+def _is_export(name: str) -> bool:
+    return name.endswith(EXPORTS) or name.partition("/")[0] in EXPORT_FOLDERS
+
+
+def _is_side_file(name: str) -> bool:
+    path = Path(name)
+    is_weights = has_weights_suffix(path) or ".index." in name
+    is_state = is_training_state(path) and "config" not in name
+    return not (is_weights or is_state or _is_export(name) or name.startswith("."))

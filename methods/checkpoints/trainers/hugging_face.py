@@ -1,0 +1,38 @@
+"""The Trainer of transformers, which also trains for peft, trl and sentence-transformers."""
+
+from pathlib import Path
+
+from ..folders import read_json
+from ..formats.base import Contents
+from .base import Facts, Trainer, number
+
+STATE = "trainer_state.json"
+
+
+class Transformers(Trainer):
+    """Each `checkpoint-N` has the run's log so far. The final model lies in the run's folder."""
+
+    name = "transformers"
+
+    def facts(self, path: Path, contents: Contents) -> Facts | None:
+        if not path.is_dir():
+            return None
+        state = read_json(path / STATE)
+        if not state:
+            return self._facts_of_final_model(path)
+        step = number(state.get("global_step"))
+        log = [entry for entry in state.get("log_history") or () if isinstance(entry, dict)]
+        scores = {}
+        for entry in log:
+            if entry.get("step") == step:
+                scores |= {k: v for k, v in entry.items() if k not in ("step", "epoch")}
+        # A resumed run carries its log on, and a new run in the same folder starts another.
+        losses = tuple((entry.get("step"), repr(entry["loss"])) for entry in log if "loss" in entry)
+        return Facts(self.name, step=step, run=losses, scores=scores)
+
+    def _facts_of_final_model(self, run: Path) -> Facts | None:
+        states = [read_json(file) for file in run.glob(f"checkpoint-*/{STATE}")]
+        if not states:
+            return None
+        latest = max(states, key=lambda state: number(state.get("global_step")) or 0)
+        return Facts(self.name, step=number(latest.get("max_steps")))

@@ -1,0 +1,37 @@
+"""Our own Recorder and RunningAverage."""
+
+from pathlib import Path
+from typing import Any
+
+from ..folders import read_json
+from ..formats.base import Contents
+from ..formats.unpickling import attributes
+from .base import Facts, Trainer, number
+
+FORMAT = 1
+MARK_KEY = "sewa-bench"  # in a state dict's `_metadata`, which `load_state_dict` passes over
+MARK_FILE = "sewa-bench.json"  # in a distributed checkpoint's folder
+
+
+class Recorded(Trainer):
+    """Each file is a plain state dict, marked with its run and its steps."""
+
+    name = "sewa-bench"
+
+    def facts(self, path: Path, contents: Contents) -> Facts | None:
+        mark = mark_of(path, contents)
+        if not mark:
+            return None
+        step, first_step = number(mark.get("step")), number(mark.get("first_step"))
+        return Facts(self.name, step=step, first_step=first_step, run=(mark.get("run"),))
+
+
+def mark_of(path: Path, contents: Contents) -> dict[str, Any]:
+    """The mark of a recorded file. It is empty for any other file."""
+    if path.is_dir():
+        mark = read_json(path / MARK_FILE)
+    else:
+        mark = attributes(attributes(getattr(contents.tree, "_metadata", None)).get(MARK_KEY))
+    if (number(mark.get("format")) or 0) > FORMAT:
+        raise ValueError(f"{path} has format {mark['format']}, which needs a newer sewa-bench")
+    return dict(mark)

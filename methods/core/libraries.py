@@ -1,0 +1,36 @@
+"""How other libraries wrap a model, and what they call its tensors when they save it."""
+
+import re
+from typing import Any
+
+from torch import nn
+
+
+def unwrapped(model: nn.Module) -> Any:
+    """The model inside DistributedDataParallel and `torch.compile`."""
+    while list(model._modules) in (["module"], ["_orig_mod"]):
+        model = next(model.children())
+    return model
+
+
+def is_a(model: Any, class_name: str) -> bool:
+    """`isinstance`, for a class whose library needn't be imported."""
+    return any(kind.__name__ == class_name for kind in type(model).__mro__)
+
+
+def saved_name(model: nn.Module, key: str) -> str:
+    """What a key of the model's state dict is called in the folder that its library saves.
+
+    A tensor in a sub-folder is `folder/name`.
+    """
+    if is_a(model, "SentenceTransformer"):
+        child, _, inner = key.partition(".")
+        position = list(model._modules).index(child)
+        if position == 0:
+            return re.sub(r"^(auto_model|model)\.", "", inner)
+        return f"{position}_{type(model._modules[child]).__name__}/{inner}"
+    if is_a(model, "TimmWrapperPreTrainedModel"):
+        return key.removeprefix("timm_model.")
+    if re.fullmatch(r"prompt_encoder\.\w+\.embedding\.weight", key):  # peft's prompt learning
+        return "prompt_embeddings"
+    return key

@@ -1,0 +1,1 @@
+"""Methods on saved checkpoints: `average`, `compare` and `soup`, and what they share."""

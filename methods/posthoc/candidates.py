@@ -1,0 +1,147 @@
+"""What `compare` tries, and how each of those is described."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ..checkpoints.series import Series
+from .evaluator import GRADIENT
+
+FIXED_RULES = ("latest", "blend", "power-ema", "earlier", "wsm", "ema", "bema")
+LEARNED = ("extra-merge", "newton", "sewa", "greedy")
+MOST_CANDIDATES = 40
+MOST_LENGTHS, MOST_SINGLES = 7, 8
+LARGE_POOL = 20  # with fewer checkpoints, a selector has little to choose
+SEWA_ITERATIONS, NEWTON_RANK, MOST_GRADIENT_BATCHES = 64, 8, 32
+EFFORT = ("rank", "rounds", "gradient_batches", "max_iteration")  # too long for a label
+
+
+@dataclass
+class Candidate:
+    """One model that a comparison considers.
+
+    Attributes:
+        method: What makes it. For a baseline, that is `last`, `last+batchnorm` or `stored-ema`.
+        settings: That method's settings.
+        description: What it is, in words.
+        coefficients: The weight of each checkpoint.
+        window: How many checkpoints a plain mean of the same age has.
+        is_baseline: Whether the user has it without averaging.
+        choosing: Its value on the batches that choose. If it left the race early, this is the last
+            checkpoint's value plus their difference on the batches that it saw.
+        batches: How many of those batches it saw.
+        held_out: Its value on the held-out batches, if it was measured there.
+        difference: That value minus the last checkpoint's.
+        interval: The 95% interval of `difference`, paired by batch.
+        gain: How much better it is than the baseline on the held-out batches.
+        gain_interval: The 95% interval of `gain`.
+        skipped: Why it has no numbers.
+    """
+
+    method: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    description: str = ""
+    coefficients: list[float] | None = None
+    window: float | None = None
+    is_baseline: bool = False
+    choosing: float | None = None
+    batches: int = 0
+    held_out: float | None = None
+    difference: float | None = None
+    interval: tuple[float, float] | None = None
+    gain: float | None = None
+    gain_interval: tuple[float, float] | None = None
+    skipped: str | None = None
+
+    @property
+    def label(self) -> str:
+        """Its method with the settings that matter, as in `latest K=4`."""
+        words = [self.method]
+        for key, value in self.settings.items():
+            if key not in EFFORT:
+                words.append(f"{key}={value:.3g}" if isinstance(value, float) else f"{key}={value}")
+        return " ".join(words)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A method with its settings, and the batches that it needs for selecting."""
+
+    method: str
+    settings: dict[str, Any] = field(default_factory=dict)
+    batches: float = 0
+
+
+def _spaced(first: int, last: int, most: int, geometric: bool = False) -> list[int]:
+    """Up to `most` whole numbers from `first` to `last`."""
+    if last - first < most:
+        return list(range(first, last + 1))
+    values = (np.geomspace if geometric else np.linspace)(first, last, most)
+    return sorted(set(values.round().astype(int).tolist()))
+
+
+def fixed_rules(steps: np.ndarray) -> Iterator[Plan]:
+    """The candidates that need no data. Those that help most often come first."""
+    k = len(steps)
+    lengths = _spaced(2, k, MOST_LENGTHS, geometric=True)
+    few = [lengths[i] for i in _spaced(0, len(lengths) - 1, 3)]
+    for K in lengths:
+        yield Plan("latest", {"K": K})
+    for weight in (0.5, 0.25):
+        for K in few:
+            yield Plan("blend", {"K": K, "weight": weight})
+    for width in (0.1, 0.05, 0.2):
+        yield Plan("power-ema", {"width": width})
+
+    # For a run that has passed its best.
+    for skip in _spaced(1, k - 1, MOST_SINGLES):
+        yield Plan("earlier", {"K": 1, "skip": skip})
+    for K in sorted({max(2, k // 5), max(2, 2 * k // 5)}):
+        for skip in _spaced(max(1, k // 10), k - K, 4):
+            yield Plan("earlier", {"K": K, "skip": skip})
+
+    before = np.append(0, steps)
+    for K in lengths[len(lengths) // 2 :: 2]:
+        window = round(float(1 - before[-1 - K] / steps[-1]), 6) or 1.0
+        yield Plan("wsm", {"shape": "1-sqrt", "window": window})
+    for K in few[:-1] or few:  # an EMA is as old, on average, as the plain mean of K
+        yield Plan("ema", {"decay": round((K - 1) / (K + 1), 3)})
+    yield Plan("bema")
+
+
+def learned(k: int, K: int, batches: int) -> Iterator[Plan]:
+    """The candidates that fit on data, with iterations that suit `batches` choosing batches."""
+    K = max(1, min(K, k - 1))
+    rank, some = min(NEWTON_RANK, k - 1), min(max(2, batches // 4), MOST_GRADIENT_BATCHES)
+    newton = {"K": K, "rank": rank, "rounds": 1, "gradient_batches": some}
+    yield Plan("newton", newton, GRADIENT * (some + rank + 1) + some)
+    sewa = {"K": K, "max_iteration": SEWA_ITERATIONS, "rank": "full" if k <= 64 else "auto"}
+    yield Plan("sewa", sewa, GRADIENT * SEWA_ITERATIONS)
+    yield Plan("extra-merge", batches=7 * batches)
+    yield Plan("greedy", {"K": k}, 2 * k * batches)
+
+
+def describe(coefficients: np.ndarray, series: Series, ema: bool) -> str:
+    """A mix in words, such as "mean of the last 4 (steps 700 to 1000)"."""
+    used = np.flatnonzero(np.abs(coefficients) >= 0.005 * np.abs(coefficients).max())
+    last, k = used[-1], len(series)
+    of_the_ema = " of the stored EMA" if ema else ""
+    if len(used) == 1 and np.count_nonzero(coefficients) == 1:
+        what = "the stored EMA" if ema else "the checkpoint"
+        what = "the last checkpoint" if last == k - 1 and not ema else what
+        return f"{what} ({series.unit} {series.steps[last]:.12g})"
+
+    used = used if len(used) > 1 else np.flatnonzero(coefficients)[-2:]
+    first, last = used[0], used[-1]
+    span = f"({series.unit}s {series.steps[first]:.12g} to {series.steps[last]:.12g})"
+    is_tail = last == k - 1 and len(used) == k - first
+    count = f"the last {len(used)}" if is_tail else f"{len(used)}"
+    weights = coefficients[used]
+    if np.ptp(weights) < 1e-9:
+        return f"mean of {count}{of_the_ema} {span}"
+    if is_tail and np.ptp(weights[:-1]) < 1e-9 and 0.2 <= weights[0] * len(used) <= 0.8:
+        share = weights[0] * len(used)
+        return f"blend of {1 - share:.0%} last and {share:.0%} mean of {count}{of_the_ema} {span}"
+    return f"weighted mean of {count}{of_the_ema} {span}"
