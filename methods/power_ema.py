@@ -41,7 +41,13 @@ class PowerEMA(Averager):
         return 1 - (1 - 1 / (count + 1)) ** (self.gamma + 1)
 
     def coefficients_at(self, steps: np.ndarray) -> np.ndarray:
-        """Each checkpoint takes the weight of the steps since the one before."""
-        weight_so_far = (steps[:-1] / steps[-1]) ** (self.gamma + 1)
+        """Each checkpoint takes the weight of the steps since the one before.
+
+        The oldest stands for one such stretch, and not for all of a run that is no longer there.
+        """
+        if len(steps) == 1:
+            return np.ones(1)
+        start = max(0, 2 * steps[0] - steps[1])
+        weight_so_far = (np.append(start, steps) / steps[-1]) ** (self.gamma + 1)
         weight_so_far[weight_so_far < NEGLIGIBLE] = 0
-        return np.diff(weight_so_far, prepend=0, append=1)
+        return np.diff(weight_so_far) / (1 - weight_so_far[0])

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from .download import download
-from .storage import cache_folder, digest, fetch, file_digest, lock, store
+from .storage import cache_folder, claim, digest, fetch, file_digest, lock, store
 
 Arrays = dict[str, np.ndarray]
 Allocate = Callable[[str, tuple[int, ...], Any], np.ndarray]
@@ -108,6 +108,7 @@ class Corpus:
         except Exception as error:
             raise self._unavailable(error) from error
         store(path, revision.encode())
+        claim(path)
         return revision
 
     def _unavailable(self, error: Exception) -> ValueError:

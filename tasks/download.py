@@ -6,7 +6,7 @@ from typing import Any
 
 import pooch
 
-from .storage import cache_folder
+from .storage import cache_folder, claim
 
 
 def download(
@@ -33,6 +33,7 @@ def download(
             path = pooch.retrieve(
                 mirror + name, sha256, fname=cached_as or name, path=folder, downloader=downloader
             )
+            claim(Path(path))
             return Path(path)
         except OSError as error:
             problems.append(f"{mirror}: {error}")

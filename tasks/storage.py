@@ -27,6 +27,16 @@ def lock(name: str, wait: bool = True) -> BaseFileLock:
     return FileLock(folder / f"{name}.lock", blocking=wait)
 
 
+def claim_file(path: Path) -> Path:
+    """The file which says that the cache wrote `path`, whose name could be one of the user's."""
+    return path.with_name(f".{path.name}.cached")
+
+
+def claim(path: Path) -> None:
+    """Let `sewa cache` remove a file whose name holds no digest."""
+    claim_file(path).touch()
+
+
 def digest(*parts: Any) -> str:
     """A short name for JSON values."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

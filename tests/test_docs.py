@@ -1,7 +1,11 @@
+import inspect
+import json
 import re
 from pathlib import Path
 
+import api_page
 import pytest
+import simulate_compare
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -10,7 +14,12 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 @pytest.mark.filterwarnings("ignore:the result has a higher loss")
 @pytest.mark.parametrize(
     ("page", "made"),
-    [("averaging", "mean.pt"), ("plugins", "run-Sine"), ("studies", "lawa.safetensors")],
+    [
+        ("averaging", "mean.pt"),
+        ("optimizers", "slow.pt"),
+        ("plugins", "run-Sine"),
+        ("studies", "lawa.safetensors"),
+    ],
 )
 def test_the_examples_run(follow, no_figures, page, made):
     follow(ROOT / "docs" / f"{page}.md")
@@ -25,3 +34,27 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+
+
+def test_the_api_page_is_what_the_docstrings_give():
+    assert api_page.PAGE.read_text() == api_page.page(), "run scripts/api_page.py"
+
+
+def test_every_public_function_explains_each_of_its_arguments():
+    for objects in api_page.public_objects().values():
+        for function in filter(inspect.isfunction, objects.values()):
+            for name in inspect.signature(function).parameters:
+                assert f"{name}: " in function.__doc__, (function.__name__, name)
+
+
+def test_the_table_of_the_simulation_is_that_of_its_records():
+    records = json.loads(simulate_compare.RECORDS.read_text())
+    assert simulate_compare.table(records) in (ROOT / "docs/averaging.md").read_text()
+
+
+@pytest.mark.parametrize("case", ["converged", "noisy"])
+def test_the_records_of_the_simulation_are_what_the_code_gives(case):
+    recorded = json.loads(simulate_compare.RECORDS.read_text())[case][:3]
+    for seed, run in enumerate(recorded):
+        again = simulate_compare.simulate(simulate_compare.CASES[case], seed)
+        assert again == pytest.approx(run, abs=1e-3)

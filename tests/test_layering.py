@@ -1,4 +1,7 @@
 import ast
+import collections
+import functools
+import graphlib
 import re
 import shutil
 import subprocess
@@ -11,7 +14,20 @@ import pytest
 from sewa.methods.core.registry import METHODS
 
 ROOT = Path(__file__).parents[1]
-ORDER = ("spec", "experiments", "records", "engine", "plan", "run", "report", "pipeline", "cli")
+ORDERS = {
+    "methods": ("core", "checkpoints", "objectives", "posthoc", "training", "callbacks"),
+    "bench": (
+        "spec",
+        "experiments",
+        "records",
+        "engine",
+        "plan",
+        "run",
+        "report",
+        "pipeline",
+        "cli",
+    ),
+}
 
 
 @pytest.mark.parametrize("package", ["methods", "tasks"])
@@ -40,14 +56,52 @@ def test_methods_need_only_torch_numpy_and_safetensors():
     assert not imported_by("sewa.methods; from sewa.methods import *") & others
 
 
-def test_each_folder_of_bench_imports_only_from_those_above_it():
-    assert {path.stem for path in (ROOT / "bench").glob("[!_]*")} == set(ORDER)
-    for path in (ROOT / "bench").glob("*/**/*.py"):
-        folder, *below = path.relative_to(ROOT / "bench").parts
+def module_name(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+@functools.cache
+def imports():
+    """For each of our modules, those that it imports, whether at its top or in a function."""
+    paths = [path for name in ("methods", "tasks", "bench") for path in (ROOT / name).rglob("*.py")]
+    graph = {module_name(path): set() for path in paths}
+    for path in paths:
+        package = ["sewa", *path.relative_to(ROOT).parts[:-1]]
         for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.level == len(below) + 1:
-                names = [node.module] if node.module else [alias.name for alias in node.names]
-                assert {n.split(".")[0] for n in names} <= {*ORDER[: ORDER.index(folder) + 1]}, path
+            if isinstance(node, ast.ImportFrom) and node.level:
+                start = package[1 : len(package) - node.level + 1] + [node.module] * bool(
+                    node.module
+                )
+                for alias in node.names:
+                    inner = ".".join([*start, alias.name])
+                    graph[module_name(path)].add(inner if inner in graph else ".".join(start))
+    return graph
+
+
+@pytest.mark.parametrize("package", ORDERS)
+def test_each_folder_imports_only_from_those_above_it(package):
+    order = ORDERS[package]
+    folders = {path.parent.name for path in (ROOT / package).glob("*/__init__.py")}
+    assert folders == set(order) - {"pipeline"}
+
+    def level(module):
+        name = [*module.split("."), ""][1]
+        return order.index(name) if name in order else -1
+
+    for module, imported in imports().items():
+        if module.startswith(f"{package}.") and level(module) >= 0:
+            within = [other for other in imported if other.startswith(f"{package}.")]
+            assert all(level(other) <= level(module) for other in within), module
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    assert len(list(graphlib.TopologicalSorter(imports()).static_order())) == len(imports())
+
+
+def test_no_folder_but_that_of_the_methods_has_many_modules():
+    files = [path for name in ORDERS | {"tasks": ()} for path in (ROOT / name).rglob("[!_]*.py")]
+    counts = collections.Counter(path.parent.name for path in files)
+    assert {folder for folder, count in counts.items() if count > 17} == {"methods"}
 
 
 def test_the_top_of_methods_holds_only_methods():

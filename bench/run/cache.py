@@ -8,11 +8,12 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from filelock import Timeout
 
-from ...tasks.storage import cache_folder, fetch, lock, store
+from ...tasks.storage import cache_folder, claim_file, fetch, lock, store
 from ..spec.job import error_file, outcome_file
 from .backends import squeue
 
@@ -24,22 +25,25 @@ KINDS = {
     "outcomes": "finished evaluations",
     "slurm": "Slurm's scripts and logs",
 }
-# SEWA_CACHE may name a folder that holds other things too, and those are never touched.
+# SEWA_CACHE may name a folder that holds other things too, and those are never touched. An entry
+# of ours has a digest in its name, or else a file beside it that claims it.
 OWN_NAMES = re.compile(
     r"(.+-)?[0-9a-f]{16}(-cpu|-cuda|\.seal|\.error)?|sewa-[0-9a-f]{12}|\.[0-9a-f]{32}\.partial"
-    r"|\w+-v2\.hdf5|ptb\.\w+\.txt|\w+\.revision|imagenette2-\d+\.tgz"
 )
 TRIMMED = ("runs", "data", "downloads")  # the rest is small, and may not be in any records yet
 
 
 @dataclass(frozen=True)
 class Entry:
+    """A file or folder in the cache, with its bytes and the time of its last use."""
+
     path: Path
     size: int
     used: float
 
 
 def limit_bytes() -> float:
+    """The size to which the cache is trimmed, from SEWA_CACHE_GB."""
     text = os.environ.get("SEWA_CACHE_GB") or DEFAULT_LIMIT_GB
     with suppress(ValueError):
         if float(text) >= 0:
@@ -48,11 +52,13 @@ def limit_bytes() -> float:
 
 
 def entries(kind: str) -> list[Entry]:
+    """What the cache itself has written into one of its folders."""
     found = []
-    paths = (cache_folder() / kind).glob("*")
-    for path in (path for path in paths if OWN_NAMES.fullmatch(path.name)):
+    for path in (cache_folder() / kind).glob("*"):
+        if not (OWN_NAMES.fullmatch(path.name) or claim_file(path).exists()):
+            continue
         with suppress(FileNotFoundError):  # another command is at work
-            stats = [one.stat() for one in (path, *path.rglob("*"))]
+            stats = [file.stat() for file in (path, *path.rglob("*"))]
             found.append(Entry(path, sum(s.st_size for s in stats), max(s.st_mtime for s in stats)))
     return found
 
@@ -83,14 +89,14 @@ def _studies() -> list[Path]:
 
 
 def _unfinished(array: Path) -> bool:
-    keys = [key for own in json.loads(fetch(array / "keys") or "{}").values() for key in own]
+    keys = chain.from_iterable(json.loads(fetch(array / "keys") or "{}").values())
     return not all(outcome_file(key).exists() or error_file(key).exists() for key in keys)
 
 
 def trim() -> None:
     """Remove what was used longest ago until the limit is met, sparing what a study needs."""
     held = {kind: entries(kind) for kind in KINDS}
-    excess = sum(entry.size for own in held.values() for entry in own) - limit_bytes()
+    excess = sum(entry.size for entry in chain.from_iterable(held.values())) - limit_bytes()
     if excess <= 0:
         return
     studies = _studies()
@@ -104,6 +110,7 @@ def trim() -> None:
 
 
 def clear() -> None:
+    """Remove all that the cache wrote. Raise ValueError if a study may still need it."""
     if busy():
         raise ValueError(f"another command is using {cache_folder()}")
     if studies := _studies():
@@ -114,6 +121,7 @@ def clear() -> None:
 
 
 def busy() -> bool:
+    """Whether any process holds a lock on this cache."""
     return any(_is_held(path.stem) for path in (cache_folder() / "locks").glob("*.lock"))
 
 
@@ -128,3 +136,4 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+    claim_file(path).unlink(missing_ok=True)

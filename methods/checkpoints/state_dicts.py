@@ -57,11 +57,13 @@ class Places:
         raw: The weights that training changes.
         ema: Their moving average, if it keeps one.
         no_weights: Matches any keys among the raw weights that belong to something else.
+        prefix: What the trainer has put before the model's own keys of the raw weights.
     """
 
     raw: Address | None
     ema: Address | None = None
     no_weights: re.Pattern[str] | None = None
+    prefix: str = ""
 
 
 @dataclass
@@ -117,7 +119,7 @@ def _roles_at(
     found: dict[Address, StateDict],
     networks: dict[Address, StateDict],
 ) -> Roles:
-    roles = Roles(found[raw])
+    roles = Roles({key.removeprefix(places.prefix): entry for key, entry in found[raw].items()})
     if places.no_weights:
         roles.model = {k: v for k, v in roles.model.items() if not places.no_weights.search(k)}
     for address, state in networks.items():

@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import platform
 import re
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
@@ -87,12 +88,18 @@ def large() -> Iterator[Row]:
     """The plain mean of ten folders of GPT-2's size, 500 MB each: whole commands, on all cores"""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        sizes = isolated("large:write", name)
-        start, floor = commands.average(folder / "tiny"), commands.hashing(folder / "run")
-        ours, bare = commands.average(folder / "run"), commands.average(folder / "run", "--no-hash")
-        theirs = commands.mergekit(folder / "run")
-        slow_floor = commands.hashing(folder / "run", **commands.NO_SHA_INSTRUCTIONS)
-        slow = commands.average(folder / "run", **commands.NO_SHA_INSTRUCTIONS)
+        run, sizes = folder / "GPT-2", isolated("large:write", name, "GPT-2")
+        isolated("large:write", name, "tiny")
+        start, floor = commands.average(folder / "tiny"), commands.hashing(run)
+        ours, bare = commands.average(run), commands.average(run, "--no-hash")
+        theirs = commands.mergekit(run)
+        slow_floor = commands.hashing(run, **commands.NO_SHA_INSTRUCTIONS)
+        slow = commands.average(run, **commands.NO_SHA_INSTRUCTIONS)
+        others = {}
+        for form in ("torch.save", "DCP"):
+            isolated("large:convert", str(run), form)
+            others[form] = commands.average(folder / form, "--no-hash")
+            shutil.rmtree(folder / form)
     yield "cores", os.cpu_count() or 1, "", ""
     yield "SHA-256 of the inputs alone", floor.seconds, "s", ""
     yield "`sewa average`", ours.seconds, "s", ""
@@ -107,7 +114,10 @@ def large() -> Iterator[Row]:
         "1.4",
     )
     yield "`sewa average --no-hash`", bare.seconds, "s", ""
-    yield "peak memory", ours.peak_mb, "MB", ""
+    yield "peak memory", ours.peak_mb, "MB", "under 1,000"
+    for form, cost in others.items():
+        yield f"{form}: `sewa average --no-hash`", cost.seconds, "s", ""
+        yield f"{form}: peak memory", cost.peak_mb, "MB", "under 1,000"
     grown = (ours.peak_mb - start.peak_mb) / sizes["largest_mb"]
     yield "peak memory above the start", grown, "largest tensors", "a few"
     if theirs:
@@ -117,15 +127,29 @@ def large() -> Iterator[Row]:
 
 
 def compare() -> Iterator[Row]:
-    """`compare` on the same ten: plain means and EMAs, chosen on 2,048 random tokens"""
-    with tempfile.TemporaryDirectory() as name:
-        isolated("large:write", name)
-        t = isolated("large:comparison", name)
-    yield "candidates", t["candidates"], "", ""
-    yield "bytes read / the checkpoints' size", t["reads"], "x", "fixed"
-    yield "time, from the model and data being at hand", t["seconds"], "s", ""
-    yield "share of it in the model", 100 * t["model"] / t["seconds"], "%", "80"
-    yield "peak memory", t["peak_mb"], "MB", ""
+    """`sewa compare` on ten checkpoints and 64 random batches: whole commands, on all cores"""
+    for size, tokens in {"5M": 512, "GPT-2": 128}.items():
+        with tempfile.TemporaryDirectory() as name:
+            model_mb = isolated("large:write", name, size)["model_mb"]
+            isolated("large:write", name, "tiny")
+            start, _, _ = commands.compare(Path(name, "tiny"), 4)
+            ours, plain, numbers = commands.compare(Path(name, size), tokens)
+        yield f"{size}, {tokens} tokens a batch: candidates", len(numbers["candidates"]), "", ""
+        yield f"{size}: passes over the choosing half", numbers["spent"], "", "at most 12"
+        yield f"{size}: `sewa compare`", ours.seconds, "s", ""
+        yield f"{size}: of which in the model", numbers["seconds"]["model"], "s", ""
+        ratio = ours.seconds / plain.seconds
+        yield f"{size}: ours / a script that scores each checkpoint", ratio, "x", "at most 1"
+        copies = (ours.peak_mb - start.peak_mb) / model_mb
+        target = "at most 4" if size == "GPT-2" else ""  # the small pool is kept in memory
+        yield f"{size}: peak memory above the start", copies, "models", target
+
+
+def race() -> Iterator[Row]:
+    """The race's gain, in 50 simulated runs at a constant learning rate whose true loss is known"""
+    t = isolated("racing:kept")
+    yield "passes over the choosing half, at most", t["passes"], "", "at most 12"
+    yield "of the best window's true gain", 100 * t["kept"], "%", "90"
 
 
 def networks() -> Iterator[Row]:
@@ -203,7 +227,18 @@ def main(parts: dict[str, Callable[[], Iterator[Row]]], wanted: list[str], out: 
 if __name__ == "__main__":
     parts = {
         part.__name__: part
-        for part in (sewa, cell, networks, compiled, disk_pool, average, large, compare, growth)
+        for part in (
+            sewa,
+            cell,
+            networks,
+            compiled,
+            disk_pool,
+            average,
+            large,
+            compare,
+            race,
+            growth,
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/local"))

@@ -8,6 +8,7 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 REPEATS = 2
 NO_SHA_INSTRUCTIONS = {"OPENSSL_ia32cap": ":~0x20000000"}
@@ -27,11 +28,16 @@ class Cost:
     peak_mb: float
 
 
-def quickest(words: list[str | Path], output: Path | None, environment: dict[str, str]) -> Cost:
+def quickest(
+    words: list[str | Path],
+    output: Path | None,
+    environment: dict[str, str],
+    repeats: int = REPEATS,
+) -> Cost:
     """Without the workers' settings of threads and allocator."""
     usual = {k: v for k, v in os.environ.items() if "MALLOC" not in k and "THREADS" not in k}
     costs = []
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         started, quiet = time.perf_counter(), subprocess.DEVNULL
         process = subprocess.Popen(words, stdout=quiet, stderr=quiet, env=usual | environment)
         _, status, usage = os.wait4(process.pid, 0)
@@ -56,10 +62,20 @@ def average(run: Path, *options: str, **environment: str) -> Cost:
     return quickest([*command, "-o", output], output, environment)
 
 
+def compare(run: Path, tokens: int) -> tuple[Cost, Cost, dict[str, Any]]:
+    """The cost of `sewa compare`, that of the plain script, and the former's JSON."""
+    script, numbers = Path(__file__).with_name("scoring.py"), run.with_suffix(".json")
+    output, environment = run.with_name("best"), {"RUN": str(run), "TOKENS": str(tokens)}
+    command = [sys.executable, "-m", "sewa.bench", "compare", run, "--json", numbers, "-o", output]
+    ours = quickest([*command, "--objective", f"{script}:objective"], output, environment, 1)
+    plain = quickest([sys.executable, script], None, environment, 1)
+    return ours, plain, json.loads(numbers.read_text())
+
+
 def mergekit(run: Path) -> Cost | None:
     if not (program := shutil.which("mergekit-yaml")):
         return None
-    models = [{"model": str(one), "parameters": {"weight": 1}} for one in sorted(run.iterdir())]
+    models = [{"model": str(path), "parameters": {"weight": 1}} for path in sorted(run.iterdir())]
     recipe, output = run.with_name("merge.yaml"), run.with_name("merged")
     recipe.write_text(json.dumps({"merge_method": "linear", "dtype": "float32", "models": models}))
     return quickest([program, recipe, output, "--no-copy-tokenizer"], output, {})

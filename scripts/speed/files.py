@@ -1,13 +1,10 @@
 """Averaging checkpoint files."""
 
-import contextlib
-import io
 from pathlib import Path
 
 import torch
 from probe import peak_mb, timed
 
-from sewa.bench.cli.averaging import average_files
 from sewa.methods import average
 
 
@@ -38,11 +35,7 @@ def times(folder: str) -> dict[str, float]:
         return {name: tensor / len(files) for name, tensor in total.items()}
 
     def command() -> None:
-        switches = dict.fromkeys(("ema", "keep_order", "force", "dry_run"), False)
-        with contextlib.redirect_stdout(io.StringIO()):
-            average_files(
-                [folder], Path(folder, "mean.pt"), "all", {}, k=None, objective=None, **switches
-            )
+        average(folder, "all", output=Path(folder, "mean.pt"))
 
     return {
         "read": timed(lambda: [len(path.read_bytes()) for path in files], 3),

@@ -25,5 +25,5 @@ class MMEngine(Trainer):
     def places(self, tree: Mapping[Any, Any]) -> Places | None:
         keys = attributes(tree.get("ema_state_dict")).keys()
         if "steps" in keys and all(str(key).startswith("module.") for key in keys - {"steps"}):
-            return Places(("ema_state_dict",), ("state_dict",), re.compile(r"^steps$"))
+            return Places(("ema_state_dict",), ("state_dict",), re.compile(r"^steps$"), "module.")
         return None

@@ -34,9 +34,11 @@ def test_the_cache_command_lists_what_the_cache_holds(sewa):
     assert "runs" in sewa("cache").out
 
 
-def test_trimming_and_clearing_delete_only_what_we_wrote(sewa, inline, monkeypatch):
+@pytest.mark.parametrize("name", ["data/hopper_medium-v2.hdf5", "downloads/ptb.train.txt"])
+def test_trimming_and_clearing_delete_only_what_we_wrote(sewa, inline, monkeypatch, name):
     sewa(RUN)
-    users_file = cache_folder() / "data" / "survey.csv"
+    users_file = cache_folder() / name
+    users_file.parent.mkdir(exist_ok=True)
     users_file.write_text("mine")
     monkeypatch.setenv("SEWA_CACHE_GB", "0")
     sewa("cache --trim")

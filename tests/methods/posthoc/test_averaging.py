@@ -1,13 +1,18 @@
 import copy
+from dataclasses import dataclass
 
+import numpy as np
 import pytest
 import torch
+from saved import problem, state, walk
 from torch import nn
 from torch.optim import swa_utils
 
-from sewa.methods import Averager, Selector, average
+from sewa.methods import Averager, Selector, average, compare
 from sewa.methods.core.batchnorm import recompute_batchnorm
 from sewa.methods.core.registry import METHODS
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*first half of the run")
 
 SELECTORS = [
     name
@@ -21,8 +26,8 @@ def test_averagers_agree_with_torch(trained, method):
     run = trained(30)
     rule = swa_utils.get_ema_multi_avg_fn(0.9) if method == "ema" else None
     theirs = swa_utils.AveragedModel(run.model, multi_avg_fn=rule)
-    for state in run.states:
-        run.model.load_state_dict(state)
+    for saved in run.states:
+        run.model.load_state_dict(saved)
         theirs.update_parameters(run.model)
     torch.testing.assert_close(average(run.states, method).state_dict, theirs.module.state_dict())
 
@@ -100,7 +105,8 @@ def test_a_bad_checkpoint_is_refused_by_name(trained, damage, method):
         average(run.states, method, **run.arguments)
 
 
-def test_averaging_unrelated_runs_warns(trained):
+@pytest.mark.filterwarnings("ignore:.*like one run")
+def test_a_named_method_that_is_worse_says_so(trained):
     run = trained(1)
     with pytest.warns(UserWarning, match="higher loss than the last checkpoint"):
         average([*trained(1, seed=1).states, *run.states], "all", **run.arguments)
@@ -114,6 +120,9 @@ def test_averaging_unrelated_runs_warns(trained):
         ({"method": "lookahead"}, "acts during training"),
         ({"method": "lawa", "t": 1}, "no setting 't'"),
         ({"method": "nope"}, "unknown method"),
+        ({"method": "swa", "start": 2}, "start"),
+        ({"K": 2}, "K belongs to a method"),
+        ({"bacthes": []}, "did you mean batches"),
     ],
 )
 def test_mistakes_are_named(trained, arguments, message):
@@ -135,7 +144,8 @@ def test_batchnorm_is_recomputed_as_torch_does_through_the_users_own_forward():
     models[0].load_state_dict(result)
     swa_utils.update_bn([batch["x"] for batch in batches], models[0])
     for key in ("1.running_mean", "1.running_var"):
-        torch.testing.assert_close(result[key], models[0].state_dict()[key])
+        # Ours deals the examples out afresh, which moves the variance a little.
+        torch.testing.assert_close(result[key], models[0].state_dict()[key], rtol=0.03, atol=1e-5)
 
 
 def test_recomputing_on_nothing_leaves_the_model_as_it_was():
@@ -145,3 +155,53 @@ def test_recomputing_on_nothing_leaves_the_model_as_it_was():
         recompute_batchnorm(model, [], forward)
     assert model.running_mean.tolist() == [1, 1]
     assert model.training
+
+
+def test_with_data_and_no_method_it_is_what_compare_recommends():
+    states, objective = problem(torch.linspace(9, 0.3, 10)[:, None] + 0.3 * torch.randn(10, 30))
+    result, comparison = average(states, **objective), compare(states, **objective)
+    assert result.coefficients.tolist() == comparison.recommended.coefficients
+    assert result.losses["result"] <= result.losses["last"] < result.losses["uniform"]
+
+
+def test_a_result_that_is_all_but_a_copy_says_so_and_what_would_help():
+    (note,) = average(walk(3)).notes
+    assert "Next to nothing was averaged" in note and "--text" in note
+
+
+def test_the_default_rule_gives_no_weight_to_steps_that_are_no_longer_there():
+    result = average(walk(50), at_steps=range(9951, 10001))
+    assert np.diff(result.coefficients).min() > 0
+    assert result.coefficients == pytest.approx(1 / 50, rel=0.05)
+
+
+def test_weight_far_back_is_judged_by_step(recwarn):
+    with pytest.warns(UserWarning, match="40% of the weight falls on the first half"):
+        average(walk(10), "lawa", 5)
+    average(walk(10), "lawa", 5, at_steps=range(991, 1001))
+    assert not recwarn
+
+
+def test_an_averager_with_an_update_of_its_own_is_not_taken_for_a_plain_mean():
+    @dataclass(frozen=True)
+    class Largest(Averager):
+        def collected_steps(self, schedule):
+            return range(1, schedule.steps + 1)
+
+        def updated(self, state, weights, count):
+            return torch.maximum(state, weights)
+
+    with pytest.raises(ValueError, match="can't be applied to checkpoints"):
+        average([state(1), state(5)], Largest())
+
+
+@pytest.mark.filterwarnings("ignore:the average has a higher loss")
+@pytest.mark.parametrize("method", ["settle", "twa"])
+def test_tied_weights_that_a_file_stores_twice_come_out_equal(method):
+    model = nn.Sequential(nn.Linear(3, 3, bias=False), nn.Tanh(), nn.Linear(3, 3, bias=False))
+    model[2].weight = model[0].weight
+    states = [{"0.weight": weight, "2.weight": weight.clone()} for weight in torch.randn(3, 3, 3)]
+    batches = [{"x": torch.randn(8, 3)}]
+    settings = {"max_iteration": 3, "lr": 0.1}
+    result = average(states, method, model=model, batches=batches, loss=forward, **settings)
+    assert torch.equal(*result.state_dict.values())

@@ -1,14 +1,20 @@
 import hashlib
 import json
 import os
+import shlex
+import signal
+import sys
+import tempfile
 import unittest.mock
 from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import HealthCheck, Phase, given, settings, strategies
 from safetensors.torch import load_file, save_file
+from saved import contents, state
 
-from sewa.methods.checkpoints.stored import InFile
+from sewa.methods.checkpoints.formats.patching import PatchedCopy
 
 OBJECTIVE = """
 import torch
@@ -17,10 +23,6 @@ def objective():
     loss = lambda model, batch: (model(batch) - 10).square().mean()
     return dict(model=torch.nn.Linear(1, 1, bias=False), batches=[x], validation=[x], loss=loss)
 """
-
-
-def state(value):
-    return {"weight": torch.full((1, 1), float(value))}
 
 
 @pytest.fixture
@@ -52,11 +54,13 @@ def test_an_earlier_average_in_the_folder_is_no_input(sewa, steps):
 
 
 def test_an_objective_drives_selection_and_the_losses_are_shown(sewa, steps):
-    assert "--objective" in sewa("average run -K 2 -o out.pt", fails=True).err
+    assert "--objective" in sewa("average run --method sewa -K 2 -o out.pt", fails=True).err
     Path("mine.py").write_text(OBJECTIVE)
-    out = sewa("average run -K 2 --set max_iteration=50 --objective mine:objective -o out.pt").out
+    out = sewa(
+        "average run --method sewa -K 2 --set max_iteration=50 --objective mine:objective -o out.pt"
+    ).out
     assert torch.load("out.pt")["weight"].item() == 9.5
-    assert "held-out loss: result 0.25, last checkpoint 8100, uniform mean 880" in out
+    assert "held-out loss: result 0.25, the last checkpoint 8100, uniform mean 880" in out
 
 
 def test_safetensors_keep_their_dtype_and_metadata(sewa):
@@ -100,8 +104,8 @@ def test_what_cannot_be_averaged_is_refused_by_name(sewa, steps, content, messag
 
 def test_a_dry_run_shows_the_order_and_a_half_written_file(sewa, steps):
     Path("run/step-50.pt").write_bytes(Path("run/step-9.pt").read_bytes()[:300])
-    lines = sewa("average run --method lawa --dry-run", fails=True).out.splitlines()
-    assert [line.split()[1] for line in lines] == [f"run/step-{n}.pt" for n in (9, 10, 50, 100)]
+    lines = sewa("average run --method lawa --dry-run", fails=True).out.splitlines()[1:]
+    assert [line.split()[3] for line in lines] == [f"run/step-{n}.pt" for n in (9, 10, 50, 100)]
     assert ["half-written" in line for line in lines] == [False, False, True, False]
 
 
@@ -117,10 +121,10 @@ def test_no_input_and_no_strange_file_is_replaced(sewa, steps):
 
 def test_a_failed_write_keeps_the_earlier_output(sewa, steps):
     sewa("average run --method all -k 1 -o out.pt")
-    with unittest.mock.patch.object(InFile, "overwrite", side_effect=OSError("No space left")):
+    with unittest.mock.patch.object(PatchedCopy, "put", side_effect=OSError("No space left")):
         assert "No space" in sewa("average run --method all -o out.pt", fails=True).err
     assert torch.load("out.pt") == state(100)
-    assert not list(Path().glob(".sewa-*"))
+    assert not list(Path().glob(".*"))
 
 
 def test_what_was_saved_over_an_earlier_average_is_kept(sewa, steps):
@@ -160,12 +164,116 @@ def test_batches_that_chose_are_not_called_held_out(sewa, steps):
     assert "loss on the batches that chose: result 0," in out
 
 
-def test_compare_says_when_nothing_beat_the_last_and_writes_no_checkpoint(sewa, steps):
+def test_when_nothing_beats_the_last_checkpoint_that_replaces_an_older_output(sewa, steps):
+    sewa("average run --method all -o out.pt")
     Path("mine.py").write_text(OBJECTIVE.replace("10", "100").replace("[x]", "[x] * 4"))
     out = sewa("compare run --objective mine:objective --methods lawa:K=2 -o out.pt").out
     assert "lawa K=2" in out
-    assert "Nothing beat the last checkpoint, so keep run/step-100.pt." in out
-    assert not Path("out.pt").exists()
+    assert out.splitlines()[-1].startswith("Keep the last checkpoint (step 100)")
+    assert torch.load("out.pt") == state(100)
+
+
+def test_the_output_ends_with_what_to_use_how_much_it_gains_and_how_surely(sewa, steps):
+    Path("mine.py").write_text(
+        OBJECTIVE.replace("[x]", "[x] * 4").replace("mean()", "mean() / 1e9")
+    )
+    out = sewa("compare run --objective mine:objective --json all.json").out
+    assert out.splitlines()[-1] == (
+        "Use the checkpoint (step 10): its held-out loss is 0 against 8.1e-06 for the last "
+        "checkpoint (step 100), a gain of 8.1e-06 (95% interval 8.1e-06 to 8.1e-06) that a "
+        "one-sided test at 5% confirms."
+    )
+    assert json.loads(Path("all.json").read_text())["candidates"][0]["label"] == "last"
+
+
+UNCLEAR = """
+import torch
+objective = {
+    "model": torch.nn.Linear(1, 1, bias=False),
+    "loss": lambda model, target: (model.weight.sum() - target).square(),
+    "batches": [10.0] * 4,
+    "held_out": [10.0, 95.0, 10.0, 95.0],
+}
+"""
+
+
+@pytest.mark.parametrize("command", ["compare", "average"])
+def test_an_unclear_lead_prints_a_command_that_writes_it(sewa, steps, command):
+    Path("mine.py").write_text(UNCLEAR)
+    out = sewa(command, "run --objective mine:objective -o", Path("my $out.pt")).out
+    assert torch.load("my $out.pt") == state(100)
+    (line,) = [line for line in out.splitlines() if "anyway" in line]
+    sewa(*map(Path, shlex.split(line.partition(": sewa ")[2])))
+    assert torch.load("my $out.pt") == state(10)
+
+
+def test_a_soup_with_data_shows_each_ingredient_and_soup(sewa, steps):
+    Path("mine.py").write_text(OBJECTIVE.replace("10", "9.5").replace("[x]", "[x] * 4"))
+    out = sewa("soup", *Path("run").iterdir(), "--objective mine:objective -o soup.pt").out
+    assert (out.count(" ingredient number="), "the uniform soup" in out) == (3, True)
+    assert torch.load("soup.pt") == state(9.5)
+
+
+def test_the_users_own_error_keeps_its_traceback(sewa, steps):
+    Path("mine.py").write_text(UNCLEAR.replace("(model.weight.sum() - target)", "int('mine')"))
+    with pytest.raises(ValueError, match="invalid literal"):
+        sewa("compare run --objective mine:objective")
+
+
+def test_a_sigterm_while_writing_leaves_nothing_behind(sewa, steps, monkeypatch):
+    monkeypatch.setattr(PatchedCopy, "put", lambda *arguments: signal.raise_signal(signal.SIGTERM))
+    assert sewa("average run --method all -o out.pt", fails=True).code == 143
+    assert {path.name for path in Path().iterdir()} == {"run"}
+
+
+@pytest.mark.parametrize("suffix", ["json", "png", "pdf", "svg"])
+def test_numbers_and_plots_replace_only_their_like(sewa, steps, suffix):
+    Path("mine.py").write_text(UNCLEAR)
+    option = "--json" if suffix == "json" else "--plot"
+    command = f"compare run --objective mine:objective {option} notes.{suffix}"
+    Path(f"notes.{suffix}").write_text("mine")
+    assert "--force" in sewa(command, fails=True).err
+    sewa(command, "--force")
+    sewa(command)
+
+
+FILES = ["notes.json", "valid.pt", "mine.py", "run/step-9.pt", "run", "new.pt", "new.json", "."]
+OUTPUT = strategies.sampled_from(FILES)
+COMMAND = strategies.tuples(
+    strategies.sampled_from(["average run -o", "compare run --json", "soup run run/step-9.pt -o"]),
+    OUTPUT,
+    strategies.booleans(),
+)
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(
+    max_examples=10,
+    phases=[Phase.generate],
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+@given(commands=strategies.lists(COMMAND, min_size=2, max_size=4))
+def test_no_commands_change_an_input_the_objective_or_its_data(tmp_path, monkeypatch, commands):
+    from sewa.bench.cli import main
+
+    monkeypatch.chdir(tempfile.mkdtemp(dir=tmp_path))
+    Path("run").mkdir()
+    for step in (9, 10, 100):
+        torch.save(state(step), f"run/step-{step}.pt")
+    torch.save([10.0] * 4, "valid.pt")
+    Path("mine.py").write_text(UNCLEAR.replace("[10.0] * 4", "torch.load('valid.pt')"))
+    Path("notes.json").write_text("mine")
+    before = contents()
+    for command, output, force in commands:
+        for name in [name for name in sys.modules if name.startswith("sewa_plugin_")]:
+            monkeypatch.delitem(sys.modules, name)  # as in a new process
+        words = f"sewa {command} {output} --objective mine:objective {'--force' * force}"
+        monkeypatch.setattr(sys, "argv", words.split())
+        with pytest.raises(SystemExit):
+            main()
+        if force and output == "notes.json":
+            before.pop(output, None)
+        assert before.items() <= contents().items()
 
 
 @pytest.mark.parametrize(
@@ -176,7 +284,7 @@ def test_compare_says_when_nothing_beat_the_last_and_writes_no_checkpoint(sewa, 
         ("--images b --length 5", "--length goes with --text"),
         ("--text a.txt", "a.txt is no file"),
         ("--text mine.py", "name its model with --model"),
-        ("--text mine.py --json mine.py", "would replace or alter mine.py"),
+        ("--text mine.py --json mine.py", "would replace or alter the input mine.py"),
         ("--images run", "a subfolder of images for each class"),
         ("--objective mine:objective", "at least 3 batches"),
         ("--objective mine:objective --device cuda:99", "no device cuda:99"),

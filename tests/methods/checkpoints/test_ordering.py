@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from sewa.methods.checkpoints.finding import find_checkpoints
 from sewa.methods.checkpoints.ordering import in_order, steps_of
 
 
@@ -26,6 +25,7 @@ from sewa.methods.checkpoints.ordering import in_order, steps_of
         "0.93-1.pt 0.52-2.pt",
         "epoch=0.5.pt epoch=1.25.pt epoch=1.5.pt",
         "2026-01-31.pt 2026-02-01.pt",
+        "stage1-step2000-tokens9B stage1-step901000-tokens3780B stage2-step1000-tokens5B",
     ],
 )
 def test_any_listing_comes_out_oldest_first(oldest_first):
@@ -55,13 +55,6 @@ def test_names_without_a_counter_stay_as_given(names):
 def test_names_that_leave_the_order_open_are_refused(names):
     with pytest.raises(ValueError, match="--keep-order"):
         in_order([Path(name) for name in names.split()])
-
-
-def test_a_copy_named_by_its_score_is_left_out_of_a_folder(tmp_path):
-    for name in ("step-9.pt", "step-10.pt", "best_acc0.91.pt"):
-        (tmp_path / name).touch()
-    with pytest.warns(UserWarning, match="best_acc0.91.pt"):
-        assert [path.name for path in find_checkpoints([tmp_path])] == ["step-9.pt", "step-10.pt"]
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,91 @@
+from pathlib import Path
+
+import pytest
+import torch
+from saved import save, state, write
+
+from sewa.methods import average
+from sewa.methods.checkpoints.series import open_series
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*first half of the run")
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+@pytest.mark.parametrize(
+    ("files", "inside"),
+    [
+        ("m{}.PT", ""),
+        ("model_{}.pt optimizer_{}.pt log_rank{}.txt", ""),
+        ("step_{}/model.pt step_{}/optimizer.pt", ""),
+        ("opt-125m-{}.pt opt_{}.pt", ""),
+        ("step_{}/actor.pt step_{}/critic.pt", "critic.pt"),
+        ("checkpoint-{}/unet/diffusion_pytorch_model.bin", "unet/diffusion_pytorch_model.bin"),
+    ],
+)
+def test_ordinary_folders(files, inside):
+    for pattern in files.split():
+        write(f"run/{pattern}")
+    average("run", "latest", 2).save("mean")
+    assert torch.load(Path("mean", inside)) == state(4)
+
+
+def test_two_series_in_a_folder_get_a_pattern_that_works():
+    write("run/G_{}.pt")
+    write("run/D_{}.pt", values=(0, 0, 0))
+    with pytest.raises(ValueError, match=r"'run/G_\[0-9\]\*\.pt'"):
+        average("run", "all")
+    assert average("run/G_[0-9]*.pt", "all").state_dict == state(3)
+
+
+def test_names_without_an_order_allow_only_a_method_without_one():
+    Path("run").mkdir()
+    for name, value in (("red", 1), ("blue", 5)):
+        torch.save(state(value), f"run/{name}.pt")
+    assert average("run", "all").state_dict == state(3)
+    with pytest.raises(ValueError, match="which is the newest"):
+        average("run")
+
+
+def names(inputs):
+    return [source.path.name for source in open_series(inputs, sort=True).sources]
+
+
+def test_the_step_in_a_file_counts_before_the_number_in_its_name():
+    for name, step in {"1.pt": 30, "2.pt": 10, "3.pt": 20}.items():
+        save({"model": state(step), "global_step": step}, f"run/{name}")
+    assert names("run") == ["2.pt", "3.pt", "1.pt"]
+    assert open_series("run").steps.tolist() == [10, 20, 30]
+
+
+@pytest.mark.parametrize("alias", ["last.ckpt", "final.pt"])
+def test_a_file_without_a_number_is_placed_by_the_step_that_it_holds(alias):
+    for name, step in {"step-10.pt": 10, "step-20.pt": 20, alias: 25}.items():
+        save({"model": state(step), "step": step}, f"run/{name}")
+    assert names("run") == ["step-10.pt", "step-20.pt", alias]
+
+
+def test_a_copy_counts_once():
+    write("run/step-{}.pt")
+    save(state(6), "run/last.pt")
+    assert names("run") == ["step-9.pt", "step-10.pt", "step-11.pt"]
+
+
+def test_a_last_file_that_cannot_be_placed_is_refused():
+    write("run/step-{}.pt")
+    save(state(7), "run/last.pt")
+    with pytest.raises(ValueError, match=r"last\.pt holds no step"):
+        average("run")
+
+
+def test_a_best_file_without_a_step_is_left_out_by_name():
+    write("run/step-{}.pt")
+    save(state(7), "run/best_acc0.91.pt")
+    with pytest.warns(UserWarning, match=r"left out: run/best_acc0\.91\.pt"):
+        assert len(names("run")) == 3
+
+
+def test_folders_of_seeds_are_no_run():
+    for seed in (1, 2, 3):
+        save(state(seed), f"seed{seed}/model.safetensors")
+    with pytest.raises(ValueError, match="sewa soup"):
+        average(open_series(["seed1", "seed2", "seed3"], sort=True))

@@ -1,0 +1,211 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.stats
+import torch
+from saved import problem, save, squared_error, state
+from torch import nn
+
+from sewa.methods import Selection, Selector, average, compare
+from sewa.methods.checkpoints import series
+from sewa.methods.settle import SettleSaved
+
+
+def losses(objective, state, batches):
+    objective["model"].load_state_dict(state)
+    return [squared_error(objective["model"], batch).item() for batch in batches]
+
+
+@pytest.fixture
+def noisy():
+    """Checkpoints around the best weights, with batches that are held out."""
+    states, objective = problem(torch.randn(10, 30), batches=32)
+    batches = objective["batches"]
+    return states, objective | {"batches": batches[:16], "held_out": batches[16:]}
+
+
+def test_noise_is_averaged_away(noisy):
+    states, objective = noisy
+    comparison = compare(states, **objective)
+    assert comparison.verdict == "better"
+    assert comparison.best.state_dict["weight"].square().mean() < 0.25  # a checkpoint has 1
+
+
+def test_no_held_out_batch_is_read_before_the_winner_is_fixed(noisy):
+    (states, objective), seen = noisy, []
+
+    def watched(model, batch):
+        seen.append(any(batch is held for held in objective["held_out"]))
+        return squared_error(model, batch)
+
+    compare(states, **objective | {"loss": watched})
+    assert seen == sorted(seen) and sum(seen) == 2 * 16
+
+
+def test_the_reported_numbers_are_those_of_the_model_that_is_returned(noisy):
+    states, objective = noisy
+    comparison = compare(states, **objective)
+    best = losses(objective, comparison.best.state_dict, objective["held_out"])
+    last = losses(objective, states[-1], objective["held_out"])
+    assert comparison.chosen.held_out == pytest.approx(np.mean(best))
+    theirs = scipy.stats.ttest_rel(best, last).confidence_interval()
+    assert comparison.chosen.interval == pytest.approx(tuple(theirs), rel=1e-4)
+
+
+@pytest.mark.parametrize("k", [3, 10, 300])
+def test_by_default_it_takes_at_most_12_passes_and_about_40_candidates(k):
+    states, objective = problem(torch.randn(k, 3), batches=64)
+    calls = []
+    objective["loss"] = lambda model, batch: calls.append(1) or squared_error(model, batch)
+    comparison = compare(states, **objective)
+    assert len(calls) <= 12 * 32 and len(comparison.candidates) <= 45
+
+
+def test_a_perfect_last_checkpoint_is_recommended_and_saved():
+    states, objective = problem(torch.cat([torch.randn(4, 30), torch.zeros(1, 30)]))
+    comparison = compare(states, **objective)
+    assert (comparison.verdict, comparison.chosen.method, comparison.best) == ("none", "last", None)
+    comparison.save("best.pt")
+    torch.testing.assert_close(torch.load("best.pt"), states[-1], rtol=0, atol=0)
+
+
+def test_a_run_that_has_passed_its_best_gives_an_earlier_checkpoint():
+    states, objective = problem(torch.tensor([[3.0], [1.0], [0.0], [2.0], [4.0]]))
+    assert compare(states, **objective).best.indices == [2]
+
+
+def test_a_winner_that_loses_on_the_held_out_batches_is_no_winner():
+    states, objective = problem(torch.tensor([[-1.0], [1.0]]))
+    elsewhere = problem(torch.ones(1, 1), target=1.0)[1]["batches"]
+    comparison = compare(states, ["latest"], held_out=elsewhere, **objective)
+    assert (comparison.chosen.method, comparison.verdict) == ("latest", "none")
+
+
+@pytest.mark.parametrize(("accepts", "weight"), [(False, 1), (True, 0)])
+def test_a_lead_within_the_noise_is_written_only_when_asked_for(accepts, weight):
+    states, objective = problem(torch.tensor([[-1.0], [1.0]]))
+    mixed = [(torch.ones(1, 1), torch.full((1, 1), target)) for target in (0.0, 0.9, 0.0, 0.9)]
+    comparison = compare(states, ["latest"], held_out=mixed, accept_unclear=accepts, **objective)
+    assert (comparison.verdict, comparison.result.state_dict) == ("unclear", state(weight))
+
+
+def test_a_stored_ema_that_nothing_beats_is_recommended():
+    states, objective = problem(torch.randn(6, 30))
+    ema = {"weight": torch.zeros(1, 30)}
+    for step, raw in enumerate(states):
+        save({"state_dict": raw, "state_dict_ema": ema}, f"run/{step}.pt")
+    comparison = compare("run", output="best.pt", **objective)
+    assert (comparison.baseline.method, comparison.best) == ("stored-ema", None)
+    torch.testing.assert_close(torch.load("best.pt"), {"state_dict": ema, "state_dict_ema": ema})
+
+
+def test_stored_emas_are_candidates_for_averaging_too():
+    emas, objective = problem(torch.randn(6, 30))
+    saved = [{"model": {"weight": ema["weight"] + 5}, "ema": ema} for ema in emas]
+    assert compare(saved, **objective).best.settings["ema"]
+
+
+def test_recomputed_batchnorm_is_a_baseline_and_its_part_is_told():
+    model, batches = nn.Sequential(nn.Linear(2, 1), nn.BatchNorm1d(1)), torch.randn(12, 16, 2) + 9
+    states = []
+    for batch in batches[:2]:
+        model(batch)
+        states.append({key: value.clone() for key, value in model.state_dict().items()})
+
+    def size(model, batch):
+        return model(batch).square().mean()
+
+    comparison = compare(states, model=model, batches=batches[:6], held_out=batches[6:], loss=size)
+    last, baseline = comparison.candidates[0], comparison.baseline
+    assert last.held_out == pytest.approx(size(model.eval(), batches[6:].flatten(0, 1)).item())
+    assert (baseline.method, baseline.held_out) == ("last+batchnorm", pytest.approx(1, abs=0.5))
+    assert f"recomputing BatchNorm alone takes it from {last.held_out:.5g}" in comparison.summary
+
+
+def test_a_loss_that_ignores_its_model_is_an_error():
+    states, objective = problem(torch.randn(10, 3))
+    objective["loss"] = lambda model, batch: squared_error(objective["model"], batch)
+    with pytest.raises(ValueError, match="must use the model that it is given"):
+        compare(states, **objective)
+
+
+def test_it_is_an_error_if_no_candidate_could_be_tried():
+    states, objective = problem(torch.randn(10, 3))
+    with pytest.raises(ValueError, match=r"no candidate could be tried .*over budget"):
+        compare(states, ["sewa"], budget=4, **objective)
+
+
+class Endless(Selector):
+    def select(self, pool, objective, rng):
+        while objective.validation_loss(pool.row(0)) >= 0:
+            pass
+        return Selection.mean_of([0], len(pool))
+
+
+def test_the_budget_holds_and_what_it_cuts_is_named():
+    states, objective = problem(torch.randn(10, 3))
+    calls = []
+    objective["loss"] = lambda model, batch: calls.append(1) or squared_error(model, batch)
+    methods = ["latest", "sewa", SettleSaved(lr=1), Endless()]
+    comparison = compare(states, methods, budget=9, **objective)
+    assert len(calls) == 8 * comparison.spent <= 8 * 9
+    skipped = {c.method: c.skipped for c in comparison.candidates if c.method != "latest"}
+    assert skipped.pop("last") is None and skipped.pop("Endless") == "over budget: it was stopped"
+    assert all(reason.startswith("over budget: it needs --budget") for reason in skipped.values())
+
+
+def hits(model, batch):
+    return (model(batch[0]).abs() < 1e-3).numpy().mean()
+
+
+def test_a_score_needs_no_gradient_and_may_be_higher_for_better():
+    states, objective = problem(torch.tensor([[5.0], [1.0], [-1.0]]))
+    objective |= {"loss": None, "score": hits, "higher_is_better": True}
+    comparison = compare(states, **objective)
+    assert (comparison.measure, comparison.chosen.label) == ("hits", "latest K=2")
+    assert average([*states, state(0), states[0]], "best", **objective).indices == [3]
+
+
+def test_methods_that_need_a_gradient_are_skipped_for_a_score():
+    states, objective = problem(torch.tensor([[5.0], [1.0], [-1.0]]))
+    objective |= {"loss": None, "score": hits, "higher_is_better": True}
+    comparison = compare(states, ["latest", "twa:max_iteration=2", "newton"], **objective)
+    skipped = {c.method for c in comparison.candidates if "gradient" in (c.skipped or "")}
+    assert skipped == {"twa", "newton"}
+
+
+@pytest.mark.parametrize("in_memory", [0, 2**20])
+def test_the_file_is_the_recommended_mix_whether_or_not_the_pool_fits(monkeypatch, in_memory):
+    monkeypatch.setattr(series, "SMALL_POOL", in_memory)
+    weights = torch.randn(6, 30)
+    states, objective = problem(weights)
+    for step, saved in enumerate(states):
+        save(saved, f"run/{step}.pt")
+    comparison = compare("run", output="best.pt", **objective)
+    expected = torch.tensor(comparison.recommended.coefficients).float() @ weights
+    torch.testing.assert_close(torch.load("best.pt")["weight"][0], expected)
+    manifest = json.loads(Path("best.pt.manifest.json").read_text())
+    assert manifest["comparison"]["verdict"] == "better"
+
+
+def test_it_stops_at_once_when_the_trainer_rotates_a_checkpoint_away():
+    states, objective = problem(torch.randn(6, 30))
+    for step, saved in enumerate(states):
+        save(saved, f"run/{step}.pt")
+    calls = []
+
+    def rotating(model, batch):
+        calls.append(Path("run/0.pt").unlink(missing_ok=True))
+        return squared_error(model, batch)
+
+    with pytest.raises(ValueError, match=r"run/0\.pt.*(removed|changed)"):
+        compare("run", output="best.pt", **objective | {"loss": rotating})
+    assert len(calls) <= 8
+
+
+def test_a_mistyped_keyword_is_named():
+    states, objective = problem(torch.randn(3, 3))
+    with pytest.raises(ValueError, match="no keyword 'validaton'; did you mean validation"):
+        compare(states, validaton=[], **objective)
