@@ -50,7 +50,7 @@ def _along_the_run(axes: Axes, comparison: dict[str, Any], scored: list[Entry]) 
     steps, singles = np.array(comparison["steps"]), []
     for entry in scored:
         weights, value = np.abs(entry["coefficients"]), entry["choosing"]
-        used = steps[weights >= 0.01 * weights.max()]
+        used = steps[weights >= 0.001 * weights.max()]
         centre = np.average(steps, weights=weights)
         is_winner = entry["label"] == comparison["recommended"]
         if entry["is_baseline"] and entry is not scored[0]:

@@ -14,6 +14,7 @@ LEARNED = ("extra-merge", "newton", "sewa", "greedy")
 MOST_CANDIDATES = 40
 MOST_LENGTHS, MOST_SINGLES = 7, 8
 LARGE_POOL = 20  # with fewer checkpoints, a selector has little to choose
+MOST_SELECTED = 20  # the search for a subset grows with it, and no budget of batches sees that
 SEWA_ITERATIONS, NEWTON_RANK, MOST_GRADIENT_BATCHES = 64, 8, 32
 EFFORT = ("rank", "rounds", "gradient_batches", "max_iteration")  # too long for a label
 
@@ -111,9 +112,9 @@ def fixed_rules(steps: np.ndarray) -> Iterator[Plan]:
     yield Plan("bema")
 
 
-def learned(k: int, K: int, batches: int) -> Iterator[Plan]:
+def learned(k: int, batches: int) -> Iterator[Plan]:
     """The candidates that fit on data, with iterations that suit `batches` choosing batches."""
-    K = max(1, min(K, k - 1))
+    K = min(max(2, k // 4), k - 1, MOST_SELECTED)
     rank, some = min(NEWTON_RANK, k - 1), min(max(2, batches // 4), MOST_GRADIENT_BATCHES)
     newton = {"K": K, "rank": rank, "rounds": 1, "gradient_batches": some}
     yield Plan("newton", newton, GRADIENT * (some + rank + 1) + some)

@@ -393,7 +393,7 @@ class Contest:
 
     def _enter_learned(self) -> list[Entrant]:
         entrants, left = [], LEARNING_SHARE * self.budget * self.race.size
-        for plan in learned(self.k, max(2, self.k // 4), self.race.size):
+        for plan in learned(self.k, self.race.size):
             can_choose = self.k >= LARGE_POOL and self.saved.spec.loss is not None
             is_affordable = not self.is_named and can_choose and plan.batches <= left
             if plan.method in self.families or is_affordable:
