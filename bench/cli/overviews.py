@@ -52,13 +52,15 @@ def dry_run(request: Request, worker_count: Callable[[int], int]) -> Sheet:
 def dry_run_sheet(
     experiment: Experiment, cells: list[Cell], workers: int, copies: int = 1
 ) -> Sheet:
+    """What each task's jobs take, if there are `copies` of each of these cells."""
     jobs, by_task = footprints(cells) * copies, defaultdict(list)
     for job in jobs:
         by_task[job.cell.header["task"], job.parameters].append(job)
     rows = []
-    for (task, parameters), own in by_task.items():
-        counts = parameters, len(own), sum(j.evaluations for j in own), sum(j.steps for j in own)
-        sizes = disk_needed(own, workers), max(job.memory_bytes for job in own)
+    for (task, parameters), group in by_task.items():
+        evaluations = sum(job.evaluations for job in group)
+        counts = parameters, len(group), evaluations, sum(job.steps for job in group)
+        sizes = disk_needed(group, workers), max(job.memory_bytes for job in group)
         texts = task, *(f"{count:,}" for count in counts), *(f"{size / 1e9:.2f}" for size in sizes)
         rows.append([Entry(text) for text in texts])
     header = ["task", "parameters", "jobs", "evaluations", "steps", "disk (GB)", "memory (GB)"]
@@ -77,6 +79,8 @@ def dry_run_sheet(
 
 
 def show_catalog() -> None:
+    """Print the tasks, the methods and the experiments."""
+
     def show(title: str, header: list[str], rows: list[list[str]], caption: str = "") -> None:
         entries = [[Entry(text) for text in row] for row in rows]
         Sheet("", title, caption, header, entries, len(header)).show(wrap=True)
@@ -90,25 +94,28 @@ def show_catalog() -> None:
         methods.append([name, (inspect.getdoc(method) or "").partition("\n")[0], settings])
     caption = f"Set one as NAME.KEY=VALUE. Settings of the run: {', '.join(Protocol.model_fields)}."
     show("Methods", ["name", "what", "settings"], methods, caption)
-    experiments = [[name, one.title, one.default_scale] for name, one in EXPERIMENTS.items()]
+    experiments = [[name, e.title, e.default_scale] for name, e in EXPERIMENTS.items()]
     groups = " ".join(f"{name} runs {', '.join(members)}." for name, members in GROUPS.items())
     show("Experiments", ["name", "what", "default scale"], experiments, groups)
 
 
 def show_task(name: str) -> None:
-    columns = []
-    scales = [one for one in SCALES if one != "medium" or one in find_task(name).presets]
+    """Print a task's settings at each of its scales."""
+    columns, presets = [], find_task(name).presets
+    scales = [scale for scale in SCALES if scale != "medium" or scale in presets]
     for scale in scales:
         variant = resolve(name, "sgd", scale, [], {})
-        own = variant.task.model_dump() | variant.protocol.model_dump()
-        columns.append(own | find_task(name).presets.get(scale, {}) | tuned_settings(name, scale))
-    keys = dict.fromkeys(key for column in columns for key in column)
-    rows = [[Entry(key), *(Entry(str(one.get(key, ""))) for one in columns)] for key in keys]
+        settings = variant.task.model_dump() | variant.protocol.model_dump()
+        columns.append(settings | presets.get(scale, {}) | tuned_settings(name, scale))
+    rows = []
+    for key in dict.fromkeys(key for column in columns for key in column):
+        rows.append([Entry(key), *(Entry(str(column.get(key, ""))) for column in columns)])
     caption = "Experiments change some of these. A blank is the method's own default."
     Sheet("", name, caption, ["setting", *scales], rows).show()
 
 
 def show_cache() -> None:
+    """Print what the cache holds."""
     rows, total = [], 0
     for kind, what in cache.KINDS.items():
         sizes = [entry.size for entry in cache.entries(kind)]
