@@ -50,7 +50,8 @@ def check_output(
     guard(manifest_path(output), inputs, force, is_ours=_is_manifest)
 
     if not _becomes_folder(newest, output):
-        if newest.path and format_of(newest.path) is not format_of(Path(output.name)):
+        is_renamed = newest.path and newest.path.suffix != output.suffix
+        if newest.path and is_renamed and format_of(newest.path) is not format_of(output):
             raise ValueError(f"the output has the inputs' format, so name it *{newest.path.suffix}")
         guard(output, inputs, force, lambda _: not _changed_files(output, newest))
     elif not output.is_dir():

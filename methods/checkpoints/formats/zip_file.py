@@ -22,10 +22,11 @@ class ZipOfTorchFiles(Format):
     def recognises(self, path: Path) -> bool:
         if path.suffix.lower() not in self.suffixes:
             return False
-        if not zipfile.is_zipfile(path):
-            return True  # it is yet to be written, or damaged
-        with parsing(path), zipfile.ZipFile(path) as archive:
-            return not any(name.endswith("/data.pkl") for name in archive.namelist())
+        try:
+            with parsing(path), zipfile.ZipFile(path) as archive:
+                return not any(name.endswith("/data.pkl") for name in archive.namelist())
+        except (ValueError, FileNotFoundError):  # it is damaged, or yet to be written
+            return True
 
     def open(self, path: Path) -> Contents:
         with parsing(path), zipfile.ZipFile(path) as archive:

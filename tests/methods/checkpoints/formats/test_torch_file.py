@@ -1,4 +1,5 @@
 import zipfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -30,3 +31,10 @@ def test_torch_files_within_a_zip_are_averaged(compression):
     with zipfile.ZipFile("mean.zip") as archive:
         assert (archive.testzip(), archive.read("notes.txt")) == (None, b"step 5")
         assert torch.load(archive.extract("policy.pth")) == state(3)
+
+
+def test_a_zip_that_claims_several_disks_is_refused_by_name():
+    locator = b"PK\x06\x07" + b"\x02" * 16
+    Path("agent.zip").write_bytes(locator + b"PK\x05\x06" + bytes(18))
+    with pytest.raises(ValueError, match=r"agent\.zip is damaged"):
+        average(["agent.zip"], "all")
