@@ -1,77 +1,171 @@
-"""Three short fine-tunes of pretrained models, each saved by its own library's usual means."""
+"""Three short fine-tunes of pretrained models, each trained and saved by its own library.
+
+Each function fills a folder with `run/`, which holds ten checkpoints, and with two sets of data
+that the run was not trained on. `sewa compare` is given the first, and never sees the one that is
+named `unseen`.
+"""
 
 import argparse
+import json
+import re
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import datasets
-import timm.data
-import timm.utils
 import torch
 
-CHECKPOINTS = 10
-LENGTH, TEXT_STEPS, TEXT_BATCH = 64, 120, 2
-IMAGE_SIZE, IMAGE_STEPS, IMAGE_BATCH = 64, 200, 32
+SEED, CHECKPOINTS = 0, 10
+NEWS, CIFAR = "fancyzhx/ag_news", "uoft-cs/cifar10"
+
+CHAT_MODEL, CHAT_STEPS, CHAT_BATCH, CHAT_RATE = "HuggingFaceTB/SmolLM2-135M-Instruct", 80, 4, 1e-3
+CHAT_RANK, CHAT_VALID, CHAT_UNSEEN = 8, 192, 300
+TOPICS = ("World", "Sports", "Business", "Technology")
+
+T5_MODEL, T5_STEPS, T5_BATCH, T5_RATE = "google-t5/t5-small", 150, 8, 3e-4
+T5_VALID, T5_UNSEEN = 100, 300
+# AG News joins headline and story with a space. They can be told apart where an agency signs both.
+SIGNED = re.compile(r"(?P<headline>.+) \((?P<agency>[^()]+)\) (?P=agency) - (?P<story>.+)")
+
+IMAGE_MODEL, IMAGE_STEPS, IMAGE_BATCH, IMAGE_RATE = "resnet18.a1_in1k", 200, 32, 1e-3
+IMAGE_SIZE, IMAGE_TRAIN, IMAGE_VALID, IMAGE_UNSEEN = 64, 4000, 1000, 1000
 
 
 def split(data: Path | None, name: str, part: str) -> datasets.Dataset:
-    """From a folder of data sets, or from the hub."""
+    """Load one split of a data set.
+
+    Args:
+        data: A folder with a subfolder for each data set. With None, the Hub's is used.
+        name: The data set's name on the Hub.
+        part: The split's name.
+
+    Returns:
+        The split.
+    """
     source = str(data / name.partition("/")[2]) if data else name
     return datasets.load_dataset(source, split=part)
 
 
-def language_model(folder: Path, data: Path | None, lora: bool) -> None:
+def _write_rows(rows: Sequence[dict[str, Any]], path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), "utf-8")
+
+
+def _chats(data: Path | None, part: str, count: int) -> list[dict[str, Any]]:
+    chats = []
+    for row in split(data, NEWS, part).shuffle(SEED).select(range(count)).to_list():
+        prompt = [
+            {"role": "system", "content": "Name the topic."},
+            {"role": "user", "content": row["text"]},
+        ]
+        answer = [{"role": "assistant", "content": TOPICS[row["label"]]}]
+        chats.append({"prompt": prompt, "completion": answer})
+    return chats
+
+
+def chat_model(folder: Path, data: Path | None) -> None:
+    """Train a LoRA adapter with trl to name a story's topic, with trl's usual linear decay."""
     import peft
     import transformers
+    import trl
 
-    transformers.set_seed(0)
-    tokenizer = transformers.AutoTokenizer.from_pretrained("distilbert/distilgpt2")
-    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-    if lora:
-        config = peft.LoraConfig(task_type="CAUSAL_LM", r=8, lora_alpha=16, fan_in_fan_out=True)
-        model = peft.get_peft_model(model, config)
-    news = split(data, "fancyzhx/ag_news", "train").shuffle(0)[:1000]["text"]
-    tokens = torch.tensor(tokenizer("\n".join(news))["input_ids"])
-    arguments = transformers.TrainingArguments(
+    transformers.set_seed(SEED)
+    test = _chats(data, "test", CHAT_VALID + CHAT_UNSEEN)
+    _write_rows(test[:CHAT_VALID], folder / "valid.jsonl")
+    _write_rows(test[CHAT_VALID:], folder / "unseen.jsonl")
+    settings = trl.SFTConfig(
         str(folder / "run"),
-        max_steps=TEXT_STEPS,
-        per_device_train_batch_size=TEXT_BATCH,
-        learning_rate=1e-3 if lora else 5e-5,
+        max_steps=CHAT_STEPS,
+        per_device_train_batch_size=CHAT_BATCH,
+        learning_rate=CHAT_RATE,
+        save_steps=CHAT_STEPS // CHECKPOINTS,
+        save_only_model=True,
+        bf16=False,
+        gradient_checkpointing=False,
+        report_to=[],
+        seed=SEED,
+    )
+    trl.SFTTrainer(
+        transformers.AutoModelForCausalLM.from_pretrained(CHAT_MODEL, dtype=torch.float32),
+        settings,
+        train_dataset=datasets.Dataset.from_list(_chats(data, "train", CHAT_STEPS * CHAT_BATCH)),
+        peft_config=peft.LoraConfig(task_type="CAUSAL_LM", r=CHAT_RANK, lora_alpha=2 * CHAT_RANK),
+    ).train()
+
+
+def _headlines(data: Path | None, part: str) -> list[dict[str, str]]:
+    rows = []
+    for text in split(data, NEWS, part).shuffle(SEED)["text"]:
+        if found := SIGNED.fullmatch(text):
+            rows.append({"source": f"headline: {found['story']}", "target": found["headline"]})
+    return rows
+
+
+def headline_model(folder: Path, data: Path | None) -> None:
+    """Train all of T5 with transformers to write a story's headline, at a constant rate."""
+    import transformers
+
+    transformers.set_seed(SEED)
+    test = _headlines(data, "test")
+    _write_rows(test[:T5_VALID], folder / "valid.jsonl")
+    _write_rows(test[T5_VALID : 2 * T5_VALID], folder / "held-out.jsonl")
+    _write_rows(test[2 * T5_VALID :][:T5_UNSEEN], folder / "unseen.jsonl")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(T5_MODEL)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(T5_MODEL)
+    train = _headlines(data, "train")[: T5_STEPS * T5_BATCH]
+    settings = transformers.Seq2SeqTrainingArguments(
+        str(folder / "run"),
+        max_steps=T5_STEPS,
+        per_device_train_batch_size=T5_BATCH,
+        learning_rate=T5_RATE,
         lr_scheduler_type="constant",
-        save_steps=TEXT_STEPS // CHECKPOINTS,
+        save_steps=T5_STEPS // CHECKPOINTS,
         save_only_model=True,
         report_to=[],
+        seed=SEED,
     )
-    blocks = [{"input_ids": ids, "labels": ids} for ids in tokens.unfold(0, LENGTH, LENGTH)]
-    collate = transformers.default_data_collator
-    transformers.Trainer(model, arguments, collate, blocks, processing_class=tokenizer).train()
-    held_out = split(data, "fancyzhx/ag_news", "test").shuffle(0)[:500]["text"]
-    (folder / "valid.txt").write_text("\n".join(held_out) + "\n", "utf-8")
+    transformers.Seq2SeqTrainer(
+        model,
+        settings,
+        transformers.DataCollatorForSeq2Seq(tokenizer, model),
+        [tokenizer(row["source"], text_target=row["target"]) for row in train],
+        processing_class=tokenizer,
+    ).train()
 
 
-def resnet(folder: Path, data: Path | None) -> None:
-    torch.manual_seed(0)
-    settings = argparse.Namespace(model="resnet18.a1_in1k", img_size=IMAGE_SIZE, crop_pct=1.0)
-    model = timm.create_model(settings.model, pretrained=True, num_classes=10)
+def _write_images(images: datasets.Dataset, folder: Path) -> None:
+    for number, row in enumerate(images):
+        path = folder / images.features["label"].int2str(row["label"]) / f"{number}.png"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        row["img"].save(path)
+
+
+def image_model(folder: Path, data: Path | None) -> None:
+    """Train all of timm's ResNet18 on CIFAR-10, at a constant rate."""
+    import timm.data
+    import timm.utils
+
+    torch.manual_seed(SEED)
+    images = split(data, CIFAR, "train").shuffle(SEED)
+    train = images.select(range(IMAGE_TRAIN))
+    _write_images(images.select(range(IMAGE_TRAIN, IMAGE_TRAIN + IMAGE_VALID)), folder / "valid")
+    _write_images(split(data, CIFAR, "test").select(range(IMAGE_UNSEEN)), folder / "unseen")
+
+    settings = argparse.Namespace(model=IMAGE_MODEL, img_size=IMAGE_SIZE, crop_pct=1.0)
+    model = timm.create_model(IMAGE_MODEL, pretrained=True, num_classes=10)
     transform = timm.data.create_transform(
         **timm.data.resolve_data_config(vars(settings), model=model)
     )
-    train = split(data, "uoft-cs/cifar10", "train")
-    optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
+    optimizer = torch.optim.AdamW(model.parameters(), IMAGE_RATE)
     (folder / "run").mkdir(parents=True)
     saver = timm.utils.CheckpointSaver(
         model, optimizer, settings, checkpoint_dir=str(folder / "run"), max_history=CHECKPOINTS
     )
     for step in range(1, IMAGE_STEPS + 1):
         batch = train[torch.randint(len(train), (IMAGE_BATCH,)).tolist()]
-        images = torch.stack([transform(image) for image in batch["img"]])
+        pixels = torch.stack([transform(image) for image in batch["img"]])
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(model(images), torch.tensor(batch["label"])).backward()
+        torch.nn.functional.cross_entropy(model(pixels), torch.tensor(batch["label"])).backward()
         optimizer.step()
         if step % (IMAGE_STEPS // CHECKPOINTS) == 0:
             saver.save_checkpoint(step, metric=step)
-
-    test = split(data, "uoft-cs/cifar10", "test")
-    for number, row in enumerate(test.select(range(1000))):
-        path = folder / "valid" / test.features["label"].int2str(row["label"]) / f"{number}.png"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        row["img"].save(path)
