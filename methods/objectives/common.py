@@ -1,7 +1,8 @@
-"""What the ready-made objectives share."""
+"""What the ready-made objectives share: their options, their precision and their loss."""
 
 import importlib
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,59 +10,106 @@ import torch
 from torch import Tensor
 
 from ..checkpoints.checkpoint import Checkpoint
-from ..checkpoints.finding import Input
-from ..checkpoints.series import Series, open_series
+from ..core.progress import say
 
-FEWEST_EXAMPLES = 4
-BATCHES = 32  # at least, where the data allows: an interval is taken over half of them
+EXAMPLES, FEWEST_EXAMPLES = 1024, 4
+BATCHES = 64  # at least, where the data allows: a race starts on a sixteenth of one half
+LARGEST_BATCH = 32
 
-Checkpoints = Sequence[Input] | str | Path | Series
+# For a model and a batch: one row of logits for each thing that is predicted, and its label.
+Predict = Callable[[Any, Any], tuple[Tensor, Tensor]]
 
 
 def library(name: str) -> Any:
+    """Import a library that only some objectives need.
+
+    Args:
+        name: The module's name.
+
+    Returns:
+        The module. If it is missing, a ValueError names it.
+    """
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise ValueError(f"this needs {name}: pip install 'sewa-bench[objectives]'") from error
+        missing = (error.name or name).partition(".")[0]
+        raise ValueError(f"this needs the library {missing}, which is not installed") from error
 
 
-def newest_of(checkpoints: Checkpoints) -> Checkpoint:
-    return open_series(checkpoints).newest
-
-
-def halves(
-    examples: Sequence[Any], collate: Callable[[Sequence[Any]], Any], most: int, source: Path
-) -> dict[str, list[Any]]:
-    """Batches of up to `most` examples: half to fit and choose on, and half to report on."""
-    if len(examples) < FEWEST_EXAMPLES:
-        count = f"{len(examples)} example{'s' * (len(examples) != 1)}"
-        raise ValueError(f"{source} gives {count}, and at least {FEWEST_EXAMPLES} are needed")
-    size = max(1, min(most, len(examples) // BATCHES))
-    batches = [collate(examples[start : start + size]) for start in range(0, len(examples), size)]
-    return {"batches": batches[1::2], "held_out": batches[::2]}
-
-
-def classification(
-    logits: Callable[[Any, Any], Tensor], metric: str, counted: Callable[[Any], Tensor]
-) -> dict[str, Any]:
-    """Cross-entropy, and accuracy if asked for. `counted` gives the label of each row of logits."""
+def require_valid_options(examples: int | None, metric: str) -> None:
+    """Raise ValueError for an option that no data could make right."""
+    if examples is not None and examples < FEWEST_EXAMPLES:
+        raise ValueError(f"examples must be at least {FEWEST_EXAMPLES}, but is {examples}")
     if metric not in ("loss", "accuracy"):
         raise ValueError(f"the metric must be loss or accuracy, but is {metric}")
 
+
+def require_enough(count: int, unit: str, source: Path, skipped: Counter[str]) -> None:
+    """Raise ValueError if `count` rows or images are too few to make two halves of."""
+    if count < FEWEST_EXAMPLES:
+        causes = f"; skipped: {listed(skipped)}" if skipped else ""
+        raise ValueError(
+            f"{source} gives too few {unit}: {count}, where {FEWEST_EXAMPLES} are needed{causes}"
+        )
+
+
+def listed(counts: Counter[str]) -> str:
+    """Counts in words, such as "3 without a label, 1 empty"."""
+    return ", ".join(f"{count:,} {what}" for what, count in counts.most_common())
+
+
+def batch_size(examples: int) -> int:
+    """The most examples that a batch may hold, in a sample of this many."""
+    return max(1, min(LARGEST_BATCH, examples // BATCHES))
+
+
+def judging_dtype(newest: Checkpoint, device: torch.device) -> torch.dtype:
+    """Choose a precision that holds every value of the files, so that they are judged as written.
+
+    Args:
+        newest: The checkpoint whose form the output takes.
+        device: Where the model will run.
+
+    Returns:
+        The files' own if that is half precision and the device an accelerator, or else float32.
+    """
+    stored = {newest.tensors[name].dtype for name in newest.names}
+    floats = {dtype for dtype in stored if dtype.is_floating_point}
+    if device.type != "cpu" and floats in ({torch.float16}, {torch.bfloat16}):
+        return floats.pop()
+    return torch.float32
+
+
+def say_measure(metric: str, what: str, dtype: torch.dtype) -> None:
+    """Tell the user what the numbers will be."""
+    say(f"measure: the {metric} on {what}, in {str(dtype).removeprefix('torch.')}")
+
+
+def criteria(predict: Predict, metric: str) -> dict[str, Any]:
+    """Make the keywords that judge predictions.
+
+    Args:
+        predict: Gives a batch's logits and labels.
+        metric: "loss" or "accuracy".
+
+    Returns:
+        Cross-entropy as `loss`, and for "accuracy" also `score` and `higher_is_better`.
+    """
+
     def loss(model: Any, batch: Any) -> Tensor:
-        return torch.nn.functional.cross_entropy(logits(model, batch).float(), counted(batch))
+        logits, labels = predict(model, batch)
+        return torch.nn.functional.cross_entropy(logits.float(), labels)
 
     def accuracy(model: Any, batch: Any) -> Tensor:
-        return (logits(model, batch).argmax(-1) == counted(batch)).float().mean()
+        logits, labels = predict(model, batch)
+        return (logits.argmax(-1) == labels).float().mean()
 
-    parts = {"loss": loss, "batch_weight": lambda batch: len(counted(batch))}
-    return parts | ({"score": accuracy, "higher_is_better": True} if metric == "accuracy" else {})
+    if metric == "accuracy":
+        return {"loss": loss, "score": accuracy, "higher_is_better": True}
+    return {"loss": loss}
 
 
-def by_name(labels: Sequence[str], names: Mapping[int, str]) -> dict[str, int] | None:
-    """The number of each label among the model's own names, if all are there."""
-    for spelling in (str, lambda name: str(name).strip().replace("_", " ").casefold()):
-        numbers = {spelling(name): int(number) for number, name in names.items()}
-        if all(spelling(label) in numbers for label in labels):
-            return {label: numbers[spelling(label)] for label in labels}
-    return None
+def two_halves(choosing: list[Any], held_out: list[Any]) -> dict[str, Any]:
+    """The keywords for batches to choose on and batches to report on, of which all are used."""
+    most = max(len(choosing), len(held_out))
+    return {"batches": choosing, "held_out": held_out, "max_batches": most}

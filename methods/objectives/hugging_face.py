@@ -9,16 +9,34 @@ from typing import Any
 import torch
 
 from ..checkpoints.checkpoint import Checkpoint
-from ..checkpoints.folders import read_json, weights_file
+from ..checkpoints.folders import weights_file
 from .common import library
 
-PEFT_TASKS = {"CAUSAL_LM": "CausalLM", "SEQ_CLS": "SequenceClassification"}
-HEAD = re.compile(r"\.(classifier|score)(\.out_proj)?\.weight$")
+TABLES = {  # where transformers lists the classes of each kind
+    "CausalLM": "CAUSAL_LM",
+    "MaskedLM": "MASKED_LM",
+    "Seq2SeqLM": "SEQ_TO_SEQ_CAUSAL_LM",
+    "SequenceClassification": "SEQUENCE_CLASSIFICATION",
+    "ImageClassification": "IMAGE_CLASSIFICATION",
+}
+PEFT_TASKS = {
+    "CAUSAL_LM": "CausalLM",
+    "SEQ_2_SEQ_LM": "Seq2SeqLM",
+    "SEQ_CLS": "SequenceClassification",
+}
+HEAD = re.compile(r"\.(classifier(\.1)?|score|classification_head)(\.out_proj)?\.weight$")
 EMBEDDING = re.compile(r"\.(wte|embed_tokens|embed_in|word_embeddings)(\.base_layer)?\.weight$")
 
 
 class Origin:
-    """A checkpoint's own folder, an adapter's base, or the model that the user names."""
+    """A checkpoint's own folder, an adapter's base, or the model that the user names.
+
+    Attributes:
+        newest: The checkpoint.
+        base: The model that the user names, or else an adapter's base.
+        source: The name or folder that the config comes from.
+        config: That config.
+    """
 
     def __init__(self, newest: Checkpoint, named: str | None, trust_remote_code: bool) -> None:
         self.newest = newest
@@ -49,39 +67,58 @@ class Origin:
 
     def _is_of_kind(self, name: str, kind: str) -> bool:
         """`name` is a class of transformers, or a task of peft."""
-        table = f"MODEL_FOR_{re.sub('(?<=[a-z])(?=[A-Z])', '_', kind).upper()}_MAPPING_NAMES"
+        table = f"MODEL_FOR_{TABLES[kind]}_MAPPING_NAMES"
         classes = getattr(self.transformers.models.auto.modeling_auto, table)
         listed = classes.get(self.config.model_type, ())
         listed = (listed,) if isinstance(listed, str) else listed
         return name.endswith(kind) or PEFT_TASKS.get(name) == kind or name in listed
 
-    def model(self, kind: str) -> Any:
-        """In float32, unless there is an accelerator. Its weights are replaced later."""
-        auto, adapter = (
-            getattr(self.transformers, f"AutoModelFor{kind}"),
-            self.newest.adapter_config,
-        )
-        if "Classification" in kind and (classes := self._rows(HEAD)) not in (
-            None,
-            self.config.num_labels,
-        ):
+    def model(self, kind: str, dtype: torch.dtype) -> Any:
+        """Build the model. The checkpoints' weights replace its own later.
+
+        Args:
+            kind: As in `AutoModelFor<kind>`.
+            dtype: Its precision.
+
+        Returns:
+            The model, within peft's if the checkpoint is an adapter.
+        """
+        auto = getattr(self.transformers, f"AutoModelFor{kind}")
+        classes = self._rows(HEAD) if "Classification" in kind else None
+        if classes and classes != self.config.num_labels:
             self.config.num_labels = classes
-        dtype = {"dtype": self.config.dtype if torch.accelerator.is_available() else torch.float32}
+        options = self.options | {"dtype": dtype}
         with self._loading("the model", self.source):
-            if adapter or weights_file(Path(self.source)):
-                own = {"config": self.config, "ignore_mismatched_sizes": True}
-                model = auto.from_pretrained(self.source, **own, **dtype, **self.options)
+            if self.newest.adapter_config or weights_file(Path(self.source)):
+                model = auto.from_pretrained(
+                    self.source, config=self.config, ignore_mismatched_sizes=True, **options
+                )
             else:
-                model = auto.from_config(self.config, **dtype, **self.options)
-        if not adapter:
-            return model
+                model = auto.from_config(self.config, **options)
+        return (self._with_adapter(model) if self.newest.adapter_config else model).eval()
+
+    def _with_adapter(self, model: Any) -> Any:
         if tokens := self._rows(EMBEDDING):
             model.resize_token_embeddings(tokens, mean_resizing=False)
-        peft = library("peft")
-        with self._loading("the adapter", str(self.newest.folder)):
-            return peft.get_peft_model(
-                model, peft.PeftConfig.from_pretrained(str(self.newest.folder))
-            )
+        peft, folder = library("peft"), str(self.newest.folder)
+        with self._loading("the adapter", folder):
+            config = peft.PeftConfig.from_pretrained(folder)
+            config.base_model_name_or_path = self.source
+            if hasattr(config, "prompt_tuning_init"):  # any other start loads a tokenizer
+                config.prompt_tuning_init = "RANDOM"
+            return peft.get_peft_model(model, config)
+
+    def positions(self, model: Any) -> int | None:
+        """How many tokens of a text the model has positions for, if it has a limit."""
+        positions = getattr(self.config.get_text_config(), "max_position_embeddings", None)
+        if not positions or positions < 0:
+            return None
+        for name, module in model.named_modules():
+            padding = getattr(module, "padding_idx", None)
+            if name.endswith("position_embeddings") and padding is not None:
+                positions -= padding + 1  # RoBERTa counts positions from its padding token
+                break
+        return positions - (self.newest.adapter_config.get("num_virtual_tokens") or 0)
 
     def companion(self, auto: str, files: Sequence[str], what: str) -> Any:
         """A tokenizer or image processor, which may have been saved with the whole run only."""
@@ -98,16 +135,18 @@ class Origin:
             return getattr(self.transformers, auto).from_pretrained(source, **self.options)
 
     def label_names(self) -> Mapping[int, str]:
-        """Empty if they are transformers' placeholders."""
+        """The model's names for its classes. It is empty if they are transformers' placeholders."""
         names = self.config.id2label or {}
-        return {} if all(str(name).startswith("LABEL_") for name in names.values()) else names
+        return {} if all(name == f"LABEL_{number}" for number, name in names.items()) else names
 
     def _rows(self, pattern: re.Pattern[str]) -> int | None:
+        """The first size of the checkpoint's last tensor of such a name."""
         found = [name for name in self.newest.names if pattern.search(f".{name}")]
         return self.newest.tensors[found[-1]].shape[0] if found else None
 
     @contextmanager
     def _loading(self, what: str, source: str) -> Iterator[None]:
+        """Keep transformers quiet within the block, and make one line of its errors."""
         logging = self.transformers.utils.logging
         verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
         logging.set_verbosity_error()  # its report on missing weights is about ones we replace
@@ -125,8 +164,3 @@ class Origin:
             logging.set_verbosity(verbosity)
             if had_bars:
                 logging.enable_progress_bar()
-
-
-def is_timm_config(folder: Path | None) -> bool:
-    config = read_json(folder / "config.json") if folder else {}
-    return "architecture" in config and "architectures" not in config

@@ -1,45 +1,28 @@
 """The objective of a timm or Hugging Face classifier on images in a subfolder per class."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..checkpoints.checkpoint import Checkpoint
-from ..checkpoints.folders import read_json
-from ..core.progress import progress
-from .common import Checkpoints, by_name, classification, halves, library, newest_of
-from .hugging_face import Origin, is_timm_config
+from ..checkpoints.series import Inputs, Series, open_series
+from ..core.progress import progress, say
+from . import common
+from .classes import ClassCheck, Numbering, by_name, by_number
+from .image_files import ImageFolder, list_images, open_image
+from .image_models import Classifier, build_classifier, read_class_map
+from .spec import find_device
 
-EXAMPLES, BATCH = 1024, 32
-DATA_SETTINGS = (
-    "input_size",
-    "img_size",
-    "in_chans",
-    "interpolation",
-    "mean",
-    "std",
-    "crop_pct",
-    "crop_mode",
-)
-
-
-@dataclass(frozen=True)
-class Classifier:
-    model: nn.Module
-    transform: Callable[[Any], Tensor]
-    classes: int
-    names: Mapping[int, str]  # empty if the model doesn't know them
-    mode: str = "RGB"
+Batch = tuple[Tensor, Tensor]
 
 
 def image_objective(
-    checkpoints: Checkpoints,
+    checkpoints: Inputs | Series,
     folder: str | Path,
     *,
     model: str | None = None,
@@ -47,133 +30,155 @@ def image_objective(
     metric: str = "loss",
     trust_remote_code: bool = False,
     seed: int = 0,
-    device: Any = None,
+    device: str | torch.device | None = "auto",
 ) -> dict[str, Any]:
-    """A random sample of `examples`, prepared as the model's library does it, in two halves.
+    """Measure a classifier on a sample of images, prepared as its own library prepares them.
 
-    `model` is a timm architecture, or a transformers name or folder, if the files don't say.
+    Args:
+        checkpoints: The run, as `compare` takes it.
+        folder: It has a subfolder for each class, or it is a data set's root with such a folder
+            for validation.
+        model: A timm architecture, or a name or folder of transformers, if the files don't say.
+        examples: The size of the sample. By default, 1,024.
+        metric: "loss" or "accuracy".
+        trust_remote_code: Whether a model's own code may run.
+        seed: Decides the sample and its halves.
+        device: Where to measure. "auto" is the accelerator if there is one.
+
+    Returns:
+        Keywords for `average`, `compare` and `soup`, which are fields of `ObjectiveSpec`.
     """
-    folder, newest = Path(folder).expanduser(), newest_of(checkpoints)
-    by_class = _images_in(folder)
-    if examples is not None and examples < 1:
-        raise ValueError(f"examples must be positive, but is {examples}")
-    classifier = _timm(newest, model) or _transformers(newest, model, trust_remote_code)
-    numbers = _class_numbers(list(by_class), classifier, folder)
-    listed = [(path, numbers[name]) for name, paths in by_class.items() for path in paths]
-    order = np.random.default_rng(seed).permutation(len(listed))[: examples or EXAMPLES]
+    common.require_valid_options(examples, metric)
+    folder, place = Path(folder).expanduser(), find_device(device or "auto")
+    assert place is not None
+    found, newest = list_images(folder), open_series(checkpoints).newest
+    dtype = common.judging_dtype(newest, place)
+    classifier = build_classifier(newest, model, dtype, trust_remote_code)
 
-    with progress("reading images", len(order)) as advance:
+    sources = [folder]
+    if classifier.class_map:
+        near = [Path(), found.path, found.path.parent, *(newest.path or Path()).parents[:2]]
+        path, class_map = read_class_map(classifier.class_map, near)
+        numberings = {f"by {path}": _by_class_map(found, class_map, classifier.classes, path)}
+        sources.append(path)
+    else:
+        numberings = _numberings(found, classifier)
 
-        def collate(some: Sequence[tuple[Path, int]]) -> tuple[Tensor, Tensor]:
-            images = [classifier.transform(_opened(path, classifier.mode)) for path, _ in some]
-            advance(len(some))
-            return torch.stack(images), torch.tensor([number for _, number in some])
-
-        batches = halves([listed[i] for i in order], collate, BATCH, folder)
-    judging = classification(_logits, metric, lambda batch: batch[1])
-    return {"model": classifier.model, **batches, **judging}
-
-
-def _logits(model: Any, batch: tuple[Tensor, Tensor]) -> Tensor:
-    output = model(batch[0].to(next(model.parameters()).dtype))
-    return getattr(output, "logits", output)
-
-
-def _images_in(folder: Path) -> dict[str, list[Path]]:
-    if not folder.is_dir():
-        raise ValueError(f"{folder} is no folder")
-    image = library("PIL.Image")
-    endings = {end for end, kind in image.registered_extensions().items() if kind in image.OPEN}
-
-    def visible(path: Path) -> bool:
-        return not any(part.startswith((".", "__")) for part in path.relative_to(folder).parts)
-
-    classes = [child for child in folder.iterdir() if child.is_dir() and visible(child)]
-    found = {
-        child.name: sorted(
-            p for p in child.rglob("*") if p.suffix.lower() in endings and visible(p)
-        )
-        for child in sorted(classes)
+    rng = np.random.default_rng(seed)
+    numbering = next(iter(numberings.values()))
+    batches = _batches(found, numbering, classifier, examples or common.EXAMPLES, rng)
+    count, size = sum(len(labels) for _, labels in batches), batches[0][0].shape[-2:]
+    common.say_measure(metric, f"{count:,} images of {size[0]} x {size[1]} pixels", dtype)
+    check = ClassCheck(_predict, numberings, classifier.classes, found.path)
+    return {
+        "model": classifier.model,
+        "device": place,
+        "sources": sources,
+        "batch_weight": lambda batch: len(batch[1]),
+        "inspect": check.inspect,
+        **common.two_halves(batches[1::2], batches[::2]),
+        **common.criteria(check.predict, metric),
     }
-    if not any(found.values()):
-        raise ValueError(f"{folder} must have a subfolder of images for each class")
-    return found
 
 
-def _opened(path: Path, mode: str) -> Any:
-    try:
-        with library("PIL.Image").open(path) as image:
-            return image.convert(mode)
-    except (OSError, SyntaxError) as error:
-        raise ValueError(f"{path} is no readable image: {error}") from error
+def _predict(model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
+    images, labels = batch
+    output = model(images.to(next(model.parameters()).dtype))
+    return getattr(output, "logits", output), labels
 
 
-def _class_numbers(folders: list[str], classifier: Classifier, source: Path) -> dict[str, int]:
-    """By the model's names. Without any, as timm numbers the folders of a training set."""
-    names, classes = classifier.names, classifier.classes
-    if numbers := by_name(folders, names):
-        return numbers
-    if all(name.isdecimal() and int(name) < classes for name in folders):
-        return {name: int(name) for name in folders}
+def _by_class_map(found: ImageFolder, class_map: Numbering, classes: int, path: Path) -> Numbering:
+    """As in timm, a subfolder that the map doesn't name is left out."""
+    numbering = {name: class_map[name] for name in found.images if name in class_map}
+    if not numbering:
+        raise ValueError(f"{path}, the run's class map, names no subfolder of {found.path}")
+    if not all(0 <= number < classes for number in numbering.values()):
+        raise ValueError(
+            f"{path}, the run's class map, has more classes than the model's {classes}"
+        )
+    return numbering
+
+
+def _numberings(found: ImageFolder, classifier: Classifier) -> dict[str, Numbering]:
+    """The different ways in which the run may have numbered the subfolders, by their rules."""
+    folders, names, classes = list(found.images), classifier.names, classifier.classes
+    if numbering := by_name(folders, names):
+        return {"by the model's names": numbering}
     if classes == 1000 and all(re.fullmatch(r"n\d{8}", name) for name in folders):
-        synsets = library("timm.data").ImageNetInfo().label_names()
-        if numbers := by_name(folders, dict(enumerate(synsets))):
-            return numbers
-    if names:
+        synsets = common.library("timm.data").ImageNetInfo().label_names()
+        if numbering := by_name(folders, dict(enumerate(synsets))):
+            return {"by ImageNet's synsets": numbering}
+
+    possible = {"by their numbers": by_number(folders, classes)}
+    if names and not possible["by their numbers"]:
         odd = next(name for name in folders if not by_name([name], names))
         raise ValueError(
-            f"{source / odd} is none of the model's classes, {list(names.values())!r:.200}"
+            f"{found.path / odd} is none of the model's classes, {list(names.values())!r:.200}"
         )
-    if len(folders) != classes:
+    if len(folders) == classes:
+        natural = sorted(folders, key=common.library("timm.utils").natural_key)
+        possible["in timm's order"] = {name: number for number, name in enumerate(natural)}
+        possible["in torchvision's order"] = {name: n for n, name in enumerate(sorted(folders))}
+
+    numberings = {}
+    for rule, numbering in possible.items():
+        if numbering and numbering not in numberings.values():
+            numberings[rule] = numbering
+    if not numberings:
         raise ValueError(
-            f"{source} has {len(folders)} subfolders for a model of {classes} classes; "
+            f"{found.path} has {len(folders)} subfolders for a model of {classes} classes; "
             "give every class one, even if empty, or name them by the classes' numbers"
         )
-    ordered = sorted(folders, key=library("timm.utils").natural_key)
-    return {name: number for number, name in enumerate(ordered)}
+    return numberings
 
 
-def _timm(newest: Checkpoint, named: str | None) -> Classifier | None:
-    """From a folder as on the hub, the arguments that timm's trainer saves, or a name."""
-    timm, saved = library("timm"), newest.documents[0].contents.tree
-    config = (
-        read_json(newest.folder / "config.json")
-        if newest.folder and is_timm_config(newest.folder)
-        else {}
-    )
-    given = config.get("pretrained_cfg") or saved.get("args")
-    arguments = getattr(given, "__dict__", None) or (given if isinstance(given, dict) else {})
-    architecture = named or config.get("architecture") or saved.get("arch")
-    if not (isinstance(architecture, str) and timm.is_model(architecture)):
-        return None
-    options = {**config.get("model_args", {}), **(arguments.get("model_kwargs") or {})}
-    options |= {"global_pool": config.get("global_pool") or arguments.get("gp")}
-    with torch.device("meta"):
-        defaults = timm.create_model(architecture, **options).pretrained_cfg
+def _batches(
+    found: ImageFolder,
+    numbering: Numbering,
+    classifier: Classifier,
+    wanted: int,
+    rng: np.random.Generator,
+) -> list[Batch]:
+    """Read a random sample, and say what it is made of."""
+    skipped, listed = Counter(found.others), []
+    for name, paths in found.images.items():
+        if name in numbering:
+            listed += [(path, name) for path in paths]
+        elif paths:
+            skipped["of classes that the class map leaves out"] += len(paths)
+    wanted = min(wanted, len(listed))
+    shuffled = [listed[position] for position in rng.permutation(len(listed))]
 
-    def shape_of(layers: str | Sequence[str], axis: int) -> int | None:
-        key = f".{layers if isinstance(layers, str) else layers[0]}.weight"
-        found = [name for name in newest.names if f".{name}".endswith(key)]
-        return newest.tensors[min(found, key=len)].shape[axis] if found else None
+    batches, pending, used = [], [], []
+    with progress("reading images", wanted) as advance:
+        for path, name, pixels in _readable(shuffled, classifier, skipped):
+            pending.append((pixels, numbering[name]))
+            used.append((path, name))
+            advance(1)
+            if len(pending) == common.batch_size(wanted):
+                batches.append(torch.utils.data.default_collate(pending))
+                pending = []
+            if len(used) == wanted:
+                break
+    if pending:
+        batches.append(torch.utils.data.default_collate(pending))
 
-    channels = shape_of(defaults["first_conv"], 1) or 3
-    options |= {"num_classes": shape_of(defaults["classifier"], 0), "in_chans": channels}
-    model = timm.create_model(architecture, **options)
-    data = {key: arguments.get(key) for key in DATA_SETTINGS} | {"in_chans": channels}
-    transform = timm.data.create_transform(**timm.data.resolve_data_config(data, model=model))
-    names = config.get("label_names") or {}
-    names = names if isinstance(names, dict) else dict(enumerate(names))
-    return Classifier(model, transform, model.num_classes, names, "L" if channels == 1 else "RGB")
+    common.require_enough(len(used), "images", found.path, skipped)
+    say(f"data: {len(used):,} of {len(listed):,} images in {found.path}")
+    if skipped:
+        say(f"skipped files: {common.listed(skipped)}")
+    say(f"example: {used[0][0]} [[{used[0][1]}]]")
+    return [(images, labels) for images, labels in batches]
 
 
-def _transformers(newest: Checkpoint, named: str | None, trust_remote_code: bool) -> Classifier:
-    origin = Origin(newest, named, trust_remote_code)
-    model = origin.model(origin.kind(["ImageClassification"]))
-    files = ("preprocessor_config.json", "processor_config.json")
-    processor = origin.companion("AutoImageProcessor", files, "image processor")
-
-    def transform(image: Any) -> Tensor:
-        return processor(image, return_tensors="pt")["pixel_values"][0]
-
-    mode = "L" if getattr(origin.config, "num_channels", 3) == 1 else "RGB"
-    return Classifier(model, transform, origin.config.num_labels, origin.label_names(), mode)
+def _readable(
+    listed: list[tuple[Path, str]], classifier: Classifier, skipped: Counter[str]
+) -> Iterator[tuple[Path, str, Tensor]]:
+    """Each image's path, class and pixels. Those that are damaged are counted in `skipped`."""
+    mode = "L" if classifier.channels == 1 else "RGB"
+    for path, name in listed:
+        image = open_image(path, mode, classifier.turns_upright)
+        if image is None:
+            skipped["that can't be read"] += 1
+        else:
+            yield path, name, classifier.transform(image)

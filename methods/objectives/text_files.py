@@ -1,95 +1,153 @@
-"""Reads plain text, JSONL, CSV and Parquet."""
+"""Draws a seeded sample of rows from all over a file, without holding the file in memory."""
 
-import csv
-import io
-import json
+import codecs
+import gzip
+import hashlib
+import heapq
 import re
-from collections.abc import Sequence
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-from .common import library
+from . import tables
+from .common import BATCHES
 
-Row = dict[str, Any]
-TEXT_COLUMNS = (
-    *[("text",), ("messages",), ("prompt", "completion"), ("sentence",), ("content",)],
-    *[("sentence1", "sentence2"), ("premise", "hypothesis"), ("question", "sentence")],
-)
-LABEL_COLUMNS = (("label",), ("labels",), ("class",))
-PASSAGE = 4000  # characters of plain text, after which it is cut at the next line's end
+PEEK = 2**16  # characters that are read to tell the format
+SHORTEST_PASSAGE = 32  # characters
+PLAIN = "plain text"
+JSON_SUFFIXES, TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".jl"), (".csv", ".tsv", ".tab")
+JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*"[^\n]*"\s*[,\]]\s*\n')
+BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",  # it starts as UTF-16's does, so it comes first
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
 
 
-def read_rows(path: Path) -> dict[str, Row]:
-    """By where they are in the file. Plain text comes as passages in a column named `text`."""
-    suffix = path.suffix.lower()
+@dataclass(frozen=True)
+class RowSample:
+    """Some rows of a file. Plain text comes as passages, in a column named `text`.
+
+    Attributes:
+        format: What the file is, in words.
+        found: How many rows it has.
+        rows: Those that were drawn, in a random order, by their number in the file.
+    """
+
+    format: str
+    found: int
+    rows: dict[int, Any]
+
+    @property
+    def unit(self) -> str:
+        """What a row is called."""
+        return "passage" if self.format == PLAIN else "row"
+
+
+def sample_rows(
+    path: Path,
+    count: int,
+    seed: int,
+    columns: Collection[str],
+    passage: int,
+    encoding: str | None = None,
+) -> RowSample:
+    """Draw rows from Parquet, JSON, CSV, TSV or plain text. All but Parquet may be gzipped.
+
+    Args:
+        path: The file. What it holds decides its format before its name does.
+        count: How many rows to draw, at most.
+        seed: Decides which.
+        columns: Names in lower case, by one of which a table's header is recognised.
+        passage: The characters in a passage of plain text. A short file gets shorter ones.
+        encoding: That of a file with no byte-order mark. By default, UTF-8.
+
+    Returns:
+        The sample.
+    """
     if not path.is_file():
         raise ValueError(f"{path} is no file")
-    if suffix == ".parquet":
-        try:
-            rows = library("pyarrow.parquet").read_table(path).to_pylist()
-        except library("pyarrow").ArrowException as error:
-            raise ValueError(f"{path} is not readable Parquet: {error}") from error
-        return {f"row {number}": row for number, row in enumerate(rows, 1)}
+    with path.open("rb") as file:
+        is_parquet = file.read(4) == b"PAR1"
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if is_parquet or suffix == ".parquet":
+        return RowSample("Parquet", *tables.sample_parquet(path, count, seed))
+
+    with _opened(path, encoding) as text:
+        start = text.read(PEEK)
+        if "\0" in start:
+            raise UnicodeError("it holds null characters")
+        if not start.strip():
+            raise ValueError(f"{path} is empty")
+        text.seek(0)
+        if suffix in JSON_SUFFIXES or JSON_START.match(start):
+            return RowSample("JSON", *tables.sample_json(text, path, count, seed))
+        header = tables.find_header(start, columns)
+        if header and (suffix in TABLE_SUFFIXES or (header.line == 0 and len(header.names) > 1)):
+            kind = "TSV" if header.delimiter == "\t" else "CSV"
+            return RowSample(kind, *tables.sample_csv(text, header, path, count, seed))
+        if suffix in TABLE_SUFFIXES:
+            first = start.strip().partition("\n")[0]
+            raise ValueError(
+                f"{path} starts with {first!r:.200}, and has no header with a column that is "
+                "known or was named; name its columns with --column"
+            )
+        return RowSample(PLAIN, *_sample_passages(text, count, seed, passage))
+
+
+@contextmanager
+def _opened(path: Path, encoding: str | None) -> Iterator[TextIO]:
+    """The file as text. Its encoding is never guessed."""
+    with path.open("rb") as file:
+        opener = gzip.open if file.read(2) == b"\x1f\x8b" else open
     try:
-        text = path.read_text("utf-8-sig")
+        with opener(path, "rb") as file:
+            start = file.read(4)
+        marked = [name for mark, name in BYTE_ORDER_MARKS.items() if start.startswith(mark)]
+        encoding = marked[0] if marked else encoding or "utf-8"
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise ValueError(f"{encoding} is no encoding of text that Python knows") from None
+        with opener(path, "rt", encoding=encoding) as text:
+            yield text
     except UnicodeError as error:
-        raise ValueError(f"{path} is not text in UTF-8: {error}") from error
-    if suffix in (".jsonl", ".ndjson", ".json"):
-        return _json_rows(text, path)
-    if suffix in (".csv", ".tsv"):
-        return _csv_rows(text, path)
-    passages = re.findall(rf".{{1,{PASSAGE}}}[^\n]{{0,{PASSAGE}}}\n?", text.strip(), re.DOTALL)
-    return {f"passage {number}": {"text": one} for number, one in enumerate(passages, 1)}
-
-
-def _json_rows(text: str, path: Path) -> dict[str, Row]:
-    is_array, rows = text.lstrip().startswith("["), {}
-    for number, line in enumerate([text] if is_array else text.split("\n"), 1):
-        try:
-            content = json.loads(line) if line.strip() else []
-        except (ValueError, RecursionError) as error:
-            raise ValueError(f"{path}, line {number}, is not JSON: {error}") from error
-        for position, row in enumerate(content if isinstance(content, list) else [content], 1):
-            place = f"row {position}" if is_array else f"line {number}"
-            rows[place] = row if isinstance(row, dict) else {"text": row}
-    return rows
-
-
-def _csv_rows(text: str, path: Path) -> dict[str, Row]:
-    header = text.lstrip("\n").partition("\n")[0]
-    delimiter = max("\t,;" if path.suffix.lower() == ".tsv" else ",;\t", key=header.count)
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    reader, names, rows = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True), [], {}
-    try:
-        for cells in (cells for cells in reader if any(cell.strip() for cell in cells)):
-            if any(cells[len(names) :]) and names:
-                raise csv.Error(f"it has more cells than the header, {delimiter.join(names)!r:.60}")
-            if names:
-                rows[f"line {reader.line_num}"] = dict(zip(names, cells, strict=False))
-            names = names or cells
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {reader.line_num}: {error}") from error
-    return rows
-
-
-def find_columns(
-    rows: dict[str, Row],
-    usual: Sequence[Sequence[str]],
-    named: Sequence[str],
-    path: Path,
-    option: str,
-) -> list[str]:
-    """Those that were `named`, or else the fullest of the `usual` sets that is there."""
-    if not rows:
-        raise ValueError(f"{path} holds no text")
-    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
-    spelled = {column.strip().lower(): column for column in columns} | {c: c for c in columns}
-    choices = [names for names in ([named] if named else usual) if spelled.keys() >= set(names)]
-    if not choices:
-        wanted = " and ".join(named or usual[0])
         raise ValueError(
-            f"{path} has no column {wanted}, but {columns!r:.200}; name one with {option}"
-        )
-    return [
-        spelled[name] for name in (choices[0] if choices[0] == usual[0] else max(choices, key=len))
-    ]
+            f"{path} is not text in {encoding} ({getattr(error, 'reason', error)}); if it is text, "
+            "name its encoding with --encoding, such as cp1252 or utf-16-le"
+        ) from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ValueError(f"{path} is a damaged gzip file: {error}") from error
+
+
+def _sample_passages(text: TextIO, count: int, seed: int, size: int) -> tables.Drawn:
+    start = text.read(size * BATCHES)
+    text.seek(0)
+    size = max(SHORTEST_PASSAGE, len(start.rstrip()) // BATCHES)
+    found = 0
+
+    def keyed() -> Iterator[tuple[bytes, int, str]]:
+        nonlocal found
+        for found, passage in enumerate(_passages(text, size), 1):
+            yield hashlib.sha256(f"{seed} {found}".encode()).digest(), found, passage
+
+    drawn = heapq.nsmallest(count, keyed())
+    return found, {number: {"text": passage} for _, number, passage in drawn}
+
+
+def _passages(text: TextIO, size: int) -> Iterator[str]:
+    """Blocks of about `size` characters, which end with a line or at least with a word."""
+    rest = ""
+    while block := rest + text.read(size):
+        line_end = text.readline(size // 2)
+        block, rest = block + line_end, ""
+        if len(line_end) == size // 2 and not line_end.endswith("\n") and " " in line_end:
+            end = block.rindex(" ")
+            block, rest = block[:end], block[end:]
+        if block.strip():
+            yield block

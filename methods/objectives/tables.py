@@ -1,0 +1,195 @@
+"""Samples the rows of a table with DuckDB, in one pass.
+
+DuckDB is given only a scratch file of ours, so no user's path is ever read as SQL, a glob or a URL.
+Its own detection of a CSV's dialect stays off: it takes rows with too many cells for a header, and
+drops all that came before them.
+"""
+
+import csv
+import glob
+import json
+import random
+import re
+import shutil
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+from .common import library
+
+Drawn = tuple[int, dict[int, Any]]  # how many rows there are, and some of them by their number
+
+HEADER_LINES, DELIMITERS, NO_DELIMITER = 30, ",;\t|", "\x1f"
+LONGEST_ROW, LARGEST_OBJECT, BLOCK = 2**24, 2**28, 2**20
+MOST_ROWS = 999_999  # that DuckDB's min_by keeps
+QUOTED_CELL = re.compile(r'"([^"]|"")*"')
+# An escaped backslash, a whole surrogate pair, or half of one.
+ESCAPE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
+
+SAMPLE = """
+    SELECT count(*), to_json(min_by([to_json(number), content], md5($seed || number), $count))
+    FROM (SELECT row_number() OVER () AS number, content FROM ({rows}))
+"""
+PARQUET = "SELECT to_json(t) AS content FROM read_parquet($path, hive_partitioning = false) t"
+JSON = """
+    SELECT json(json) AS content FROM read_json_objects(
+        $path, format = 'auto', maximum_object_size = $largest, hive_partitioning = false)
+"""
+CSV = r"""
+    SELECT to_json(t) AS content FROM read_csv(
+        $path, auto_detect = false, header = false, skip = $skip, columns = $columns,
+        delim = $delimiter, quote = $quote, escape = $quote, null_padding = true, parallel = false,
+        max_line_size = $longest, buffer_size = $longest, hive_partitioning = false) t
+    WHERE regexp_matches(concat(*COLUMNS(*)), '\S')
+"""
+
+
+@dataclass(frozen=True)
+class Header:
+    """The line of a CSV or TSV file that names its columns.
+
+    Attributes:
+        line: How many lines come before it, such as a title or Excel's `sep=;`.
+        delimiter: What parts the cells.
+        names: The columns.
+    """
+
+    line: int
+    delimiter: str
+    names: list[str]
+
+
+def find_header(start: str, columns: Collection[str]) -> Header | None:
+    """Find the first line that names one of some columns.
+
+    Args:
+        start: The start of a file.
+        columns: The names, in lower case.
+
+    Returns:
+        The header, or None if no early line is one.
+    """
+    for number, line in enumerate(start.split("\n")[:HEADER_LINES]):
+        readings = []
+        for delimiter in DELIMITERS:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            names = [cell.strip() for cell in cells]
+            if any(name.lower() in columns for name in names):
+                readings.append(Header(number, delimiter if names[1:] else NO_DELIMITER, names))
+        if readings:
+            return max(readings, key=lambda header: len(header.names))
+    return None
+
+
+def sample_parquet(path: Path, count: int, seed: int) -> Drawn:
+    """Draw up to `count` rows of a Parquet file."""
+    with _scratch_file() as scratch:
+        scratch.symlink_to(path.resolve())
+        return _sample(PARQUET, {}, scratch, path, count, seed)
+
+
+def sample_json(text: TextIO, path: Path, count: int, seed: int) -> Drawn:
+    """Draw up to `count` rows of JSON lines, of an array, or of an object around one array."""
+    with _scratch_file() as scratch:
+        with scratch.open("w", encoding="utf-8") as copy:
+            copy.writelines(_without_cut_characters(text))
+        found, rows = _sample(JSON, {"largest": LARGEST_OBJECT}, scratch, path, count, seed)
+    if found != 1 or not isinstance(rows[1], dict):
+        return found, rows
+
+    arrays = {key: value for key, value in rows[1].items() if isinstance(value, list) and value}
+    if len(arrays) > 1:
+        raise ValueError(f"{path} holds the arrays {list(arrays)!r:.200}; save the rows alone")
+    inner = next(iter(arrays.values()), [])
+    if not inner or (isinstance(inner[0], dict) and inner[0].keys() & {"role", "from"}):
+        return found, rows  # it is one row, and any array is that row's conversation
+    drawn = random.Random(seed).sample(range(len(inner)), min(count, len(inner)))
+    return len(inner), {position + 1: inner[position] for position in drawn}
+
+
+def sample_csv(text: TextIO, header: Header, path: Path, count: int, seed: int) -> Drawn:
+    """Draw up to `count` rows of a CSV or TSV file. Every cell stays text."""
+    named = [name for name in header.names if name]
+    if len(set(named)) < len(named):
+        raise ValueError(f"{path} has two columns named {max(named, key=named.count)}")
+    for _ in range(header.line + 1):
+        text.readline()
+    with _scratch_file() as scratch:
+        with scratch.open("w", encoding="utf-8", newline="\n") as copy:
+            copy.write("-\n" * (header.line + 1))  # so that errors have the file's line numbers
+            shutil.copyfileobj(text, copy, BLOCK)
+        settings = {
+            "skip": header.line + 1,
+            "columns": {f"c{position}": "VARCHAR" for position in range(len(header.names))},
+            "delimiter": header.delimiter,
+            "quote": "" if _has_stray_quotes(scratch, header) else '"',
+            "longest": LONGEST_ROW,
+        }
+        found, rows = _sample(CSV, settings, scratch, path, count, seed)
+    return found, {n: dict(zip(header.names, row.values(), strict=True)) for n, row in rows.items()}
+
+
+def _has_stray_quotes(file: Path, header: Header) -> bool:
+    """Whether it is a TSV with a whole row on each line, in which quotes are part of the text."""
+    if header.delimiter != "\t":
+        return False
+    is_stray = False
+    with file.open(encoding="utf-8") as lines:
+        for number, line in enumerate(lines):
+            if number <= header.line or '"' not in line:
+                continue
+            cells = line.removesuffix("\n").split("\t")
+            if len(cells) < len(header.names) or any(cells[len(header.names) :]):
+                return False  # a quoted cell holds a line's end, or a tab
+            is_stray |= any(c.startswith('"') and not QUOTED_CELL.fullmatch(c) for c in cells)
+    return is_stray
+
+
+def _without_cut_characters(text: TextIO) -> Iterator[str]:
+    """JSON without the halves of emoji that cutting a text leaves, which no tokenizer takes."""
+    longest_escape = len(r"\ud83d\ude00")
+    while block := text.read(BLOCK):
+        while "\\" in block[-longest_escape:] and (more := text.read(longest_escape)):
+            block += more
+        yield ESCAPE.sub(r"\1", block)
+
+
+@contextmanager
+def _scratch_file() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="sewa-") as folder:
+        yield Path(folder) / "table"
+
+
+def _sample(
+    rows: str, settings: dict[str, Any], scratch: Path, path: Path, count: int, seed: int
+) -> Drawn:
+    """Each row gets a random key from its number and the seed, and the least keys stay."""
+    duckdb = library("duckdb")
+    config = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "temp_directory": str(scratch.with_name("spill")),
+        "threads": 1,  # rows are numbered in the file's order
+    }
+    given = {"path": glob.escape(str(scratch)), "seed": f"{seed} ", "count": min(count, MOST_ROWS)}
+    try:
+        with duckdb.connect(config=config) as database:
+            database.execute("SET enable_progress_bar = false")
+            found, drawn = database.execute(SAMPLE.format(rows=rows), given | settings).fetchone()
+    except duckdb.Error as error:
+        raise ValueError(f"can't read {path}: {_cause(error, scratch, path)}") from error
+    return found, dict(json.loads(drawn or "[]"))
+
+
+def _cause(error: Exception, scratch: Path, path: Path) -> str:
+    """DuckDB's message, without its advice on options that the user can't set."""
+    message = re.split(r"\n\n|Possible |Try ", str(error))[0].replace(str(scratch), str(path))
+    # It names the record after the faulty one.
+    message = re.sub(
+        r" in file .*, at byte \d+ in \S+ (\d+)", r" at or just before row \1", message
+    )
+    lines = message.partition("Error: ")[2].strip().splitlines()
+    return "; ".join(f"{line:.200}" for line in lines)
