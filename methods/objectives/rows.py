@@ -24,9 +24,7 @@ CONVERSATIONS: list[Form] = [("messages",), ("conversations",), ("conversation",
 ANSWERS: list[Form] = [
     ("prompt", "completion"),
     ("instruction", "input", "output"),
-    ("instruction", "output"),
     ("instruction", "context", "response"),
-    ("instruction", "response"),
     ("prompt", "response"),
     ("context", "question", "answer"),
     ("question", "answer"),
@@ -83,13 +81,13 @@ class Row:
             forms: Those that the model can use, the preferred first.
 
         Returns:
-            The first form whose columns are all filled. If there is none, a row with blank cells
-            raises `Skipped`, and one with other columns raises ValueError.
+            The filled columns of the first form whose first and last are filled. If there is none,
+            a row with blank cells raises `Skipped`, and one with other columns raises ValueError.
         """
         for form in forms:
-            if all(self.has(column) for column in form):
-                return form
-        if not self.cells or any(self.cells.keys() >= set(form) for form in forms):
+            if self.has(form[0]) and self.has(form[-1]):
+                return tuple(column for column in form if self.has(column))
+        if not self.cells or any(self.cells.keys() >= {form[0], form[-1]} for form in forms):
             raise Skipped("with a blank cell")
         known = ", ".join(" + ".join(form) for form in forms)
         raise ValueError(

@@ -1,18 +1,20 @@
-"""Samples the rows of a table with DuckDB, in one pass.
+"""Samples the rows of a table in one pass: Parquet and JSON with DuckDB, and CSV with `csv`.
 
 DuckDB is given only a scratch file of ours, so no user's path is ever read as SQL, a glob or a URL.
-Its own detection of a CSV's dialect stays off: it takes rows with too many cells for a header, and
-drops all that came before them.
+Its CSV reader doesn't suit texts that span lines: in parallel it refuses valid files, and otherwise
+it keeps the whole file in memory.
 """
 
 import csv
 import glob
+import hashlib
+import heapq
+import itertools
 import json
 import random
 import re
-import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,7 +25,7 @@ from .common import library
 Drawn = tuple[int, dict[int, Any]]  # how many rows there are, and some of them by their number
 
 HEADER_LINES, DELIMITERS, NO_DELIMITER = 30, ",;\t|", "\x1f"
-LONGEST_ROW, LARGEST_OBJECT, BLOCK = 2**24, 2**28, 2**20
+LONGEST_CELL, LARGEST_OBJECT, BLOCK = 2**26, 2**26, 2**20
 MOST_ROWS = 999_999  # that DuckDB's min_by keeps
 QUOTED_CELL = re.compile(r'"([^"]|"")*"')
 # An escaped backslash, a whole surrogate pair, or half of one.
@@ -38,13 +40,6 @@ JSON = """
     SELECT json(json) AS content FROM read_json_objects(
         $path, format = 'auto', maximum_object_size = $largest, hive_partitioning = false)
 """
-CSV = r"""
-    SELECT to_json(t) AS content FROM read_csv(
-        $path, auto_detect = false, header = false, skip = $skip, columns = $columns,
-        delim = $delimiter, quote = $quote, escape = $quote, null_padding = true, parallel = false,
-        max_line_size = $longest, buffer_size = $longest, hive_partitioning = false) t
-    WHERE regexp_matches(concat(*COLUMNS(*)), '\S')
-"""
 
 
 @dataclass(frozen=True)
@@ -55,11 +50,13 @@ class Header:
         line: How many lines come before it, such as a title or Excel's `sep=;`.
         delimiter: What parts the cells.
         names: The columns.
+        is_spaced: Whether a space follows each delimiter.
     """
 
     line: int
     delimiter: str
     names: list[str]
+    is_spaced: bool
 
 
 def find_header(start: str, columns: Collection[str]) -> Header | None:
@@ -78,10 +75,25 @@ def find_header(start: str, columns: Collection[str]) -> Header | None:
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             names = [cell.strip() for cell in cells]
             if any(name.lower() in columns for name in names):
-                readings.append(Header(number, delimiter if names[1:] else NO_DELIMITER, names))
+                used = delimiter if names[1:] else NO_DELIMITER
+                readings.append(Header(number, used, names, f"{used} " in line))
         if readings:
             return max(readings, key=lambda header: len(header.names))
     return None
+
+
+def sample_stream(rows: Iterable[Any], count: int, seed: int) -> Drawn:
+    """Draw up to `count` rows as `SAMPLE` does, so that a table's format doesn't change which."""
+    found = 0
+
+    def keyed() -> Iterator[tuple[bytes, int, Any]]:
+        nonlocal found
+        for found, row in enumerate(rows, 1):
+            key = hashlib.md5(f"{seed} {found}".encode(), usedforsecurity=False)
+            yield key.digest(), found, row
+
+    drawn = heapq.nsmallest(count, keyed())
+    return found, {number: row for _, number, row in drawn}
 
 
 def sample_parquet(path: Path, count: int, seed: int) -> Drawn:
@@ -115,32 +127,44 @@ def sample_csv(text: TextIO, header: Header, path: Path, count: int, seed: int) 
     named = [name for name in header.names if name]
     if len(set(named)) < len(named):
         raise ValueError(f"{path} has two columns named {max(named, key=named.count)}")
-    for _ in range(header.line + 1):
-        text.readline()
-    with _scratch_file() as scratch:
-        with scratch.open("w", encoding="utf-8", newline="\n") as copy:
-            copy.write("-\n" * (header.line + 1))  # so that errors have the file's line numbers
-            shutil.copyfileobj(text, copy, BLOCK)
-        settings = {
-            "skip": header.line + 1,
-            "columns": {f"c{position}": "VARCHAR" for position in range(len(header.names))},
-            "delimiter": header.delimiter,
-            "quote": "" if _has_stray_quotes(scratch, header) else '"',
-            "longest": LONGEST_ROW,
-        }
-        found, rows = _sample(CSV, settings, scratch, path, count, seed)
-    return found, {n: dict(zip(header.names, row.values(), strict=True)) for n, row in rows.items()}
+    found, rows = sample_stream(_csv_rows(text, header, path), count, seed)
+    return found, {n: dict(zip(header.names, row, strict=False)) for n, row in rows.items()}
 
 
-def _has_stray_quotes(file: Path, header: Header) -> bool:
+def _csv_rows(text: TextIO, header: Header, path: Path) -> Iterator[list[str]]:
+    """The cells of each row that isn't blank, filled up to the header's number."""
+    width = len(header.names)
+    quoting = csv.QUOTE_NONE if _has_stray_quotes(text, header) else csv.QUOTE_MINIMAL
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
+    reader = csv.reader(
+        _below(header, text),
+        delimiter=header.delimiter,
+        quoting=quoting,
+        skipinitialspace=header.is_spaced,
+        strict=True,
+    )
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells[width:]):
+                raise csv.Error(f"it has {len(cells)} cells, but the header has {width}")
+            if any(cell.strip() for cell in cells):
+                yield cells + [""] * (width - len(cells))
+    except csv.Error as error:
+        raise ValueError(f"{path}, line {header.line + 1 + reader.line_num}: {error}") from error
+
+
+def _below(header: Header, text: TextIO) -> Iterator[str]:
+    text.seek(0)
+    return itertools.islice(text, header.line + 1, None)
+
+
+def _has_stray_quotes(text: TextIO, header: Header) -> bool:
     """Whether it is a TSV with a whole row on each line, in which quotes are part of the text."""
     if header.delimiter != "\t":
         return False
     is_stray = False
-    with file.open(encoding="utf-8") as lines:
-        for number, line in enumerate(lines):
-            if number <= header.line or '"' not in line:
-                continue
+    for line in _below(header, text):
+        if '"' in line:
             cells = line.removesuffix("\n").split("\t")
             if len(cells) < len(header.names) or any(cells[len(header.names) :]):
                 return False  # a quoted cell holds a line's end, or a tab
@@ -191,5 +215,7 @@ def _cause(error: Exception, scratch: Path, path: Path) -> str:
     message = re.sub(
         r" in file .*, at byte \d+ in \S+ (\d+)", r" at or just before row \1", message
     )
+    if "maximum_object_size" in message:
+        return f"one object in it has over {LARGEST_OBJECT >> 20} MB; save it with one row a line"
     lines = message.partition("Error: ")[2].strip().splitlines()
     return "; ".join(f"{line:.200}" for line in lines)

@@ -98,8 +98,7 @@ def text_objective(
     known = {column for form in forms for column in form}
     passage = PASSAGE_PER_TOKEN * max(1, length or WINDOW)
     sample = sample_rows(file, count, seed, known, passage, encoding)
-    if not sample.found:
-        raise ValueError(f"{file} has no rows")
+    _require_columns(named, sample, file)
     if sample.format == PLAIN and (named or kind not in ("CausalLM", "MaskedLM")):
         raise ValueError(f"{file} is plain text, and columns are needed: give JSON, CSV or Parquet")
 
@@ -139,6 +138,19 @@ def _require_options_suit(kind: str, loss_on: str, label_column: str | None) -> 
         raise ValueError(f"--label-column is for a classifier, and this is a {kind}")
 
 
+def _columns_of(sample: RowSample) -> list[str]:
+    return list(dict.fromkeys(name for row in sample.rows.values() for name in Row.of(row).cells))
+
+
+def _require_columns(named: Sequence[str], sample: RowSample, file: Path) -> None:
+    if not sample.found:
+        raise ValueError(f"{file} has no rows")
+    columns = _columns_of(sample)
+    for name in named:
+        if name not in columns and sample.format != PLAIN:
+            raise ValueError(f"{file} has no column {name}, but {columns!r:.200}")
+
+
 def _lengths(given: int | None, positions: int | None, tokenizer: Any) -> tuple[int, int]:
     """The most tokens in an example that is taken whole, and in a window of running text."""
     if given is None:
@@ -154,13 +166,12 @@ def _lengths(given: int | None, positions: int | None, tokenizer: Any) -> tuple[
 
 def _label_column(sample: RowSample, named: str | None, file: Path) -> str:
     wanted = [named.strip().lower()] if named else LABELS
-    columns = dict.fromkeys(name for row in sample.rows.values() for name in Row.of(row).cells)
+    columns = _columns_of(sample)
     for name in wanted:
         if name in columns:
             return name
     raise ValueError(
-        f"{file} has no column {wanted[0]}, but {list(columns)!r:.200}; name one with "
-        "--label-column"
+        f"{file} has no column {wanted[0]}, but {columns!r:.200}; name one with --label-column"
     )
 
 

@@ -2,8 +2,6 @@
 
 import codecs
 import gzip
-import hashlib
-import heapq
 import re
 import zlib
 from collections.abc import Collection, Iterator
@@ -129,15 +127,8 @@ def _sample_passages(text: TextIO, count: int, seed: int, size: int) -> tables.D
     start = text.read(size * BATCHES)
     text.seek(0)
     size = max(SHORTEST_PASSAGE, len(start.rstrip()) // BATCHES)
-    found = 0
-
-    def keyed() -> Iterator[tuple[bytes, int, str]]:
-        nonlocal found
-        for found, passage in enumerate(_passages(text, size), 1):
-            yield hashlib.sha256(f"{seed} {found}".encode()).digest(), found, passage
-
-    drawn = heapq.nsmallest(count, keyed())
-    return found, {number: {"text": passage} for _, number, passage in drawn}
+    passages = ({"text": passage} for passage in _passages(text, size))
+    return tables.sample_stream(passages, count, seed)
 
 
 def _passages(text: TextIO, size: int) -> Iterator[str]:

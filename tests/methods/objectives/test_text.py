@@ -123,6 +123,19 @@ def test_rows_of_many_forms_in_one_file_are_read_alike(llama, tokenizer, jsonl):
     assert examples(text_objective("run", "valid.jsonl")) == [right] * len(rows)
 
 
+def test_the_middle_one_of_three_named_columns_may_be_blank(llama, tokenizer, jsonl):
+    jsonl([{"ask": "a", "on": "b", "say": "c"}, {"ask": "a b", "on": "", "say": "c"}] * 2)
+    right = tokenizer.encode("user: a b [END] assistant: c [END]"), tokenizer.encode("c [END]")
+    objective = text_objective("run", "valid.jsonl", columns=["ask", "on", "say"])
+    assert examples(objective) == [right] * 4
+
+
+def test_a_mistyped_column_is_refused(llama, jsonl):
+    jsonl([{"ask": "a", "on": "b", "say": "c"}] * 4)
+    with pytest.raises(ValueError, match="has no column no, but"):
+        text_objective("run", "valid.jsonl", columns=["ask", "no", "say"])
+
+
 def test_alpacas_own_text_gives_the_prompt(llama, tokenizer, jsonl):
     jsonl([{"instruction": "a", "input": "", "output": "c", "text": "NA a 007 c"}] * 4)
     right = tokenizer.encode("NA a 007 c [END]"), tokenizer.encode("c [END]")

@@ -76,6 +76,14 @@ def test_stray_quotes_in_a_tsv_join_no_rows():
     assert [row["text"] for row in read("v.tsv", content)] == texts
 
 
+def test_quoted_line_ends_are_read_all_through_a_long_csv():
+    words = "some words here " * 125
+    lines = [f'"{words}\n{number},x\n""q""",{number}\n' for number in range(1, 10_001)]
+    drawn = sample("v.csv", "text,label\n" + "".join(lines))
+    assert drawn.found == 10_000
+    assert all(row["label"] == str(number) for number, row in drawn.rows.items())
+
+
 def test_a_single_column_keeps_its_commas():
     assert read("v.csv", "text\na, b\nc, d\n") == [{"text": "a, b"}, {"text": "c, d"}]
 
@@ -101,7 +109,7 @@ def test_a_named_encoding_is_used():
     [
         ("v.csv", "text\ncafé\n".encode("cp1252"), "--encoding"),
         ("v.txt", "some text".encode("utf-16-le"), "--encoding"),
-        ("v.csv", "Title\ntext,label\na,1\nb,c,1\n", r"v\.csv.*Line: 4"),
+        ("v.csv", "Title\ntext,label\na,1\nb,c,1\n", r"v\.csv, line 4: it has 3 cells"),
         ("v.csv", "story,topic\na,1\n", "story,topic.*--column"),
         ("v.csv", "text,text\na,b\n", "two columns named text"),
         ("v.jsonl", '{"text": "a"}\n{"text": \n{"text": "b"}\n', r"v\.jsonl: Malformed JSON at"),
@@ -131,6 +139,11 @@ def test_a_sample_is_seeded_and_spread_over_the_file(name):
     assert drawn.found >= 9_999
     assert {number * 5 // (drawn.found + 1) for number in drawn.rows} == set(range(5))
     assert list(sample(name).rows) == list(drawn.rows) != list(sample(name, seed=1).rows)
+
+
+def test_the_format_does_not_change_the_sample():
+    as_json, as_csv = sample("v.jsonl", JSONL, count=3), sample("v.csv", table(), count=3)
+    assert list(as_json.rows.items()) == list(as_csv.rows.items())
 
 
 def test_a_missing_library_is_named(monkeypatch):
