@@ -18,7 +18,7 @@ from finetunes import split
 from torch import Tensor, nn
 
 from sewa.methods import average
-from sewa.methods.checkpoints.averaging import DEFAULT_RULE
+from sewa.methods.posthoc.averaging import DEFAULT_RULE
 
 RULES = [
     *[("latest", {"K": K}) for K in (2, 3, 5)],
@@ -76,6 +76,7 @@ def images(data: Path | None) -> Problem:
 
 
 def cases(problem: Problem, batch: int) -> Iterator[dict[str, Any]]:
+    """Train under each mix of conditions, and give every rule's validation loss for each."""
     build, loss, train, valid = problem
     for seed, (steps, rate, schedule) in enumerate(itertools.product(LENGTHS, RATES, SCHEDULES)):
         torch.manual_seed(seed)
@@ -103,10 +104,12 @@ def cases(problem: Problem, batch: int) -> Iterator[dict[str, Any]]:
 
 
 def label(method: str, settings: dict[str, Any]) -> str:
+    """What the table calls a rule."""
     return " ".join([method, *(f"{key}={value}" for key, value in settings.items())])
 
 
 def measure(data: Path | None, out: Path) -> None:
+    """Run every case on a folder of data sets, or on the Hub's, and write the record to `out`."""
     warnings.simplefilter("ignore")  # some rules look far back on purpose
     found = [
         {"task": task.__name__} | case
@@ -117,6 +120,7 @@ def measure(data: Path | None, out: Path) -> None:
 
 
 def page(out: Path) -> str:
+    """The text of the page, from the record in `out` alone."""
     found = json.loads((out / "default-rule.json").read_text())
     changes = {
         rule: np.array([case["losses"][rule] / case["last"] - 1 for case in found])

@@ -1,0 +1,77 @@
+"""The page and the figures about the fine-tunes, from their records alone."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.stats
+from scoring import Scores, mean
+from studies import STUDIES
+
+from sewa.bench.report.comparison_figure import draw_comparison
+
+INTRODUCTION = """\
+# `sewa compare` on real fine-tunes
+
+Three pretrained models were fine-tuned briefly, and `sewa compare` was run on the ten checkpoints
+of each with its default budget. The model that it wrote and the last checkpoint were then loaded
+by their own library and scored on *unseen* data, which neither the training nor `sewa compare` had
+read. The recipes and the seed were fixed before the first run, and no run is left out.
+
+The verdict is `better` if the held-out half confirms a gain, and `untested` if a command shows one.
+With `unclear` or `none`, the model that the user had is written. The ResNet18's difference includes
+the gain from recomputing BatchNorm, whose part the last line of its output gives.
+
+These are small runs on a CPU, with one seed each. An interval is Student's, paired, and covers the
+choice of the unseen examples, not that of the seed. The data is AG News (Zhang, Zhao and LeCun) and
+CIFAR-10 (Krizhevsky). The machine was busy with other work, so the seconds are no benchmark.
+
+`python scripts/compare` writes this page. [The default rule](default-rule.md) has a study of its
+own.
+
+| fine-tune | verdict | what was written | unseen data | last checkpoint | written model \
+| written minus last, 95% interval |
+| --- | --- | --- | --- | --: | --: | --- |"""
+
+
+def difference(written: Scores, last: Scores) -> str:
+    """The paired difference of two weighted means, with its 95% interval, in words."""
+    values = np.array([a - b for (a, _), (b, _) in zip(written, last, strict=True)])
+    if not values.any():
+        return "0: the same score on every example"
+    weights = np.array([count for _, count in last]) / sum(count for _, count in last)
+    centre, count = float(weights @ values), len(values)
+    error = np.sqrt(np.sum((weights * (values - centre)) ** 2) * count / (count - 1))
+    margin = scipy.stats.t.ppf(0.975, count - 1) * error
+    return f"{centre:+.3g} [{centre - margin:+.3g}, {centre + margin:+.3g}]"
+
+
+def _row(name: str, record: dict[str, Any]) -> str:
+    found, unseen = record["comparison"], record["unseen"]
+    written = next(one for one in found["candidates"] if one["label"] == found["recommended"])
+    cells = [f"[{name}](#{name})", found["verdict"], written["description"], STUDIES[name].measure]
+    cells += [f"{mean(unseen[role]):.4g}" for role in ("last", "written")]
+    cells.append(difference(unseen["written"], unseen["last"]))
+    return f"| {' | '.join(cells)} |"
+
+
+def _section(name: str, record: dict[str, Any]) -> str:
+    transcript = "\n".join([f"$ {record['command']}", *record["printed"]])
+    origin = f"It ran on {record['data']}, with {record['threads']} CPU thread."
+    return (
+        f"\n## {name}\n\n{STUDIES[name].about} {origin}\n\n```\n{transcript}\n```\n\n"
+        f"![The checkpoints and their averages along the training steps]({name}.png)"
+    )
+
+
+def write_page(out: Path) -> None:
+    """Write README.md and the figures for the records that are in a folder."""
+    rows, sections = [], []
+    for name in STUDIES:
+        if (out / f"{name}.json").exists():
+            record = json.loads((out / f"{name}.json").read_text())
+            draw_comparison(record["comparison"], out / f"{name}.png", ".png")
+            rows.append(_row(name, record))
+            sections.append(_section(name, record))
+    (out / "README.md").write_text("\n".join([INTRODUCTION, *rows, *sections]) + "\n", "utf-8")
