@@ -71,9 +71,7 @@ LossOn = Annotated[
     str | None, Option(help="answer or all: which tokens of a chat count. [default: answer]")
 ]
 Encoding = Annotated[str | None, Option(help="The encoding of --text, if it isn't Unicode.")]
-Examples = Annotated[
-    int | None, Option(help="How many to draw. [default: 1024; for a language model, 128]")
-]
+Examples = Annotated[int | None, Option(help="How many to draw. [default: 1024, or fewer if long]")]
 Length = Annotated[int | None, Option(help="The most tokens per example. [default: the model's]")]
 Metric = Annotated[str | None, Option(help="loss or accuracy. [default: loss]")]
 Device = Annotated[str | None, Option(help="auto, cpu, cuda, cuda:1 or mps.")]

@@ -64,7 +64,14 @@ def _problem(series: Series, index: int) -> str | None:
 
 def show_table(comparison: Comparison) -> None:
     """Print the baselines, the winner and the runners-up, and what the race cost."""
-    header = [f"  {comparison.measure} of", "method", "choosing", "held out", "gain, 95% interval"]
+    measure = comparison.measure
+    header = [
+        "  model",
+        "method",
+        f"choosing {measure}",
+        f"held-out {measure}",
+        "gain, 95% interval",
+    ]
     rows = [_row(candidate, comparison) for candidate in _shown(comparison)]
     columns = [c for c in range(len(header)) if any(row[c] for row in rows)]
     widths = {c: max(len(row[c]) for row in [header, *rows]) for c in columns}
@@ -80,9 +87,9 @@ def show_table(comparison: Comparison) -> None:
         print(f"  skipped {names}: {reason}")
 
     tried = sum(not candidate.skipped for candidate in comparison.candidates)
-    seconds = comparison.seconds
+    seconds, unit = comparison.seconds, "passes" if comparison.batches["choosing"] > 1 else "runs"
     print(
-        f"  {tried} candidates took {comparison.spent:.3g} passes and {seconds['all']:.0f} s, "
+        f"  {tried} candidates took {comparison.spent:.3g} {unit} and {seconds['all']:.0f} s, "
         f"{seconds['model'] / seconds['all']:.0%} of it for measuring.\n"
     )
 
@@ -105,6 +112,8 @@ def _row(candidate: Candidate, comparison: Comparison) -> list[str]:
     mark = "* " if candidate is comparison.recommended else "  "
     values = ["" if v is None else f"{v:#.5g}" for v in (candidate.choosing, candidate.held_out)]
     gain = "" if candidate.gain is None else f"{candidate.gain:+.3g}"
+    if candidate is comparison.baseline:
+        gain = "the baseline"
     if candidate.gain_interval:
         low, high = candidate.gain_interval
         gain += f" [{low:+.3g}, {high:+.3g}]"

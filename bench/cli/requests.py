@@ -157,7 +157,8 @@ class Request:
         if not self.source:
             return {}
         device = find_device(self.device or "auto")
-        say(f"device: {device}")
+        if device and device.type != "cpu":
+            say(f"device: {device}")
         given = self._given(TEXT_OPTIONS) | {"seed": seed, "device": device}
         if self.text:
             return text_objective(series, self.text, **given)

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from .figures.style import RC
 
 SINGLE, AVERAGE, WINNER, BASELINE = "#222222", "#0072B2", "#D62728", "#888888"
+PALE = 0.3
 MARK_KEYS = {"png": "Software", "pdf": "Creator", "svg": "Description"}  # of the file's metadata
 Entry = dict[str, Any]
 
@@ -53,21 +54,25 @@ def _along_the_run(axes: Axes, comparison: dict[str, Any], scored: list[Entry]) 
         used = steps[weights >= 0.001 * weights.max()]
         centre = np.average(steps, weights=weights)
         is_winner = entry["label"] == comparison["recommended"]
+        alpha = 1 if entry["batches"] == comparison["batches"]["choosing"] else PALE
         if entry["is_baseline"] and entry is not scored[0]:
             axes.plot(centre, value, "D", color=BASELINE, label=entry["description"])
         elif np.count_nonzero(weights) == 1:
             singles.append((centre, value))
+            axes.plot(centre, value, "o", color=SINGLE, alpha=alpha)
         else:
-            alpha = 1 if entry["batches"] == comparison["batches"]["choosing"] else 0.3
             axes.plot(used[[0, -1]], [value, value], color=AVERAGE, alpha=alpha, linewidth=0.8)
             axes.plot(centre, value, "o", color=AVERAGE, alpha=alpha, markersize=3)
         if is_winner:
             label = f"recommended: {entry['description']}"
             axes.plot(centre, value, "*", color=WINNER, markersize=13, label=label, zorder=5)
 
-    axes.plot(*zip(*sorted(singles), strict=True), "o-", color=SINGLE, label="single checkpoints")
-    label = "averages, over their steps (pale: left the race early, so the value is an estimate)"
+    axes.plot(*zip(*sorted(singles), strict=True), color=SINGLE, alpha=PALE)
+    axes.plot([], [], "o", color=SINGLE, label="single checkpoints")
+    label = "averages, each drawn over its steps"
     axes.plot([], [], "o-", color=AVERAGE, markersize=3, linewidth=0.8, label=label)
+    label = "pale: left the race early, so its value is a rough estimate"
+    axes.plot([], [], "o", color=SINGLE, alpha=PALE, label=label)
     _zoom(axes, comparison, scored)
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.set_xlabel(comparison["unit"])

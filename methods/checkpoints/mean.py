@@ -238,7 +238,7 @@ def _merge_adapters(
             f"LoRA: the nearest adapter of rank {max(ranks.values())}, which is "
             f"{np.sqrt(lost / whole):.1%} away from the mean update"
         )
-    elif layers:
+    elif layers and len(mean.used) > 1:
         mean.notes.append(f"LoRA: the exact mean of the updates, at rank {max(ranks.values())}")
 
 

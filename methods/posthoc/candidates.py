@@ -30,8 +30,8 @@ class Candidate:
         coefficients: The weight of each checkpoint.
         window: How many checkpoints a plain mean of the same age has.
         is_baseline: Whether the user has it without averaging.
-        choosing: Its value on the batches that choose. If it left the race early, this is the last
-            checkpoint's value plus their difference on the batches that it saw.
+        choosing: Its value on the batches that choose. If it left the race early, this is the best
+            baseline's value plus their difference on the batches that it saw.
         batches: How many of those batches it saw.
         held_out: Its value on the held-out batches, if it was measured there.
         difference: That value minus the last checkpoint's.

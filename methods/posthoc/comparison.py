@@ -124,12 +124,17 @@ class Comparison:
     def summary(self) -> str:
         """One sentence: what to use, how much it gains, and how sure that is."""
         leader, baseline = self.leader, self.baseline.description
-        if self.verdict == "none":
-            reason = f"nothing else that was tried is better{self._part_of_batchnorm()}"
-            return f"{self._keep} {baseline}: {reason}."
-
+        winner = f"the {leader.description.removeprefix('the ')}"
         kind = "held_out" if self.batches["held_out"] else "choosing"
         value, before = getattr(leader, kind), getattr(self.baseline, kind)
+        if self.verdict == "none":
+            reason = "nothing else that was tried is better"
+            is_behind = value is not None and (value < before) == self.higher_is_better
+            if self.chosen is leader and is_behind:
+                numbers = f"{value:.5g} against {before:.5g}"
+                reason = f"{winner} led in the race, but not on the held-out data ({numbers})"
+            return f"{self._keep} {baseline}: {reason}{self._part_of_batchnorm()}."
+
         measure = f"held-out {self.measure}" if self.batches["held_out"] else self.measure
         numbers = f"its {measure} is {value:.5g} against {before:.5g}"
         gain = f"a gain of {abs(value - before):.3g}"
@@ -141,7 +146,6 @@ class Comparison:
             "unclear": "that is within the noise",
             "untested": "that is untested, since one number allows no test",
         }[self.verdict]
-        winner = f"the {leader.description.removeprefix('the ')}"
         if self.recommended is self.baseline:
             reason = f"{winner} is ahead, as {numbers}, but with {gain} {sureness}"
             return f"{self._keep} {baseline}: {reason}."
@@ -292,7 +296,11 @@ class Contest:
             if name == RECOMPUTED:
                 entrant.candidate.description = BASELINES[name]
         self._announce()
-        with meter.showing("comparing, batches", self.budget * race.size):
+        what, total = "comparing, batches", self.budget * race.size
+        if self.saved.spec.command:  # the baselines and the winner are held out beyond the budget
+            what = "comparing, runs"
+            total += (len(race.baselines) + 1) * len(race.evaluator.held_out)
+        with meter.showing(what, total):
             for entrant in race.baselines:
                 race.score(entrant)
             if self.saved.spec.command:
@@ -308,7 +316,8 @@ class Contest:
         race, evaluator = self.race, self.race.evaluator
         if self.saved.in_model is None:
             way = "Higher" if evaluator.sign < 0 else "Lower"
-            say(f"{self.k} checkpoints, and up to {self.budget:g} runs. {way} scores are better.")
+            runs = f"up to {self.budget:g} runs to choose among them"
+            say(f"{self.k} checkpoints, and {runs}. {way} scores are better.")
             return
         self.series.keep_in_memory(self.saved.in_model.changing)
         last = race.entrants[0]

@@ -236,10 +236,11 @@ class ModelEvaluator(Evaluator):
             return
         assert forward is not None
         self.load(mean)
-        with self._same_noise(None):
+        batches = self.mixed_fitting[:most]
+        with self._same_noise(None), self.meter.showing("BatchNorm, batches", len(batches)):
             recompute_batchnorm(
                 self.loader.model,
-                self.mixed_fitting[:most],
+                batches,
                 lambda model, batch: self.call(forward, model, batch),
                 layers,
             )

@@ -121,8 +121,11 @@ class Race:
             self.skip(candidate, f"its {self.evaluator.measure} is not finite")
             return
         candidate.choosing = self._value(entrant, seen)
-        if seen < len(first.choosing):
-            candidate.choosing += self._value(first, len(first.choosing)) - self._value(first, seen)
+        known = [other for other in self.baselines if len(other.choosing) > seen]
+        if known:  # these batches may be easier or harder than all, as a baseline shows
+            control = min(known, key=self.badness)
+            on_all = self._value(control, len(control.choosing))
+            candidate.choosing += on_all - self._value(control, seen)
 
     def _value(self, entrant: Entrant, count: int) -> float:
         values = np.array(entrant.choosing[:count])
