@@ -1,5 +1,6 @@
 """Our own Recorder and RunningAverage."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,11 @@ def mark_of(path: Path, contents: Contents) -> dict[str, Any]:
         mark = read_json(path / MARK_FILE)
     else:
         mark = attributes(attributes(getattr(contents.tree, "_metadata", None)).get(MARK_KEY))
+    require_known_format(mark, path)
+    return dict(mark)
+
+
+def require_known_format(mark: Mapping[str, Any], path: Path) -> None:
+    """Raise ValueError if a later release wrote what carries this mark."""
     if (number(mark.get("format")) or 0) > FORMAT:
         raise ValueError(f"{path} has format {mark['format']}, which needs a newer sewa-bench")
-    return dict(mark)

@@ -1,0 +1,80 @@
+"""Whether a model that starts recording carries on the run that its folder holds."""
+
+from torch import Tensor
+
+from ..checkpoints.checkpoint import Checkpoint
+from ..checkpoints.consistency import TENSORS, unrelated
+from ..checkpoints.lora import PART_OF_AN_ADAPTER
+from ..checkpoints.state_dicts import State, bare_name
+from ..checkpoints.tensors import LazyTensor
+from .files import Recording, open_tensors, read_shard
+from .ranks import local
+
+OLDEST_KIND = "checkpoints"  # of files with no mark
+# A kill can fall between a trainer's checkpoint and our file, so one file may be missing.
+SPACINGS_WITHIN_REACH = 2
+
+
+def why_another_run(
+    recordings: list[Recording], state: State, step: int, kind: str, every: int
+) -> str | None:
+    """Why a model can't be carrying on from some recordings. It is None if it can.
+
+    Args:
+        recordings: What the folder holds, oldest first.
+        state: The model's state dict.
+        step: The first step that the model has come with.
+        kind: What is being recorded, as the marks call it.
+        every: The steps between files, for those that don't say.
+
+    Returns:
+        The reason, as a clause.
+    """
+    earlier = [recording for recording in recordings if recording.step < step]
+    if step <= 1:
+        return "training has started again"
+    if not earlier:
+        return f"training has gone back to step {step}, before all of them"
+    nearest, mark = earlier[-1], earlier[-1].mark()
+    if mark.get("kind", OLDEST_KIND) != kind:
+        return f"they are no {kind}"
+
+    spacing = mark.get("spacing", every)
+    if not mark and len(earlier) > 1:
+        spacing = nearest.step - earlier[-2].step
+    if nearest is recordings[-1] and step > nearest.step + SPACINGS_WITHIN_REACH * spacing:
+        return f"they end at step {nearest.step}, and training is at step {step}"
+
+    try:
+        stored = open_tensors(nearest.path)
+    except ValueError as error:
+        return str(error)
+    live = {bare_name(key): value for key, value in state.items() if isinstance(value, Tensor)}
+    return model_difference(stored, live) or _weight_difference(stored, live, nearest.path.name)
+
+
+def model_difference(stored: dict[str, LazyTensor], live: dict[str, Tensor]) -> str | None:
+    """Why a file's tensors are those of another model, going by their names and shapes."""
+    if odd := stored.keys() ^ live.keys():
+        return f"they are of another model, as only one of the two has {min(odd)}"
+    for name, tensor in live.items():
+        if stored[name].shape != tuple(tensor.shape):
+            return f"they are of another model, in which {name} has the shape {stored[name].shape}"
+    return None
+
+
+def _weight_difference(
+    stored: dict[str, LazyTensor], live: dict[str, Tensor], file_name: str
+) -> str | None:
+    matrices = []
+    for name, tensor in live.items():
+        is_matrix = tensor.ndim > 1 and tensor.is_floating_point() and tensor.element_size() > 1
+        if is_matrix and not (tensor.is_sparse or PART_OF_AN_ADAPTER.search(name)):
+            matrices.append(name)
+    before, now = {}, {}
+    for number, name in enumerate(matrices[:: max(1, len(matrices) // TENSORS)]):
+        before[f"matrix{number}"] = read_shard(stored[name], live[name])
+        now[f"matrix{number}"] = local(live[name])
+    if not now:
+        return None
+    return unrelated([Checkpoint(before, file_name), Checkpoint(now, "the model")])

@@ -1,0 +1,218 @@
+"""The folder of one run, which the Recorder and RunningAverage both write through.
+
+It has one writer. A file appears whole or not at all, and is deleted only if it carries this run's
+mark. What an earlier attempt left in the way moves to `superseded/N/`.
+"""
+
+import shutil
+import uuid
+import warnings
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ..checkpoints.folders import MODEL_FILES
+from ..checkpoints.outputs import manifest_path
+from ..checkpoints.state_dicts import State
+from ..checkpoints.trainers.recorded import FORMAT
+from ..core.libraries import unwrapped
+from .continuity import why_another_run
+from .files import NAME, Recording, age_order, recordings_in, write_marked
+from .lock import LOCK_FILE, WriterLock
+from .ranks import Ranks, require_readable
+from .saved_form import SavedForm
+from .schedule_free import watch_optimizers
+
+SUPERSEDED = "superseded"
+RESUME = ".resume"  # a running average's files that aren't on show
+LAST_SAVE = f"{RESUME}/saved.json"
+BEING_WRITTEN, BEING_DELETED = ".next.partial", ".old.partial"
+
+
+class RunFolder:
+    """A folder, from the first step that one model records into it.
+
+    `write` is for every rank that takes part. The other methods that change files are for the
+    leader, through `ranks.on_leader`.
+
+    Attributes:
+        path: The folder.
+        ranks: This process's part.
+        form: How the model is read.
+        run: The id in this run's marks.
+    """
+
+    def __init__(
+        self, path: Path, model: nn.Module, step: int, kind: str, every: int, tokenizer: Any
+    ) -> None:
+        """Take the folder, and set aside what it holds if that is another run.
+
+        Args:
+            path: The folder.
+            model: The model that trains.
+            step: The first step that it has come with.
+            kind: What is recorded: "checkpoints" or "means".
+            every: The steps between files, for those that don't say.
+            tokenizer: Is saved with the model's config, unless it is None.
+        """
+        require_readable(model)
+        watch_optimizers()
+        self.path, self.ranks, self.form, self.run = path, Ranks.of(model), SavedForm(), ""
+        self._kind, self._model = kind, weakref.ref(unwrapped(model))
+        self._lock: WriterLock | None = None
+        if self.ranks.is_idle:
+            return
+        self.ranks.on_leader(self._claim)
+        if not self.ranks.all((path / LOCK_FILE).exists() or not self.ranks.is_sharded):
+            raise ValueError(f"each rank writes its shards into {path}, so all must share it")
+        self.run, self.form = self.ranks.on_leader(lambda: self._settle(model, step, every))
+        self.ranks.on_leader(lambda: self._describe(model, tokenizer))
+
+    def _claim(self) -> None:
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._lock = WriterLock(self.path)
+        _remove(self.path / BEING_WRITTEN)
+        _remove(self.path / BEING_DELETED)
+
+    def _settle(self, model: nn.Module, step: int, every: int) -> tuple[str, SavedForm]:
+        recordings, has_files = self.recordings(), (self.path / MODEL_FILES).is_dir()
+        cause = "they were left by a run that recorded nothing"
+        if recordings:
+            recordings[-1].mark()  # it raises for a newer format
+            form = SavedForm(as_library=has_files)  # whole state dicts have to go on as such
+            cause = why_another_run(recordings, form.state(model), step, self._kind, every)
+            if cause is None:
+                nearest = [recording for recording in recordings if recording.step < step][-1]
+                return nearest.mark().get("run") or uuid.uuid4().hex, form
+        if recordings or has_files:
+            self.supersede(self.contents(), cause)
+            self.delete(self.path / MODEL_FILES)  # it has been copied
+        return uuid.uuid4().hex, SavedForm()
+
+    def _describe(self, model: nn.Module, tokenizer: Any) -> None:
+        if self.form.has_files(model) and not (self.path / MODEL_FILES).exists():
+            self.form.write_files(model, tokenizer, self.path / BEING_WRITTEN)
+            (self.path / BEING_WRITTEN).rename(self.path / MODEL_FILES)
+
+    def is_of(self, model: nn.Module) -> bool:
+        """Whether this is the model that took the folder, with or without its wrappers."""
+        return isinstance(model, nn.Module) and self._model() is unwrapped(model)
+
+    def require_held(self) -> None:
+        """Raise ValueError if a newer writer in this process has taken the folder."""
+        if self._lock and self._lock.was_taken_over:
+            raise ValueError(
+                f"a newer Recorder or RunningAverage has taken {self.path} over; "
+                "give each a folder of its own"
+            )
+
+    def release(self) -> None:
+        """Let another process write here."""
+        if self._lock:
+            self._lock.release()
+
+    def recordings(self) -> list[Recording]:
+        """All that the folder holds, on show or not, oldest first."""
+        return sorted(recordings_in(self.path) + recordings_in(self.path / RESUME), key=age_order)
+
+    def contents(self) -> list[Path]:
+        """The recordings, and the note of a running average's last save."""
+        note = [self.path / LAST_SAVE] if (self.path / LAST_SAVE).exists() else []
+        return [recording.path for recording in self.recordings()] + note
+
+    def own_mark(self, recording: Recording) -> dict[str, Any]:
+        """Its mark, if that says that this run wrote it under this name. Otherwise it is empty."""
+        mark = recording.mark()
+        found = mark.get("run"), mark.get("step"), mark.get("first_step")
+        return mark if found == (self.run, recording.step, recording.first_step) else {}
+
+    def write(self, recording: Recording, state: State, spacing: int, **more: Any) -> None:
+        """Write a file.
+
+        Args:
+            recording: Its place and its steps.
+            state: What it holds.
+            spacing: The steps after which the next file is due.
+            **more: Further entries of its mark.
+        """
+        mark = {"format": FORMAT, "kind": self._kind, "run": self.run, "step": recording.step}
+        if recording.first_step is not None:
+            mark["first_step"] = recording.first_step
+        scratch = self.path / BEING_WRITTEN
+        write_marked(state, mark | {"spacing": spacing} | more, scratch, self.ranks)
+        self.ranks.on_leader(lambda: self.move(scratch, recording))
+
+    def move(self, source: Path, place: Recording) -> None:
+        """Move a file to its place. What is there is replaced only if it is this run's."""
+        if place.path.exists():
+            manifest = manifest_path(place.path)
+            if manifest.exists() or not self.own_mark(place):
+                in_the_way = [path for path in (place.path, manifest) if path.exists()]
+                self.supersede(in_the_way, "this run needs that name")
+            elif place.path.is_dir():
+                self.delete(place.path)
+        place.path.parent.mkdir(exist_ok=True)
+        source.replace(place.path)
+
+    def copy(self, source: Path, place: Recording) -> None:
+        """Like `move`, but the source stays."""
+        scratch = self.path / BEING_WRITTEN
+        (shutil.copytree if source.is_dir() else shutil.copyfile)(source, scratch)
+        self.move(scratch, place)
+
+    def delete(self, path: Path) -> None:
+        """Delete a file or a folder, so that a kill leaves no part of it under its name."""
+        if path.is_dir():
+            path = path.rename(self.path / BEING_DELETED)
+        _remove(path)
+
+    def supersede(self, paths: Sequence[Path], cause: str) -> Path:
+        """Move files to a new `superseded/N/`, with a copy of the model's files, and say so."""
+        earlier = attempts_in(self.path)
+        attempt = self.path / SUPERSEDED / str(int(earlier[-1].name) + 1 if earlier else 1)
+        attempt.mkdir(parents=True)
+        if (self.path / MODEL_FILES).is_dir():
+            shutil.copytree(self.path / MODEL_FILES, attempt / MODEL_FILES, symlinks=True)
+        for path in reversed(paths):  # after a kill, what remains is still the start of a run
+            place = attempt / path.relative_to(self.path)
+            place.parent.mkdir(exist_ok=True)
+            path.rename(place)
+        warnings.warn(f"moved earlier files of {self.path} to {attempt}: {cause}", stacklevel=2)
+        return attempt
+
+
+def attempts_in(folder: Path) -> list[Path]:
+    """The folders of abandoned attempts, oldest first."""
+    numbered = [path for path in (folder / SUPERSEDED).glob("*") if path.name.isdecimal()]
+    return sorted(numbered, key=lambda path: int(path.name))
+
+
+def prepare(folder: Path) -> None:
+    """Make a folder to record into. It raises ValueError if a trainer's files could mix in."""
+    if folder.exists() and not folder.is_dir():
+        raise ValueError(f"{folder} is a file, and must be a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in folder.glob("step-*.pt"):
+        if path.stem.removeprefix("step-").isdigit() and not NAME.fullmatch(path.name):
+            raise ValueError(f"{folder} holds checkpoints that no Recorder wrote, as {path.name}")
+    watch_optimizers()
+
+
+def whole_step(step: Any) -> int:
+    """A step as an int, also from NumPy or torch. It raises ValueError for anything else."""
+    try:
+        if int(step) == step >= 0:
+            return int(step)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise ValueError(f"the step must be a whole number from 0, but is {step!r:.60}")
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

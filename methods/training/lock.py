@@ -1,0 +1,45 @@
+"""One writer for a folder. The system frees the lock when its process ends, however it ends."""
+
+import weakref
+from contextlib import suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout  # torch depends on it
+
+LOCK_FILE = ".sewa-lock"
+
+
+class WriterLock:
+    """Shuts other processes out. Within a process, as in a notebook, the newest writer wins.
+
+    Attributes:
+        was_taken_over: Whether a newer writer in this process has the folder now.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.was_taken_over = False
+        self._place = folder.resolve()
+        earlier = _holders.get(self._place)
+        if earlier is not None:
+            earlier.release()
+            earlier.was_taken_over = True
+
+        self._lock = FileLock(self._place / LOCK_FILE, blocking=False, thread_local=False)
+        try:
+            with suppress(NotImplementedError):  # some clusters' file systems have no locks
+                self._lock.acquire()
+        except Timeout:
+            raise ValueError(
+                f"another process is recording into {folder}; give each run a folder of its own. "
+                "Under DDP, pass the wrapped model, so that only rank 0 writes"
+            ) from None
+        _holders[self._place] = self
+
+    def release(self) -> None:
+        """Let others in. This also happens when nothing refers to the lock any more."""
+        self._lock.release()
+        if _holders.get(self._place) is self:
+            del _holders[self._place]
+
+
+_holders: weakref.WeakValueDictionary[Path, WriterLock] = weakref.WeakValueDictionary()

@@ -1,0 +1,93 @@
+"""A schedule-free optimizer trains at one point, and evaluates another. This finds the other."""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from .callers import callers
+from .ranks import local
+
+# The optimizers that have stepped, the latest last, each with the schedule-free one that drove it.
+_stepped: weakref.WeakKeyDictionary[Any, weakref.ref[Any] | None] = weakref.WeakKeyDictionary()
+
+
+@cache
+def watch_optimizers() -> None:
+    """From now on, note which optimizers take steps in this process."""
+    register_optimizer_step_post_hook(_note_step)
+
+
+def _note_step(optimizer: Any, *_: Any) -> None:
+    if torch.compiler.is_compiling():
+        return
+    if optimizer in _stepped:
+        _stepped[optimizer] = _stepped.pop(optimizer)
+        return
+    # A wrapper that makes any optimizer schedule-free is no optimizer itself, and has no hooks.
+    driver = next(filter(_is_schedule_free, [optimizer, *callers()]), None)
+    _stepped[optimizer] = None if driver is None else weakref.ref(driver)
+
+
+def _is_schedule_free(candidate: Any) -> bool:
+    can_switch = all(hasattr(type(candidate), name) for name in ("step", "eval", "train"))
+    return can_switch and _train_mode(candidate) is not None
+
+
+def _train_mode(optimizer: Any) -> bool | None:
+    groups = getattr(optimizer, "param_groups", None) or [{}]
+    return getattr(optimizer, "train_mode", groups[0].get("train_mode"))
+
+
+def _parameters(optimizer: Any) -> list[nn.Parameter]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _optimizers_of(model: nn.Module) -> list[Any]:
+    """The schedule-free optimizers that were the last to step some of a model's parameters."""
+    if not any(_stepped.values()):
+        return []
+    found, unclaimed = [], {id(parameter) for parameter in model.parameters()}
+    for optimizer, reference in reversed(list(_stepped.items())):
+        own = {id(parameter) for parameter in _parameters(optimizer)}
+        driver = reference() if reference else None
+        if driver is not None and own & unclaimed:
+            found.append(driver)
+        unclaimed -= own
+    return found
+
+
+@contextmanager
+def evaluated_point(model: nn.Module) -> Iterator[None]:
+    """For a while, the model holds the weights that its optimizer would have evaluated.
+
+    The optimizer's own way back rounds, so the weights are restored from a copy.
+    """
+    training = [optimizer for optimizer in _optimizers_of(model) if _train_mode(optimizer)]
+    weights = [local(parameter) for optimizer in training for parameter in _parameters(optimizer)]
+    copies = [weight.to("cpu", copy=True) for weight in weights]
+    try:
+        for optimizer in training:
+            optimizer.eval()
+        yield
+    finally:
+        for optimizer in training:
+            optimizer.train()
+        for weight, copy in zip(weights, copies, strict=True):
+            weight.copy_(copy)
+
+
+@contextmanager
+def staying_in_eval_mode(model: nn.Module) -> Iterator[None]:
+    """Undo any `optimizer.train()` in the block, for optimizers that are in eval mode now."""
+    evaluating = [optimizer for optimizer in _optimizers_of(model) if not _train_mode(optimizer)]
+    try:
+        yield
+    finally:
+        for optimizer in evaluating:
+            optimizer.eval()
