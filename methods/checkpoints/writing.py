@@ -303,7 +303,7 @@ def _write_for_library(mean: Mean, model_files: Path, output: Path) -> list[Path
     states = defaultdict(dict)
     for name, tensor in mean.tensors(newest.names).items():
         folder, _, key = name.rpartition("/")
-        states[output / folder / file_name][key] = tensor
+        states[output / folder / ("model.safetensors" if folder else file_name)][key] = tensor
     for file, state in states.items():
         if not file.resolve().is_relative_to(output.resolve()):
             raise ValueError(f"{newest.name} names a place outside its own folder")
