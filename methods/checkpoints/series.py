@@ -60,7 +60,8 @@ class Series:
             return steps, "step"
         facts = [source.facts for source in self.sources]
         stored = [fact.step for fact in facts if fact.step is not None and fact.step >= 0]
-        if len(stored) == count and rises(stored):
+        is_after_its_mean = self.first_steps is not None and stored[-2:-1] == stored[-1:]
+        if len(stored) == count and rises(stored[:-1] if is_after_its_mean else stored):
             return np.array(stored), "step"
         if all(source.path or source.is_remote for source in self.sources):
             labels = [source.label for source in self.sources]
@@ -73,6 +74,32 @@ class Series:
         if len(epochs) == count > 1 and rises(epochs):
             return np.array(epochs), "epoch"
         return np.arange(1.0, count + 1), "checkpoint"
+
+    @property
+    def first_steps(self) -> np.ndarray | None:
+        """Where each interval starts, if these are means of intervals and then the last iterate."""
+        *means, last = (source.facts for source in self.sources)
+        starts = [mean.first_step for mean in means if mean.step is not None]
+        if not starts or None in starts or len(starts) < len(means) or last.first_step is not None:
+            return None
+        return np.array(starts)
+
+    def by_length(self, coefficients: np.ndarray) -> np.ndarray:
+        """Coefficients that count files, made to count steps where the files are interval means.
+
+        The last iterate stands for the steps since the last mean, which may be none. It also keeps
+        what it was given beyond its neighbour's share, as in a blend.
+        """
+        first_steps = self.first_steps
+        if first_steps is None or self.unit != "step" or coefficients.min() < 0:
+            return coefficients
+        lengths = np.append(self.steps[:-1] - first_steps + 1, self.steps[-1] - self.steps[-2])
+        own = np.zeros(len(self))
+        own[-1] = max(0, coefficients[-1] - coefficients[-2])
+        shared = (coefficients - own) * lengths
+        if not shared.any():
+            return coefficients
+        return own + shared * (coefficients - own).sum() / shared.sum()
 
     def last(self, k: int) -> "Series":
         """The newest k of them."""

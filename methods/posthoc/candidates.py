@@ -103,6 +103,8 @@ def fixed_rules(steps: np.ndarray) -> Iterator[Plan]:
         for skip in _spaced(max(1, k // 10), k - K, 4):
             yield Plan("earlier", {"K": K, "skip": skip})
 
+    if steps[0] == steps[-1]:  # one interval's mean and its last iterate have no time between them
+        return
     before = np.append(0, steps)
     for K in lengths[len(lengths) // 2 :: 2]:
         window = round(float(1 - before[-1 - K] / steps[-1]), 6) or 1.0
@@ -128,6 +130,8 @@ def describe(coefficients: np.ndarray, series: Series, ema: bool) -> str:
     """A mix in words, such as "mean of the last 4 (steps 700 to 1000)"."""
     used = np.flatnonzero(np.abs(coefficients) >= 0.005 * np.abs(coefficients).max())
     last, k = used[-1], len(series)
+    if series.first_steps is not None and used[0] < k - 1:
+        return _describe_intervals(coefficients, series, float(series.first_steps[used[0]]), last)
     of_the_ema = " of the stored EMA" if ema else ""
     if len(used) == 1 and np.count_nonzero(coefficients) == 1:
         what = "the stored EMA" if ema else "the checkpoint"
@@ -146,3 +150,15 @@ def describe(coefficients: np.ndarray, series: Series, ema: bool) -> str:
         share = weights[0] * len(used)
         return f"blend of {1 - share:.0%} last and {share:.0%} mean of {count}{of_the_ema} {span}"
     return f"weighted mean of {count}{of_the_ema} {span}"
+
+
+def _describe_intervals(coefficients: np.ndarray, series: Series, start: float, last: int) -> str:
+    """A mix of interval means in words, such as "mean of steps 701 to 1000"."""
+    span = f"steps {start:.12g} to {series.steps[last]:.12g}"
+    plain = series.by_length((coefficients != 0) / np.count_nonzero(coefficients))
+    if np.allclose(coefficients, plain):
+        return f"mean of {span}"
+    share = coefficients[:-1].sum() / plain[:-1].sum()
+    if 0 < share < 1 and np.allclose(coefficients[:-1], share * plain[:-1]):
+        return f"blend of {1 - share:.0%} last and {share:.0%} mean of {span}"
+    return f"weighted mean of {span}"

@@ -94,6 +94,9 @@ class SavedRun:
             selection = self._select(method)
         elif isinstance(method, Averager):
             selection = Selection(method.coefficients_at(self.series.steps))
+        if _counts_files(method) and selection.weights is None:
+            coefficients = self.series.by_length(selection.coefficients)
+            selection = dataclasses.replace(selection, coefficients=coefficients)
         return Choice(selection, batchnorm=method.batchnorm)
 
     def _select(self, selector: Selector) -> Selection:
@@ -161,6 +164,13 @@ class SavedRun:
         elif policy == "recompute" and self.in_model:
             self.in_model.recompute_batchnorm(mean, self._recomputed_names(), bn_batches)
         return mean
+
+
+def _counts_files(method: Method) -> bool:
+    """Whether it weighs checkpoints by their positions, and neither by their steps nor on data."""
+    if isinstance(method, Selector):
+        return not method.needs_objective and type(method).select_at is Selector.select_at
+    return isinstance(method, Averager) and type(method).coefficients_at is Averager.coefficients_at
 
 
 def build_method(method: str | Method, k: int, settings: dict[str, Any]) -> Method:
