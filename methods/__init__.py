@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from .posthoc.soups import soup as soup
     from .slrla import SLRLA as SLRLA
     from .training.recorder import Recorder as Recorder
+    from .training.running import RunningAverage as RunningAverage
 
 # Each is imported when it is first used, so that a report can do without torch.
 _EXPORTS = {
@@ -38,5 +39,6 @@ _EXPORTS = {
     "posthoc.soups": "soup",
     "slrla": "SLRLA",
     "training.recorder": "Recorder",
+    "training.running": "RunningAverage",
 }
 __all__, __getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)  # pyright: ignore[reportUnsupportedDunderAll]

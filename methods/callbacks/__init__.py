@@ -1,1 +1,1 @@
-"""Recorders for other trainers. Each module imports its own, optional, library."""
+"""The Recorder and RunningAverage for other trainers. Each module imports its own library."""

@@ -1,19 +1,24 @@
-"""A Recorder for Lightning."""
+"""A Recorder and a RunningAverage for Lightning."""
 
 import warnings
+from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from ..power_ema import PowerEMA
+from ..training.ranks import takes_part
 from ..training.recorder import Recorder
+from ..training.running import EVERY, FILES, WIDTH, RunningAverage
+from .common import SUFFIX, same_random_numbers
+from .lightning_validation import validate_aside
 
 
-class RecorderCallback(Callback):
+class _AfterSteps(Callback):
     """A step is one of `global_step`, or a batch if manual optimisation leaves that at 0."""
 
-    def __init__(self, recorder: Recorder) -> None:
-        self.recorder = recorder
-        self._step_before = 0
+    _step_before = 0
 
     def on_train_batch_start(self, trainer: Trainer, *args: Any, **kwargs: Any) -> None:
         self._step_before = trainer.global_step
@@ -21,14 +26,98 @@ class RecorderCallback(Callback):
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any
     ) -> None:
-        if not trainer.is_global_zero:
-            return
         if trainer.global_step > self._step_before:  # not while gradients accumulate
-            self.recorder.record(pl_module, trainer.global_step)
+            self._after_step(trainer, pl_module, trainer.global_step)
         elif not (trainer.global_step or pl_module.automatic_optimization):
-            self.recorder.record(pl_module, trainer.fit_loop.total_batch_idx + 1)
+            self._after_step(trainer, pl_module, trainer.fit_loop.total_batch_idx + 1)
+
+    def _after_step(self, trainer: Trainer, module: LightningModule, step: int) -> None:
+        raise NotImplementedError
+
+
+class RecorderCallback(_AfterSteps):
+    """Records after each optimizer step.
+
+    Args:
+        recorder: What records.
+    """
+
+    def __init__(self, recorder: Recorder) -> None:
+        self.recorder = recorder
+
+    def _after_step(self, trainer: Trainer, module: LightningModule, step: int) -> None:
+        if takes_part(module, trainer.is_global_zero):
+            self.recorder.record(module, step)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.recorder.close()
         if trainer.is_global_zero and not self.recorder.steps:
             rule = f"every={self.recorder.every} and start={self.recorder.start}"
             warnings.warn(f"nothing was recorded: no step of this run met {rule}", stacklevel=1)
+
+
+class AverageCallback(_AfterSteps):
+    """Keeps a running average, saves it with each checkpoint, and logs `val_loss_average`.
+
+    Args:
+        folder: Where the means go.
+        files: As for `RunningAverage`.
+        every: As for `RunningAverage`.
+        device: As for `RunningAverage`.
+        width: That of the power EMA which is validated, as a share of the run.
+        evaluate: Whether each validation of the live model is followed by one of the average.
+            The module's validation hooks then run twice.
+
+    Attributes:
+        running: The running average.
+    """
+
+    def __init__(
+        self,
+        folder: str | Path,
+        files: int = FILES,
+        every: int = EVERY,
+        device: str | torch.device | None = None,
+        width: float = WIDTH,
+        evaluate: bool = True,
+    ) -> None:
+        self.width, self.evaluate = PowerEMA(width).width, evaluate
+        self.running = RunningAverage(folder, files, every, device)
+        self._has_stepped = False
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._has_stepped = False
+        self.running.close()
+
+    def _after_step(self, trainer: Trainer, module: LightningModule, step: int) -> None:
+        self._has_stepped = True
+        if takes_part(module, trainer.is_global_zero):
+            self.running.update(module, step)
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        is_in_training = trainer.state.fn == "fit" and not trainer.sanity_checking
+        if not (self.evaluate and self._has_stepped and is_in_training):
+            return
+        with (
+            same_random_numbers(pl_module.device),
+            self.running.applied(pl_module, self.width, all_ranks=True),
+        ):
+            metrics = {name + SUFFIX: value for name, value in validate_aside(trainer).items()}
+        trainer.callback_metrics.update(metrics)
+        trainer._logger_connector.log_metrics(metrics)
+
+    def on_save_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self.running.save(pl_module)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # By `on_train_end`, another callback may have put its own average into the model.
+        is_last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
+        if is_last_epoch or trainer.should_stop or 0 < trainer.max_steps <= trainer.global_step:
+            self.running.save(pl_module)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.running.save(pl_module)
+        self._has_stepped = False
+        self.running.close()

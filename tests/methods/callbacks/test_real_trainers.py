@@ -80,9 +80,14 @@ def test_lightning_with_its_own_ema_and_with_an_optimizer_it_does_not_see(sewa):
     saver, recorder = ModelCheckpoint("run", every_n_train_steps=1, save_top_k=-1), Recorder("raw")
     fit(Module(), saver, EMAWeightAveraging(decay=0.5), RecorderCallback(recorder))
     sewa("average run --method all -o mean.ckpt")
-    assert_mean(Module.load_from_checkpoint("mean.ckpt"), [torch.load(p) for p in recorder.paths])
+    emas = [torch.load(path)["state_dict"] for path in sorted(Path("run").iterdir())]
+    assert_mean(Module.load_from_checkpoint("mean.ckpt"), emas)
+    raw = Module()
+    raw.load_state_dict(torch.load("mean.ckpt")["current_model_state"])
+    assert_mean(raw, [torch.load(path) for path in recorder.paths])
 
-    fit(Module(automatic=False), RecorderCallback(recorder := Recorder("manual")))
+    recorder = Recorder("manual")
+    fit(Module(automatic=False), RecorderCallback(recorder))
     assert recorder.steps == [1, 2, 3]
 
 
@@ -107,8 +112,8 @@ def test_timm(sewa, flag):
             {k: v.clone() for k, v in (ema.module if flag else model).state_dict().items()}
         )
     sewa(f"average run --method all {flag} -o mean.pth.tar")
-    loaded = timm.create_model("test_resnet", num_classes=2, checkpoint_path="mean.pth.tar")
-    assert_mean(loaded, states)
+    timm.models.load_checkpoint(model, "mean.pth.tar", use_ema=bool(flag))
+    assert_mean(model, states)
 
 
 def test_transformers_whole_and_sharded(sewa):

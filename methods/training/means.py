@@ -1,0 +1,180 @@
+"""A run's interval means: the open one in memory, and the closed ones on disk."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..checkpoints.state_dicts import State
+from ..checkpoints.tensors import same_values
+from ..core.batchnorm import batchnorm_layers
+from ..power_ema import PowerEMA
+from . import store
+from .accumulator import Accumulator
+from .continuity import model_difference
+from .files import Recording, file_name, open_tensors, read_shard
+from .folder import RESUME, RunFolder
+from .intervals import Interval, due_length, next_to_give_way
+from .ranks import (
+    local,
+    memory_of,
+)
+from .schedule_free import evaluated_point
+
+
+class Means:
+    """The means of one model's run.
+
+    Attributes:
+        run: Their folder.
+        accumulator: The mean of the open interval.
+        progress: The intervals so far.
+        frozen_batchnorm: The ids of the BatchNorm layers that were in eval mode at every update.
+    """
+
+    def __init__(
+        self,
+        run: RunFolder,
+        model: nn.Module,
+        step: int,
+        files: int,
+        every: int,
+        device: torch.device | None,
+    ) -> None:
+        self.run, self.accumulator = run, Accumulator(device)
+        self.progress = store.Progress(run.run, files, every, step - 1, step - 1, step, step - 1)
+        self._saved_step: int | None = None
+        self._ahead: dict[Path, store.Progress] = {}
+        self.frozen_batchnorm = {id(layer) for layer in batchnorm_layers(model)}
+        if run.ranks.is_idle:
+            return
+        self._take_up(run.ranks.on_leader(lambda: store.resume(run, step, files, every)), model)
+        self._ahead = run.ranks.on_leader(lambda: store.saves_ahead(run.path, self.progress))
+        if self._ahead and not self.progress.closed:  # the files that it adopts carry that id
+            run.run = self.progress.run = list(self._ahead.values())[-1].run
+
+    def _state(self, model: nn.Module) -> State:
+        return self.run.form.bare_state(model)
+
+    def _take_up(self, progress: store.Progress, model: nn.Module) -> None:
+        self.progress, state = progress, self._state(model)
+        self.accumulator.include(progress.names, state)
+        self.accumulator.follow(model, state)
+        if progress.open.length:
+            self.accumulator.add_file(store.path_of(self.run.path, progress.open), state, 1)
+
+    def update(self, model: nn.Module, step: int) -> None:
+        """Take in a step that is later than any before."""
+        progress = self.progress
+        progress.stride, progress.step = max(progress.stride, step - progress.step), step
+        if self.frozen_batchnorm:
+            self.frozen_batchnorm -= {id(one) for one in batchnorm_layers(model) if one.training}
+        if self.run.ranks.is_idle:
+            return
+        if step // progress.every > progress.sampled // progress.every:
+            with evaluated_point(model):
+                self._sample(model, step)
+        for attempt, saved in self._ahead.items():
+            if (saved.step, saved.run) == (step, self.run.run):
+                self._adopt_if_repeated(model, attempt, saved)
+
+    def _sample(self, model: nn.Module, step: int) -> None:
+        """The weights stand for all the steps since the last look at them."""
+        progress, state = self.progress, self._state(model)
+        self.accumulator.follow(model, state)
+        self.accumulator.add(state, (step - progress.sampled) / (step - progress.opened + 1))
+        progress.sampled = step
+        if progress.open.length >= due_length(step - progress.origin):
+            self._write_mean(progress.open, state)
+            progress.closed, progress.opened = progress.intervals, step + 1
+            progress.closed = self._thinned(progress.closed, state)
+            self.run.ranks.on_leader(lambda: store.delete_unneeded(self.run, progress))
+
+    def _thinned(self, intervals: list[Interval], state: State) -> list[Interval]:
+        """At most `files` of them. Joining two overwrites the accumulator."""
+        intervals = list(intervals)
+        while len(intervals) > self.progress.files:
+            position = next_to_give_way(intervals, self.progress.origin)
+            if position == 0:
+                del intervals[0]
+                continue
+            older, newer = intervals[position - 1 : position + 1]
+            share = newer.length / (older.length + newer.length)
+            self.accumulator.add_file(store.path_of(self.run.path, older), state, 1)
+            self.accumulator.add_file(store.path_of(self.run.path, newer), state, share)
+            joined = Interval(older.first, newer.last)
+            self._write_mean(joined, state)
+            intervals[position - 1 : position + 1] = [joined]
+        return intervals
+
+    def _write_mean(self, interval: Interval, state: State) -> None:
+        self._write(self.accumulator.as_state(state), interval.last, interval.first)
+
+    def _write(self, state: State, step: int, first_step: int | None) -> None:
+        progress, name = self.progress, file_name(step, first_step, self.run.ranks.is_sharded)
+        spacing = round(due_length(step - progress.origin)) + max(progress.every, progress.stride)
+        self.run.write(Recording(self.run.path / RESUME / name, step, first_step), state, spacing)
+
+    def save(self, model: nn.Module) -> None:
+        """Write the live weights and the open mean, and put the result on show."""
+        progress = self.progress
+        if self._saved_step == progress.step:
+            return
+        with evaluated_point(model):
+            state = self._state(model)
+            self._write(state, progress.step, None)
+            if progress.open.length:
+                self._write_mean(progress.open, state)
+            try:
+                progress.shown = self._thinned(progress.intervals, state)
+            finally:
+                if progress.open.length and len(progress.intervals) > progress.files:
+                    self.accumulator.add_file(store.path_of(self.run.path, progress.open), state, 1)
+        progress.names = list(self.accumulator.means)
+        self.run.ranks.on_leader(lambda: store.commit(self.run, progress))
+        self._saved_step = progress.step
+
+    def _adopt_if_repeated(self, model: nn.Module, attempt: Path, saved: store.Progress) -> None:
+        """Take an abandoned save's means, if training has come to its very weights again.
+
+        That is so when a kill fell between our save and the trainer's own checkpoint.
+        """
+        last = store.find(attempt, saved.step)
+        assert last is not None
+        stored = open_tensors(last.path)
+        with evaluated_point(model):
+            state = self._state(model)
+            live = {name: value for name, value in state.items() if isinstance(value, Tensor)}
+            trained = {memory_of(parameter) for parameter in model.parameters()}
+            is_repeated = model_difference(stored, live) is None and all(
+                same_values(read_shard(stored[name], tensor), local(tensor).cpu())
+                for name, tensor in live.items()
+                if memory_of(tensor) in trained
+            )
+        if self.run.ranks.all(is_repeated):
+            self.run.ranks.on_leader(lambda: store.fetch(self.run, attempt, saved.intervals))
+            self._take_up(replace(saved), model)
+
+    def load_average(self, state: State, rule: PowerEMA) -> None:
+        """Overwrite the live weights, which stand for the steps since the last look at them."""
+        progress = self.progress
+        if not progress.intervals or not progress.step:
+            return
+        ends = [interval.last for interval in progress.intervals] + [progress.step]
+        *shares, live_share = rule.coefficients_at(np.array(ends, float)).tolist()
+        files = [
+            (share, open_tensors(store.path_of(self.run.path, interval)))
+            for share, interval in zip(shares, progress.closed, strict=False)
+            if share
+        ]
+        for name, mean in self.accumulator.means.items():
+            weights = local(state[name])
+            average, total = weights.to(mean, copy=True), live_share
+            for share, stored in files:
+                total += share
+                average.lerp_(read_shard(stored[name], state[name]).to(mean), share / total)
+            if progress.open.length:
+                average.lerp_(mean, shares[-1])
+            weights.copy_(average)

@@ -1,0 +1,199 @@
+"""Averages during training, in such a way that the window can be chosen afterwards."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+
+from ..checkpoints.lora import lora_layers
+from ..core.batchnorm import batchnorm_layers, recompute_batchnorm
+from ..core.libraries import unwrapped
+from ..power_ema import PowerEMA
+from .folder import RunFolder, prepare, whole_step
+from .means import Means
+from .ranks import (
+    from_first_rank,
+    has_other_ranks,
+    is_replicated,
+    is_sharded,
+    local,
+    memory_of,
+    require_readable,
+    reshard,
+)
+from .saved_form import SavedForm, adapter_config
+from .schedule_free import evaluated_point, staying_in_eval_mode
+
+FILES, EVERY, WIDTH = 8, 4, 0.05  # results/running/README.md is the reason for EVERY
+
+
+class RunningAverage:
+    """Keeps the means of a few intervals of training, which `compare` combines into any window.
+
+    Call `update` after each optimizer step, and `save` just before each of your own checkpoints
+    and at the end. A new RunningAverage on the same folder carries on from there. Another run's
+    files move to `superseded/N/`. If the model is sharded, every rank must make every call.
+
+    Args:
+        folder: Where the means go.
+        files: How many means to keep, at least 2.
+        every: The steps between two looks at the weights.
+        device: Where the one float32 copy lives. By default, it is beside the weights.
+    """
+
+    def __init__(
+        self,
+        folder: str | Path,
+        files: int = FILES,
+        every: int = EVERY,
+        device: str | torch.device | None = None,
+    ) -> None:
+        if not (isinstance(files, int) and files >= 2):
+            raise ValueError(f"files must be a whole number of at least 2, but is {files!r}")
+        if not (isinstance(every, int) and every >= 1):
+            raise ValueError(f"every must be a whole number of at least 1, but is {every!r}")
+        self.folder, self.files, self.every = Path(folder), files, every
+        self.device = None if device is None else torch.device(device)
+        prepare(self.folder)
+        self._means: Means | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_means": None}  # a copy has to take the folder for itself
+
+    def update(self, model: nn.Module, step: int, tokenizer: Any = None) -> None:
+        """Take in the weights after an optimizer step.
+
+        Args:
+            model: The model that trains.
+            step: The optimizer steps so far.
+            tokenizer: Is kept beside a transformers or peft model's config.
+        """
+        step, means = whole_step(step), self._means
+        if means:
+            means.run.require_held()
+        if means is None or step < means.progress.step or not means.run.is_of(model):
+            self.close()
+            _require_averageable(model)
+            run = RunFolder(self.folder, model, step, "means", self.every, tokenizer)
+            means = self._means = Means(run, model, step, self.files, self.every, self.device)
+        if step > means.progress.step:
+            means.update(model, step)
+
+    def save(self, model: nn.Module) -> None:
+        """Show the means so far in the folder, with the live weights as their baseline.
+
+        A run that is resumed from this step ends with the same means as an unbroken one. If there
+        has been no update since the latest save, nothing is written.
+
+        Args:
+            model: The model that trains.
+        """
+        if self._means and not self._means.run.ranks.is_idle:
+            self._require_same(model).save(model)
+
+    @contextmanager
+    def applied(
+        self,
+        model: nn.Module,
+        width: float = WIDTH,
+        *,
+        batches: Iterable[Any] | None = None,
+        loss: Callable[[Any, Any], Any] | None = None,
+        all_ranks: bool | None = None,
+    ) -> Iterator[None]:
+        """Put the current average into the model, and afterwards the live weights again.
+
+        Args:
+            model: The model that trains.
+            width: That of the power EMA over the intervals, as a share of the run.
+            batches: If given, BatchNorm's statistics are recomputed on them, and not averaged.
+            loss: `loss(model, batch)`, which runs the model on those batches.
+            all_ranks: Whether every rank of an unsharded model makes this call, and gets rank 0's
+                average. By default, that is so if `model` is DDP's wrapper.
+
+        Yields:
+            Nothing. Within the block, the model holds the average.
+        """
+        rule = PowerEMA(width)
+        if (batches is None) != (loss is None):
+            raise ValueError("recomputing BatchNorm needs both batches and loss")
+        if batches is not None and batchnorm_layers(model) and is_sharded(model):
+            raise ValueError("BatchNorm can't be recomputed on a sharded model; pass no batches")
+        all_ranks = is_replicated(model) if all_ranks is None else all_ranks
+        is_shared = all_ranks and has_other_ranks() and not is_sharded(model)
+        means = None if is_shared and dist.get_rank() else self._require_same(model)
+
+        form = means.run.form if means else SavedForm()
+        names = list(means.accumulator.means) if means else []
+        if is_shared:
+            form, names = from_first_rank((form, names))
+        state = form.bare_state(model)
+        averaged = [local(state[name]) for name in names]
+
+        with evaluated_point(model), _restored(model, averaged), staying_in_eval_mode(model):
+            if means:
+                means.load_average(state, rule)
+            for tensor in averaged if is_shared else ():
+                dist.broadcast(tensor, src=0)
+            if batches is not None and loss is not None:
+                frozen = self._means.frozen_batchnorm if self._means else set()
+                layers = [layer for layer in batchnorm_layers(model) if id(layer) not in frozen]
+                recompute_batchnorm(unwrapped(model), batches, loss, layers)
+            yield
+
+    def close(self) -> None:
+        """Free the copy, and let another process write to the folder. It doesn't save."""
+        if self._means:
+            self._means.run.release()
+        self._means = None
+
+    def _require_same(self, model: nn.Module) -> Means:
+        if self._means is None:
+            raise ValueError(
+                "nothing has been averaged yet: call update() first. For a run that has ended, "
+                f"use `sewa average {self.folder}`"
+            )
+        if not self._means.run.is_of(model):
+            raise ValueError("this is not the model that update() was given")
+        if self._means.run.ranks.is_idle:
+            raise ValueError("only rank 0 has the average; pass DDP's wrapper, on every rank")
+        self._means.run.require_held()
+        return self._means
+
+
+def _require_averageable(model: nn.Module) -> None:
+    """Raise ValueError if the means would leave out part of what trains, or have no use."""
+    require_readable(model)
+    state = SavedForm().bare_state(model)
+    tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
+    saved = {memory_of(tensor) for tensor in tensors.values()}
+    trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    if not trained:
+        raise ValueError("no parameter of the model requires a gradient, so none is averaged")
+    for name, parameter in trained.items():
+        if parameter.is_meta:
+            raise ValueError(f"{name} is on the meta device, where it has no values to average")
+        if memory_of(parameter) not in saved:
+            raise ValueError(
+                f"{name} trains, but isn't saved as it is, so it can't be averaged; "
+                "with peft, list its module in modules_to_save"
+            )
+    shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
+    lora_layers(shapes, adapter_config(model), "the model")
+
+
+@contextmanager
+def _restored(model: nn.Module, tensors: list[Tensor]) -> Iterator[None]:
+    """Whatever the block does, these tensors and BatchNorm's get their present values back."""
+    tensors = tensors + [local(b) for layer in batchnorm_layers(model) for b in layer.buffers()]
+    copies = [tensor.to("cpu", copy=True) for tensor in tensors]
+    try:
+        yield
+    finally:
+        reshard(model)
+        for tensor, copy in zip(tensors, copies, strict=True):
+            tensor.copy_(copy)

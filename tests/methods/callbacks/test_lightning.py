@@ -1,0 +1,62 @@
+import csv
+from pathlib import Path
+
+import pytest
+import torch
+from lightning.pytorch import Callback
+from lightning.pytorch.callbacks import EMAWeightAveraging, ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+
+from sewa.methods import average
+from sewa.methods.callbacks.lightning import AverageCallback
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def logged(logger, name):
+    with Path(logger.log_dir, "metrics.csv").open() as file:
+        return [float(row[name]) for row in csv.DictReader(file) if row[name]]
+
+
+def assert_identical(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("interval", [None, 4], ids=["after epochs", "within epochs"])
+def test_training_and_its_validation_are_bit_for_bit_the_same(trainers, interval):
+    plain, watched = (
+        trainers.fit(callbacks, logger=CSVLogger("logs"), val_check_interval=interval)
+        for callbacks in ([], [AverageCallback("means")])
+    )
+    assert_identical(watched.model.state_dict(), plain.model.state_dict())
+    assert logged(watched.logger, "error") == logged(plain.logger, "error")
+    assert watched.callback_metrics["val_loss"] == plain.callback_metrics["val_loss"]
+
+
+def test_the_logged_metrics_are_those_of_the_average(trainers):
+    logger = trainers.fit([AverageCallback("means", width=0.2)], logger=CSVLogger("logs")).logger
+    module, points = trainers.Regression().eval(), trainers.POINTS[12:]
+    module.load_state_dict(average("means", "power-ema", width=0.2).state_dict)
+    expected = [module.loss(points).item(), (module.net(points) - 1).abs().mean().item()]
+    found = [logged(logger, name)[-1] for name in ("val_loss_average", "error_average")]
+    assert found == pytest.approx(expected, rel=1e-4)
+
+
+def test_the_last_iterate_is_the_live_model_beside_lightnings_own_ema(trainers):
+    trainers.fit(
+        [EMAWeightAveraging(decay=0.9), AverageCallback("means")], enable_checkpointing=False
+    )
+    assert_identical(torch.load("means/step-000000024.pt"), trainers.fit([]).model.state_dict())
+
+
+def test_a_run_that_is_killed_and_resumed_ends_with_the_same_means(trainers, files_in):
+    class Kill(Callback):
+        def on_train_batch_end(self, trainer, *args):
+            if trainer.global_step == 17:
+                raise InterruptedError
+
+    trainers.fit([AverageCallback("unbroken", files=2)], is_random=False)
+    with pytest.raises(InterruptedError):
+        trainers.fit([AverageCallback("means", files=2), ModelCheckpoint("run"), Kill()], False)
+    trainers.fit([AverageCallback("means", files=2)], False, next(Path("run").iterdir()))
+    assert_identical(files_in("means"), files_in("unbroken"))

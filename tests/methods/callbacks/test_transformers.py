@@ -1,0 +1,82 @@
+import pytest
+import torch
+import transformers
+
+from sewa.methods import average
+from sewa.methods.callbacks.transformers import AverageCallback
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def trained(trainers, callbacks, **changes):
+    trainer = trainers.gpt2_trainer(callbacks, **changes)
+    trainer.train()
+    return trainer
+
+
+def logged(trainer, name):
+    return [entry[name] for entry in trainer.state.log_history if name in entry]
+
+
+def assert_identical(first, second):
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+
+
+def test_training_and_its_evaluations_are_bit_for_bit_the_same(trainers):
+    plain, watched = trained(trainers, []), trained(trainers, [AverageCallback("means")])
+    assert_identical(watched.model.state_dict(), plain.model.state_dict())
+    assert logged(watched, "eval_loss") == logged(plain, "eval_loss")
+
+
+def test_the_logged_loss_is_that_of_the_average_which_the_library_loads(trainers):
+    losses = logged(trained(trainers, [AverageCallback("means")]), "eval_loss_average")
+    average("means", output="mean")
+    assert len(losses) == 3
+    assert losses[-1] == pytest.approx(trainers.evaluated_by_the_trainer("mean"), rel=1e-5)
+
+
+def test_other_callbacks_get_the_log_but_no_second_evaluation(trainers):
+    class Listener(transformers.TrainerCallback):
+        evaluations, names = 0, set()
+
+        def on_evaluate(self, *args, **kwargs):
+            self.evaluations += 1
+
+        def on_log(self, *args, logs, **kwargs):
+            self.names |= set(logs)
+
+    listener = Listener()
+    trained(trainers, [AverageCallback("means"), listener])
+    assert (listener.evaluations, "eval_loss_average" in listener.names) == (3, True)
+
+
+def test_each_of_several_data_sets_is_evaluated_once(trainers):
+    trainer = trainers.gpt2_trainer([AverageCallback("means")], max_steps=10)
+    trainer.eval_dataset = {"a": trainers.ROWS[:2], "b": trainers.ROWS[2:4]}
+    trainer.train()
+    assert [len(logged(trainer, f"eval_{name}_loss_average")) for name in "ab"] == [1, 1]
+
+
+def test_the_last_iterate_is_the_last_steps_even_if_the_best_model_is_loaded(trainers):
+    earliest = {"metric_for_best_model": "step", "greater_is_better": False}
+    callbacks = [AverageCallback("means")]
+    trainer = trainers.gpt2_trainer(callbacks, load_best_model_at_end=True, **earliest)
+    trainer.compute_metrics = lambda _: {"step": trainer.state.global_step}
+    trainer.train()
+    last = transformers.AutoModelForCausalLM.from_pretrained("run/checkpoint-24").state_dict()
+    assert trainer.state.best_model_checkpoint.endswith("-10")
+    assert_identical(torch.load("means/step-000000024.pt"), last)
+
+
+@pytest.mark.parametrize("step", [17, 20], ids=["between checkpoints", "just before one"])
+def test_a_run_that_is_killed_and_resumed_ends_with_the_same_means(trainers, files_in, step):
+    class Kill(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            if state.global_step == step:
+                raise KeyboardInterrupt
+
+    trained(trainers, [AverageCallback("unbroken", files=2)], output="other")
+    with pytest.raises(KeyboardInterrupt):
+        trained(trainers, [AverageCallback("means", files=2), Kill()])
+    trainers.gpt2_trainer([AverageCallback("means", files=2)]).train(resume_from_checkpoint=True)
+    assert_identical(files_in("means"), files_in("unbroken"))

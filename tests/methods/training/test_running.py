@@ -1,0 +1,280 @@
+import itertools
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from sewa.methods import RunningAverage, average, compare
+
+PATH = torch.randn(401, 3, generator=torch.Generator().manual_seed(0))  # the weights at each step
+GAMMA = 16.972  # of a power EMA of width 0.05 (Karras et al., 2024)
+
+
+def at(step, model):
+    model.weight.data.copy_(PATH[step])
+    return model
+
+
+def run(steps, saves=(), folder="means", model=None, **settings):
+    model = model or nn.Linear(3, 1, bias=False)
+    running = RunningAverage(folder, **{"every": 1} | settings)
+    for step in steps:
+        running.update(at(step, model), step)
+        if step in saves:
+            running.save(model)
+    return running, model
+
+
+def means_in(folder="means"):
+    found = {}
+    for path in sorted(Path(folder).glob("mean-*.pt")):
+        first, last = map(int, path.stem.split("-")[1:])
+        found[first, last] = torch.load(path)["weight"].flatten().tolist()
+    return found
+
+
+@pytest.mark.parametrize("files", [2, 8])
+def test_each_file_is_the_mean_of_the_steps_in_its_name(files):
+    run(range(1, 204), saves=[203], files=files)
+    assert len(means_in()) == files
+    for (first, last), mean in means_in().items():
+        assert mean == pytest.approx(PATH[first : last + 1].mean(0).tolist(), abs=1e-6)
+
+
+def test_the_intervals_follow_each_other_up_to_the_last_step():
+    run(range(1, 204), saves=[203])
+    starts, ends = zip(*means_in(), strict=True)
+    assert [start - 1 for start in starts[1:]] + [203] == list(ends)
+
+
+def test_only_every_nth_step_counts():
+    run(range(1, 101), saves=[100], every=4)
+    for (first, last), mean in means_in().items():
+        assert mean == pytest.approx(PATH[first + 3 : last + 1 : 4].mean(0).tolist(), abs=1e-6)
+
+
+def test_a_save_leaves_the_means_the_last_iterate_and_at_most_two_more():
+    run(range(1, 204), saves=[50, 100, 203], files=4)
+    assert torch.equal(torch.load("means/step-000000203.pt")["weight"][0], PATH[203])
+    assert len(list(Path("means").glob("*.pt"))) == 4 + 1
+    assert len(list(Path("means/.resume").glob("*.pt"))) <= 2
+
+
+def test_saving_does_not_change_the_means():
+    run(range(1, 101), saves=range(101), files=3, folder="often")
+    run(range(1, 101), saves=[100], files=3)
+    assert means_in("often") == means_in()
+
+
+def test_bfloat16_weights_are_averaged_in_float32():
+    run(range(1, 9), saves=[8], model=nn.Linear(3, 1, bias=False).bfloat16())
+    assert means_in()[1, 8] == pytest.approx(
+        PATH[1:9].bfloat16().float().mean(0).tolist(), abs=1e-6
+    )
+
+
+def test_only_what_trains_is_held_in_memory():
+    model = nn.Linear(3, 1)
+    model.bias.requires_grad_(False)
+    assert list(run([1], model=model)[0]._means.accumulator.means) == ["weight"]
+
+
+def test_a_layer_that_is_unfrozen_later_is_averaged_from_then_on():
+    model = nn.Linear(3, 1).requires_grad_(False)
+    model.bias.requires_grad_()
+    running = RunningAverage("means", every=1)
+    for step in range(1, 17):
+        model.weight.requires_grad_(step > 8)
+        running.update(at(max(step, 8), model), step)
+    running.save(model)
+    assert means_in()[9, 16] == pytest.approx(PATH[9:17].mean(0).tolist(), abs=1e-6)
+
+
+def test_a_mask_with_infinities_stays_as_it_is():
+    model = nn.Linear(3, 1)
+    model.register_buffer("mask", torch.tensor([0, -torch.inf]))
+    run(range(1, 9), saves=[8], model=model)
+    assert torch.equal(torch.load("means/mean-000000001-000000008.pt")["mask"], model.mask)
+
+
+@pytest.mark.parametrize(("steps", "every"), [(400, 1), (397, 1), (399, 4)])
+def test_applied_gives_each_interval_the_weight_that_a_power_ema_gives_its_steps(steps, every):
+    running, model = run(range(1, steps + 1), every=every, files=100)
+    running.save(model)
+    expected, before = np.zeros(3), 0
+    for (_, last), mean in [*means_in().items(), ((None, steps), PATH[steps].tolist())]:
+        expected += ((last / steps) ** (GAMMA + 1) - before) * np.array(mean)
+        before = (last / steps) ** (GAMMA + 1)
+    with running.applied(model):
+        assert model.weight[0].tolist() == pytest.approx(expected, abs=1e-4)
+
+
+def test_the_live_weights_come_back_even_after_an_error():
+    running, model = run(range(1, 21))
+    with pytest.raises(KeyError), running.applied(model):
+        raise KeyError
+    assert torch.equal(model.weight[0], PATH[20])
+
+
+@pytest.fixture
+def with_batchnorm():
+    model, running = nn.BatchNorm1d(1, momentum=1), RunningAverage("means", every=1)
+    for step in (1, 2, 3):
+        model(torch.tensor([[step - 1.0], [step + 1.0]]))
+        running.update(model, step)
+    return running, model.eval()
+
+
+def test_batchnorms_statistics_are_averaged_without_batches(with_batchnorm):
+    running, model = with_batchnorm
+    with running.applied(model):
+        assert model.running_mean.item() == pytest.approx(2)
+
+
+def test_batchnorms_statistics_are_recomputed_on_batches_and_then_restored(with_batchnorm):
+    running, model = with_batchnorm
+    with running.applied(model, batches=[torch.tensor([[6.0], [8.0]])], loss=lambda m, b: m(b)):
+        assert model.running_mean.item() == pytest.approx(7)
+    assert model.running_mean.item() == 3
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.filterwarnings("ignore:moved earlier files")
+def test_a_run_that_is_killed_at_any_change_to_its_folder_ends_with_the_same_means(monkeypatch):
+    def train(folder, checkpoints):
+        model, running = nn.Linear(3, 1, bias=False), RunningAverage(folder, files=2, every=2)
+        for step in range(checkpoints[-1] + 1, 46):
+            running.update(at(step, model), step)
+            if step % 15 == 0:
+                running.save(model)
+                Path("nothing").replace("nothing")  # the trainer has yet to save
+                checkpoints.append(step)
+
+    def failing(function):
+        def call(*arguments, **keywords):
+            if next(changes) == moment:
+                raise Killed
+            return function(*arguments, **keywords)
+
+        return call
+
+    Path("nothing").touch()
+    train("unbroken", [0])
+    for name in ("replace", "rename", "unlink"):
+        monkeypatch.setattr(os, name, failing(getattr(os, name)))
+    for moment in itertools.count():
+        changes, checkpoints = itertools.count(), [0]
+        try:
+            train(f"{moment}", checkpoints)
+        except Killed:
+            train(f"{moment}", checkpoints)
+        else:
+            break
+        assert means_in(f"{moment}") == means_in("unbroken"), moment
+    assert moment > 20
+
+
+def test_a_loop_that_calls_every_other_step_resumes_exactly():
+    run(range(2, 61, 2), saves=[60], folder="unbroken")
+    run(range(2, 41, 2), saves=[30])
+    run(range(32, 61, 2), saves=[60])
+    assert means_in() == means_in("unbroken")
+
+
+def test_going_back_to_train_otherwise_keeps_the_two_attempts_apart():
+    run(range(1, 41), saves=[40])
+    abandoned, model, running = (
+        means_in(),
+        nn.Linear(3, 1, bias=False),
+        RunningAverage("means", 8, 1),
+    )
+    with pytest.warns(match="gone back to step 17"):
+        for step in range(17, 41):
+            running.update(at(step + 100, model), step)
+    running.save(model)
+    assert means_in("means/superseded/1") == abandoned
+    assert means_in()[9, 16] == abandoned[9, 16]
+    assert means_in()[33, 40] == pytest.approx(PATH[133:141].mean(0).tolist(), abs=1e-6)
+
+
+def test_resuming_without_a_save_keeps_the_closed_means_and_says_what_is_missing():
+    run(range(1, 21))
+    with pytest.warns(match="lack the steps from 17"):
+        run(range(21, 29), saves=[28])
+    assert list(means_in()) == [(1, 8), (9, 16), (21, 28)]
+
+
+def test_a_newer_format_is_refused():
+    run([1, 2], saves=[2])
+    note = Path("means/.resume/saved.json")
+    note.write_text(note.read_text().replace('"format": 1', '"format": 99'))
+    with pytest.raises(ValueError, match="needs a newer sewa-bench"):
+        run([3])
+
+
+@pytest.mark.parametrize("setting", [{"files": 1}, {"files": 2.5}, {"every": 0}])
+def test_a_bad_setting_is_named(setting):
+    with pytest.raises(ValueError, match=f"{next(iter(setting))} must be"):
+        RunningAverage("means", **setting)
+
+
+def test_there_is_nothing_to_apply_before_the_first_update():
+    with (
+        pytest.raises(ValueError, match="call update"),
+        RunningAverage("m").applied(nn.Linear(1, 1)),
+    ):
+        pass
+
+
+def test_another_model_is_not_saved_as_the_last_iterate():
+    with pytest.raises(ValueError, match="not the model"):
+        run([1])[0].save(nn.Linear(3, 1, bias=False))
+
+
+def test_the_plain_mean_of_the_files_is_that_of_their_steps():
+    run(range(1, 204), saves=[203], files=4)
+    first = min(means_in())[0]
+    torch.testing.assert_close(
+        average("means", "all").state_dict["weight"][0], PATH[first:204].mean(0)
+    )
+
+
+def test_a_blend_gives_the_last_iterate_its_share():
+    run(range(1, 204), saves=[203], files=4)
+    first = sorted(means_in())[-2][0]
+    blend = average("means", "blend", K=3, weight=0.25).state_dict["weight"][0]
+    torch.testing.assert_close(blend, 0.75 * PATH[203] + 0.25 * PATH[first:204].mean(0))
+
+
+@pytest.mark.parametrize("steps", [200, 203])
+def test_average_gives_what_applied_gave(steps):
+    running, model = run(range(1, steps + 1), saves=[steps], every=4)
+    with running.applied(model):
+        torch.testing.assert_close(average("means").state_dict["weight"], model.weight.detach())
+
+
+def compared(steps):
+    _, model = run(range(1, steps + 1), saves=[steps])
+    batches = list(torch.randn(20, 16, 3))
+    comparison = compare(
+        "means", model=model, batches=batches, loss=lambda m, b: m(b).square().mean()
+    )
+    return comparison, model
+
+
+@pytest.mark.parametrize("steps", [5, 203])
+def test_compare_takes_the_last_iterate_as_its_baseline(steps):
+    comparison, _ = compared(steps)
+    assert comparison.baseline.description == f"the last checkpoint (step {steps})"
+
+
+def test_compare_names_a_window_by_its_steps():
+    comparison, _ = compared(203)
+    descriptions = [candidate.description for candidate in comparison.candidates]
+    assert f"mean of steps {min(means_in())[0]} to 203" in descriptions
