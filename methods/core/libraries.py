@@ -8,7 +8,7 @@ from torch import nn
 
 def unwrapped(model: nn.Module) -> Any:
     """The model inside DistributedDataParallel and `torch.compile`."""
-    while list(model._modules) in (["module"], ["_orig_mod"]):
+    while list(model._modules.keys()) in (["module"], ["_orig_mod"]):
         model = next(model.children())
     return model
 
