@@ -42,7 +42,7 @@ def train_and_average() -> None:
 
     assert not any(map(find_spec, ("scipy", "tqdm", "rich", "pydantic", "transformers")))
     torch.manual_seed(0)
-    model, batches = torch.nn.Linear(8, 1), list(torch.randn(64, 16, 9))
+    model, batches = torch.nn.Linear(8, 1), list(torch.randn(64, 128, 9))
 
     def loss(model: torch.nn.Module, batch: torch.Tensor) -> torch.Tensor:
         return (model(batch[:, :8]) - batch.sum(1, keepdim=True)).square().mean()

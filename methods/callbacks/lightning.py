@@ -1,6 +1,7 @@
 """A Recorder and a RunningAverage for Lightning."""
 
 import warnings
+from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from .common import SUFFIX, same_random_numbers
 from .lightning_validation import validate_aside
 
 
-class _AfterSteps(Callback):
+class _AfterSteps(Callback, ABC):
     """A step is one of `global_step`, or a batch if manual optimisation leaves that at 0."""
 
     _step_before = 0
@@ -31,8 +32,8 @@ class _AfterSteps(Callback):
         elif not (trainer.global_step or pl_module.automatic_optimization):
             self._after_step(trainer, pl_module, trainer.fit_loop.total_batch_idx + 1)
 
-    def _after_step(self, trainer: Trainer, module: LightningModule, step: int) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def _after_step(self, trainer: Trainer, module: LightningModule, step: int) -> None: ...
 
 
 class RecorderCallback(_AfterSteps):

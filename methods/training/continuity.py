@@ -10,7 +10,7 @@ from ..checkpoints.tensors import LazyTensor
 from .files import Recording, open_tensors, read_shard
 from .ranks import local
 
-OLDEST_KIND = "checkpoints"  # of files with no mark
+CHECKPOINTS, MEANS = "checkpoints", "means"  # the kinds of run; files with no mark are the first
 # A kill can fall between a trainer's checkpoint and our file, so one file may be missing.
 SPACINGS_WITHIN_REACH = 2
 
@@ -36,7 +36,7 @@ def why_another_run(
     if not earlier:
         return f"training has gone back to step {step}, before all of them"
     nearest, mark = earlier[-1], earlier[-1].mark()
-    if mark.get("kind", OLDEST_KIND) != kind:
+    if mark.get("kind", CHECKPOINTS) != kind:
         return f"they are no {kind}"
 
     spacing = mark.get("spacing", every)

@@ -17,10 +17,7 @@ from .continuity import model_difference
 from .files import Recording, file_name, open_tensors, read_shard
 from .folder import RESUME, RunFolder
 from .intervals import Interval, due_length, next_to_give_way
-from .ranks import (
-    local,
-    memory_of,
-)
+from .ranks import local, memory_of
 from .schedule_free import evaluated_point
 
 

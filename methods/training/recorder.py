@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from .continuity import OLDEST_KIND
+from .continuity import CHECKPOINTS
 from .files import Recording, file_name, recordings_in
 from .folder import RunFolder, prepare, whole_step
 from .schedule_free import evaluated_point
@@ -82,7 +82,7 @@ class Recorder:
 
     def _begin(self, model: nn.Module, step: int, tokenizer: Any) -> RunFolder:
         self.close()
-        run = RunFolder(self.folder, model, step, OLDEST_KIND, self.every, tokenizer)
+        run = RunFolder(self.folder, model, step, CHECKPOINTS, self.every, tokenizer)
 
         def carry_on() -> list[Recording]:
             beyond = [found.path for found in run.recordings() if found.step >= step]

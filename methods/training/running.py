@@ -13,6 +13,7 @@ from ..checkpoints.lora import lora_layers
 from ..core.batchnorm import batchnorm_layers, recompute_batchnorm
 from ..core.libraries import unwrapped
 from ..power_ema import PowerEMA
+from .continuity import MEANS
 from .folder import RunFolder, prepare, whole_step
 from .means import Means
 from .ranks import (
@@ -78,7 +79,7 @@ class RunningAverage:
         if means is None or step < means.progress.step or not means.run.is_of(model):
             self.close()
             _require_averageable(model)
-            run = RunFolder(self.folder, model, step, "means", self.every, tokenizer)
+            run = RunFolder(self.folder, model, step, MEANS, self.every, tokenizer)
             means = self._means = Means(run, model, step, self.files, self.every, self.device)
         if step > means.progress.step:
             means.update(model, step)

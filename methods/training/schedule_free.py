@@ -36,12 +36,11 @@ def _note_step(optimizer: Any, *_: Any) -> None:
 
 def _is_schedule_free(candidate: Any) -> bool:
     can_switch = all(hasattr(type(candidate), name) for name in ("step", "eval", "train"))
-    return can_switch and _train_mode(candidate) is not None
+    return can_switch and hasattr(candidate, "param_groups") and _train_mode(candidate) is not None
 
 
 def _train_mode(optimizer: Any) -> bool | None:
-    groups = getattr(optimizer, "param_groups", None) or [{}]
-    return getattr(optimizer, "train_mode", groups[0].get("train_mode"))
+    return getattr(optimizer, "train_mode", optimizer.param_groups[0].get("train_mode"))
 
 
 def _parameters(optimizer: Any) -> list[nn.Parameter]:

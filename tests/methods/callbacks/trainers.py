@@ -75,9 +75,16 @@ class Regression(lightning.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)]
 
 
-def fit(callbacks, is_random=True, checkpoint=None, **changes):
+class ShardedRegression(Regression):
+    def configure_model(self):
+        from torch.distributed.fsdp import fully_shard
+
+        fully_shard(self.net, mesh=self.device_mesh["data_parallel"])
+
+
+def fit(callbacks, is_random=True, checkpoint=None, kind=Regression, **changes):
     lightning.seed_everything(0, verbose=False)
-    module = Regression(0.2 if is_random else 0)
+    module = kind(0.2 if is_random else 0)
     settings = {"max_steps": STEPS, "logger": False, "num_sanity_val_steps": 1}
     trainer = lightning.Trainer(
         accelerator="cpu",
@@ -96,7 +103,14 @@ def main():
     hugging_face.train()
     logged = {k: v for entry in hugging_face.state.log_history for k, v in entry.items()}
     trainer = fit([for_lightning.AverageCallback("lightning")], strategy="ddp", devices=2)
+    sharded = fit(
+        [for_lightning.AverageCallback("sharded")],
+        kind=ShardedRegression,
+        strategy=lightning.pytorch.strategies.ModelParallelStrategy(2, 1),
+        devices=2,
+    )
     found = {
+        "sharded": sharded.callback_metrics["error_average"].item(),
         "hf": logged["eval_loss_average"],
         "lightning": trainer.callback_metrics["error_average"].item(),
     }

@@ -47,6 +47,12 @@ def test_a_file_is_a_plain_state_dict(pool):
     model.load_state_dict(stored)
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_torchscript_module_is_recorded(pool):
+    record(Recorder(pool), [1, 2], torch.jit.script(nn.Linear(1, 1)))
+    assert weights_in(pool) == [1, 2]
+
+
 def test_a_run_that_goes_back_leaves_the_abandoned_steps_out(pool):
     record(Recorder(pool, k=10), range(1, 9))
     with pytest.warns(match=r"superseded.1: training has gone back to step 5"):

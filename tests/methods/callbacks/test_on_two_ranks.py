@@ -1,4 +1,4 @@
-"""Both trainers on two CPU ranks, of which only the first keeps the average."""
+"""Both trainers on two CPU ranks under DDP, and Lightning under FSDP2."""
 
 import json
 
@@ -27,8 +27,9 @@ def test_transformers_evaluates_the_average_on_every_rank(trainers, folder):
     assert logged(folder, "hf") == pytest.approx([expected, expected], rel=1e-5)
 
 
-def test_lightning_validates_the_average_on_every_rank(trainers, folder):
+@pytest.mark.parametrize("run", ["lightning", "sharded"])
+def test_lightning_validates_the_average_on_every_rank(trainers, folder, run):
     module = trainers.Regression().eval()
-    module.load_state_dict(average(folder / "lightning").state_dict)
+    module.load_state_dict(average(folder / run).state_dict)
     expected = (module.net(trainers.POINTS[12:]) - 1).abs().mean().item()
-    assert logged(folder, "lightning") == pytest.approx([expected, expected], rel=1e-4)
+    assert logged(folder, run) == pytest.approx([expected, expected], rel=1e-4)
