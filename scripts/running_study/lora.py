@@ -122,7 +122,8 @@ def measure(data: str | None) -> dict[str, Any]:
         found = json.loads((folder / "found.json").read_text())
         best = peft.AutoPeftModelForCausalLM.from_pretrained(folder / "best")
         collate = transformers.default_data_collator
-        reloaded = transformers.Trainer(best, arguments, collate).evaluate(blocks(valid)[:32])
+        judge = transformers.Trainer(best, arguments, collate, eval_dataset=trainer.eval_dataset)
+        reloaded = judge.evaluate()
         recommended = next(c for c in found["candidates"] if c["label"] == found["recommended"])
         return {
             "about": f"A LoRA adapter of rank {RANK} on {MODEL}, for {STEPS} steps of {BATCH} x "
