@@ -3,7 +3,7 @@
 import copy
 import re
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -267,6 +267,19 @@ class Series:
         is_constant = all(same_values(self.tensor(i, name).read(), tensor) for i in others)
         if not (is_constant and same_values(tensor, tensor)):
             raise ValueError(f"{self.name(index)}: {name} holds NaN or infinite values")
+
+
+def over_intervals(
+    coefficients_at: Callable[[np.ndarray], np.ndarray], first_step: float, ends: np.ndarray
+) -> np.ndarray:
+    """A rule's coefficients for intervals with these last steps, the oldest from `first_step`.
+
+    The rule weighs the steps since the checkpoint before, so it is shown one before the oldest.
+    """
+    if not ends[-1]:  # nothing has been trained
+        return np.eye(len(ends))[-1]
+    coefficients = coefficients_at(np.append(max(0, first_step - 1), ends))[1:]
+    return coefficients / coefficients.sum()
 
 
 def open_series(

@@ -9,7 +9,7 @@ import numpy as np
 from ..checkpoints.consistency import astray, unrelated
 from ..checkpoints.mean import Mean, mean_of
 from ..checkpoints.ordering import ADVICE
-from ..checkpoints.series import Series
+from ..checkpoints.series import Series, over_intervals
 from ..checkpoints.state_dicts import STATISTICS
 from ..core.assignments import split_method
 from ..core.kinds import Averager, Method, Selection, Selector, run_selector
@@ -93,11 +93,17 @@ class SavedRun:
         if isinstance(method, Selector):
             selection = self._select(method)
         elif isinstance(method, Averager):
-            selection = Selection(method.coefficients_at(self.series.steps))
+            selection = Selection(self._coefficients_of(method))
         if _counts_files(method) and selection.weights is None:
             coefficients = self.series.by_length(selection.coefficients)
             selection = dataclasses.replace(selection, coefficients=coefficients)
         return Choice(selection, batchnorm=method.batchnorm)
+
+    def _coefficients_of(self, averager: Averager) -> np.ndarray:
+        steps, first_steps = self.series.steps, self.series.first_steps
+        if first_steps is None or _counts_files(averager):
+            return averager.coefficients_at(steps)
+        return over_intervals(averager.coefficients_at, first_steps[0], steps)
 
     def _select(self, selector: Selector) -> Selection:
         evaluator, objective = self.in_model, None

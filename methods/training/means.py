@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..checkpoints.series import over_intervals
 from ..checkpoints.state_dicts import State
 from ..checkpoints.tensors import same_values
 from ..core.batchnorm import batchnorm_layers
@@ -157,10 +158,12 @@ class Means:
     def load_average(self, state: State, rule: PowerEMA) -> None:
         """Overwrite the live weights, which stand for the steps since the last look at them."""
         progress = self.progress
-        if not progress.intervals or not progress.step:
+        if not progress.intervals:
             return
         ends = [interval.last for interval in progress.intervals] + [progress.step]
-        *shares, live_share = rule.coefficients_at(np.array(ends, float)).tolist()
+        first_step = progress.intervals[0].first
+        coefficients = over_intervals(rule.coefficients_at, first_step, np.array(ends, float))
+        *shares, live_share = coefficients.tolist()
         files = [
             (share, open_tensors(store.path_of(self.run.path, interval)))
             for share, interval in zip(shares, progress.closed, strict=False)

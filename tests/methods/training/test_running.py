@@ -259,6 +259,13 @@ def test_average_gives_what_applied_gave(steps):
         torch.testing.assert_close(average("means").state_dict["weight"], model.weight.detach())
 
 
+def test_a_power_ema_weighs_the_oldest_mean_by_its_own_steps():
+    run(range(1, 401), saves=[400], files=2)
+    weights = [last ** (GAMMA + 1) - (first - 1) ** (GAMMA + 1) for first, last in means_in()]
+    expected = [weight / sum(weights) for weight in weights]
+    assert average("means").coefficients.tolist() == pytest.approx([*expected, 0], abs=1e-4)
+
+
 def compared(steps):
     _, model = run(range(1, steps + 1), saves=[steps])
     batches = list(torch.randn(20, 16, 3))
