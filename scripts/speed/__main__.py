@@ -152,6 +152,11 @@ def race() -> Iterator[Row]:
     yield "of the best window's true gain", 100 * t["kept"], "%", "90"
 
 
+def running() -> Iterator[Row]:
+    """A running average of a model of distilgpt2's shape: 8 x 128 tokens a step, 10,000 steps"""
+    yield from isolated("running:measure")["rows"]
+
+
 def networks() -> Iterator[Row]:
     """Training on made-up examples: the CIFAR ResNet and AG News at medium, the ViT at small"""
     for task in NETWORKS:
