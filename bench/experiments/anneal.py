@@ -15,7 +15,7 @@ AVERAGES = (
 SCHEDULES = ("decay", ROOT, "decay-ema", "cosine", "schedule-free")
 RATES = (0.002, 0.004, 0.008, 0.016, 0.032)
 TUNED = {
-    "lr": RATES,
+    "lr": (*RATES, 0.064, 0.128),  # schedule-free does best at a far higher rate than the others
     "settle.rate": (0.03, 0.1, 0.3, 1.0),
     "twa.lr": (0.2, 0.6, 2.0, 6.0),
     "power-ema.width": (0.02, 0.05, 0.1),
