@@ -139,7 +139,7 @@ tuning_table12 = Experiment(
     "Tuning on validation data: TWA's rate in Table 12",
     table12.tasks,
     ("twa",),
-    {"twa.lr": TWA_RATES},
+    {"twa.lr": (*TWA_RATES, 2.0, 20.0)},
     settings=table12.at("medium").settings,
     seeds=2,
     first_seed=DEVELOPMENT_SEED,
@@ -153,6 +153,7 @@ tuning_vit = replace(
     name="tuning-vit",
     title="Tuning on validation data: TWA's rate on the pretrained ViT",
     tasks=("imagenet-vit",),
+    grid={"twa.lr": TWA_RATES},
     settings={},
     scales={},
 )
