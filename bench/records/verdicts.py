@@ -17,6 +17,8 @@ from .views import View
 Status = Literal["supported", "fails", "contradicted", "not replicated", "inconclusive", "not run"]
 Standing = Literal["verdict", "indication", "ours"]  # only verdicts count for or against a paper
 WORST_FIRST: tuple[Status, ...] = ("fails", "contradicted", "not replicated")
+SMALL = "small"  # starts the reason of a lead that is within the margin
+BEHIND = "behind"  # the reason of a difference that fails by its sign
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,16 @@ class Finding:
     seeds: int = 0
     reason: str = ""
     answers: Answers | None = None
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is a lead that is shown to lie within the margin."""
+        return self.status == "supported" and self.reason.startswith(SMALL)
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether it fails by being behind, and not by being equivalent."""
+        return self.status == "fails" and self.reason == BEHIND
 
     @property
     def slack(self) -> float:
@@ -91,7 +103,7 @@ class Sample:
     a: np.ndarray
     b: np.ndarray
     metric: Metric
-    baseline: float  # the mean of the cell b
+    baseline: float  # the mean of the cell b, over the paired seeds
     margin: float
     paper: PublishedLead | None
 
@@ -121,12 +133,12 @@ def one_sided_tests(sample: Sample, claim: Claim) -> tuple[Status, str, Interval
     if sample.interval(ALPHA / ways_to_hold).inside(*region):
         reasons = []
         if is_difference and is_equivalent(sample.leads, bound, ALPHA):
-            reasons.append(f"small: within {margin_text(sample.margin)}")
+            reasons.append(f"{SMALL}: within {margin_text(sample.margin)}")
         if not shown.inside(*region):
             reasons.append("by one-sided tests, though not by the 95% interval")
         return "supported", "; ".join(reasons), shown
     if sample.interval(TAIL / ways_to_fail).outside(*region):
-        return "fails", "behind" if is_difference else "outside the claimed range", shown
+        return "fails", BEHIND if is_difference else "outside the claimed range", shown
     if is_difference and is_equivalent(sample.leads, bound, ALPHA / ways_to_fail):
         return "fails", f"equivalent within {margin_text(sample.margin)}", shown
     return "inconclusive", _largest_lead(sample) if is_difference else "", shown
@@ -189,6 +201,8 @@ def judge(claim: Claim, view: View, rule: VerdictRule = one_sided_tests) -> Verd
     order: Sequence[Status] = (*WORST_FIRST, "not run", "inconclusive", "supported")
     if not claim.needs_all:
         order = ("supported", "not run", "inconclusive", *reversed(WORST_FIRST))
+    if view.experiment.registered:  # no comparison decides until all of them have their seeds
+        order = ("not run", *order)
     status = min(findings, key=lambda finding: order.index(finding.status)).status
     return Verdict(claim, status, findings, _why_an_indication(claim, view))
 
@@ -212,16 +226,20 @@ def _find(comparison: Comparison, claim: Claim, view: View, rule: VerdictRule) -
         return Finding(comparison, "not run", paper, reason=reason)
 
     pairs = comparison.pairs(view)
+    failed_seeds = view.failed_seeds(*comparison.cells)
     if experiment.registered:
         pairs = {seed: runs for seed, runs in pairs.items() if seed in experiment.seed_range}
+        failed_seeds &= set(experiment.seed_range)
     seeds = len(pairs)
-    failed = len(view.failed_seeds(*comparison.cells))
+    failed = len(failed_seeds)
     if not seeds:
         return Finding(comparison, "not run", paper, reason=f"{failed} failed" if failed else "")
     if "task" not in comparison.a and not set(experiment.tasks) <= set(view.tasks):
         return Finding(comparison, "not run", paper, reason="it needs all the tasks")
-    if experiment.registered and seeds + failed < experiment.seeds:
+    if experiment.registered and seeds < experiment.seeds:
         reason = f"{seeds} of its {experiment.seeds} seeds are in"
+        if failed:
+            reason += f", and {failed} failed"
         return Finding(comparison, "not run", paper, reason=reason)
 
     sample = _sample(comparison, pairs, view)
@@ -255,7 +273,7 @@ def _sample(comparison: Comparison, pairs: Pairs, view: View) -> Sample:
         a=a,
         b=b,
         metric=view.metric(comparison.metric),
-        baseline=float(np.mean(list(baselines.values()))),
+        baseline=float(np.mean([baselines[seed] for seed in pairs])),
         margin=view.experiment.margin,
         paper=_published_lead(comparison, view),
     )

@@ -2,20 +2,20 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
-from ..records.answers import Answers
 from ..records.verdicts import Finding, Verdict, margin_text
 from ..records.views import View
-from .labels import counted, data_text, describe, label
+from .labels import counted, data_text, describe, label, listed
 from .scorecard import verdicts
 
 # By experiment, what its committed records say. `scripts/check_results.py` keeps it current, and
 # it is in the package so that an install can quote it.
 COMMITTED = Path(__file__).with_name("conclusions.json")
 OUTCOMES = {"supported": "is supported", "fails": "fails", "inconclusive": "is inconclusive"}
+UNDECIDED = "neither shown to lead nor to match"
 
 
 def what_a_run_can_tell(view: View) -> str:
@@ -27,41 +27,57 @@ def what_a_run_can_tell(view: View) -> str:
         return f"This run can't test whether {verdict.claim.text}: {reason}."
 
     first = findings[0]
-    relations = {_rival(view, finding): _relation([finding]) for finding in findings}
+    relations = {_rival(view, finding): _plain_relation(finding) for finding in findings}
     text = f"With {counted(first.seeds, 'seed')}, {_sentence(_subject(view, first), relations)}."
     metric = view.metric(first.comparison.metric)
     intervals = [finding.interval for finding in findings if finding.interval]
     half_width = median(interval.high - interval.estimate for interval in intervals)
     text += f" This run measures a lead to about ±{metric.format(half_width)} in {metric.title}"
-    published = [abs(finding.paper) for finding in findings if finding.paper]
-    if published:
-        least = metric.format(min(published))
-        most = metric.format(max(published))
+    leads = [finding.comparison.sign * finding.paper for finding in findings if finding.paper]
+    if leads:
+        least = metric.format(min(leads), signed=True)
+        most = metric.format(max(leads), signed=True)
         text += f", and the paper's leads are {least} to {most}"
     return f"{text}."
 
 
+def is_complete(arm: View) -> bool:
+    """Whether every comparison of a registered experiment's first claim has all of its seeds."""
+    return all(finding.answers for finding in verdicts(arm)[0].findings)
+
+
 def conclusion(arms: Sequence[View]) -> str:
-    """What a registered experiment found, from one view for each source of data that it ran on."""
+    """State what a registered experiment found, as the tests behind its verdict have it.
+
+    Args:
+        arms: One view for each source of data that it ran on.
+
+    Returns:
+        Its first claim's verdict and comparisons, or how many seeds are in if any is missing.
+    """
     experiment = arms[0].experiment
     decided = [verdicts(arm)[0] for arm in arms]
-    claim = decided[0].claim.text
-    if not all(finding.answers for verdict in decided for finding in verdict.findings):
-        states = [
-            f"on {data_text(arm)}, {verdict.deciding.reason or 'records are missing'}"
-            for arm, verdict in zip(arms, decided, strict=True)
-        ]
-        return f"`make {experiment.name}` has no answer yet: {'; '.join(states)}."
+    if not all(is_complete(arm) for arm in arms):
+        return f"`make {experiment.name}` has no answer yet: {_progress(arms, decided)}."
 
-    relations, disagreements = _compare_arms(arms, decided)
+    shared = {}
+    differences = []
+    for findings in zip(*(verdict.findings for verdict in decided), strict=True):
+        relations = [_tested_relation(finding, experiment.margin) for finding in findings]
+        if len(set(relations)) == 1:
+            shared[_rival(arms[0], findings[0])] = relations[0]
+        else:
+            differences.append(_difference(arms, findings, relations))
+
     data = data_text(arms[0]) if len(arms) == 1 else f"each of {len(arms)} sources of data"
     text = f"In `make {experiment.name}`, with {experiment.seeds} seeds on {data}, "
-    text += f"the claim that {claim} {_outcome(arms, decided)}"
-    if relations:
-        text += f": {_sentence(_subject(arms[0], decided[0].findings[0]), relations)}"
-    if disagreements:
-        text += f". The sources disagree {'; and '.join(disagreements)}"
-    return f"{text}."
+    text += f"the claim that {decided[0].claim.text} {_outcome(arms, decided)}"
+    if shared:
+        text += f": {_sentence(_subject(arms[0], decided[0].findings[0]), shared)}"
+    sentences = [f"{text}.", *differences]
+    if _disagree(decided):
+        sentences.append("So the sources disagree.")
+    return " ".join(sentences)
 
 
 def committed_conclusion(experiment: str) -> str:
@@ -69,55 +85,77 @@ def committed_conclusion(experiment: str) -> str:
     return json.loads(COMMITTED.read_text("utf-8"))[experiment]
 
 
-def _compare_arms(
-    arms: Sequence[View], decided: Sequence[Verdict]
-) -> tuple[dict[str, str], list[str]]:
-    """The relation to each rival on which the arms agree, and a clause for each other rival."""
-    relations = {}
-    disagreements = []
+def _progress(arms: Sequence[View], decided: Sequence[Verdict]) -> str:
+    states = []
+    for arm, verdict in zip(arms, decided, strict=True):
+        if is_complete(arm):
+            states.append(f"all {arm.experiment.seeds} seeds are in")
+        else:
+            states.append(verdict.deciding.reason or "records are missing")
+    if len(arms) > 1 and len(set(states)) == 1:
+        return f"on each of {len(arms)} sources of data, {states[0]}"
+    places = [f"on {data_text(arm)}, {state}" for arm, state in zip(arms, states, strict=True)]
+    return "; ".join(places)
+
+
+def _difference(arms: Sequence[View], findings: Sequence[Finding], relations: list[str]) -> str:
+    """A sentence on a rival against which the arms show different things."""
+    rival = _rival(arms[0], findings[0])
+    sides = [
+        f"{relation} {rival} on {data_text(arm)}"
+        for arm, relation in zip(arms, relations, strict=True)
+    ]
+    return f"{_subject(arms[0], findings[0])} is {', and '.join(sides)}."
+
+
+def _disagree(decided: Sequence[Verdict]) -> bool:
+    """Whether the arms show opposite things. One that shows less than another doesn't disagree."""
+    if {"supported", "fails"} <= {verdict.status for verdict in decided}:
+        return True
     for findings in zip(*(verdict.findings for verdict in decided), strict=True):
-        rival = _rival(arms[0], findings[0])
-        if len({_answers(finding).lead for finding in findings}) == 1:
-            relations[rival] = _relation(findings)
-            continue
-        sides = [
-            f"{_relation([finding])} it on {data_text(arm)}"
-            for arm, finding in zip(arms, findings, strict=True)
-        ]
-        disagreements.append(f"on {rival}, where it is {', and '.join(sides)}")
-    return relations, disagreements
+        is_ahead = any(finding.status == "supported" for finding in findings)
+        if is_ahead and any(finding.is_behind for finding in findings):
+            return True
+    return False
 
 
 def _outcome(arms: Sequence[View], decided: Sequence[Verdict]) -> str:
     outcomes = []
     for verdict in decided:
         outcome = OUTCOMES[verdict.status]
-        is_small = any("small" in finding.reason for finding in verdict.findings)
-        if verdict.status == "supported" and is_small:
+        if verdict.status == "supported" and any(finding.is_small for finding in verdict.findings):
             outcome += ", with a small lead"
         outcomes.append(outcome)
-    if len(set(outcomes)) == 1:
+    if len(set(outcomes)) == 1 and decided[0].status != "inconclusive":
         return outcomes[0]
-    sides = [f"{text} on {data_text(arm)}" for arm, text in zip(arms, outcomes, strict=True)]
-    return ", but ".join(sides)
+    sides = []
+    for arm, verdict, outcome in zip(arms, decided, outcomes, strict=True):
+        side = f"{outcome} on {data_text(arm)}" if len(arms) > 1 else outcome
+        if verdict.status == "inconclusive":
+            side += f" (against {_rival(arm, verdict.deciding)}, {verdict.deciding.reason})"
+        sides.append(side)
+    return (" and " if len(set(outcomes)) == 1 else ", but ").join(sides)
 
 
-def _answers(finding: Finding) -> Answers:
+def _tested_relation(finding: Finding, margin: float) -> str:
+    """What the verdict's own tests show. The rival's name is to follow."""
+    if finding.status == "supported":
+        return f"less than {100 * margin:g}% ahead of" if finding.is_small else "ahead of"
+    if finding.status == "fails":
+        return "behind" if finding.is_behind else f"equivalent (within {margin_text(margin)}) to"
+    return UNDECIDED
+
+
+def _plain_relation(finding: Finding) -> str:
+    """What a comparison's 95% interval shows by itself. The rival's name is to follow."""
     assert finding.answers is not None
-    return finding.answers
-
-
-def _relation(findings: Sequence[Finding]) -> str:
-    """What all the findings show, which agree on the lead. The rival's name is to follow."""
-    margins = [_answers(finding).equivalent_within for finding in findings]
-    margin = max(filter(None, margins)) if all(margins) else None
-    lead = _answers(findings[0]).lead
-    if lead == "no clear lead":
+    margin = finding.answers.equivalent_within
+    if finding.answers.lead == "no clear lead":
         if margin:
             return f"equivalent (within {margin_text(margin)}) to"
         return "not clearly different from"
-    relation = "ahead of" if lead == "ahead" else "behind"
-    return f"less than {margin_text(margin)[1:]} {relation}" if margin else relation
+    relation = "ahead of" if finding.answers.lead == "ahead" else "behind"
+    return f"less than {100 * margin:g}% {relation}" if margin else relation
 
 
 def _subject(view: View, finding: Finding) -> str:
@@ -132,10 +170,5 @@ def _sentence(subject: str, relations: dict[str, str]) -> str:
     rivals = defaultdict(list)
     for rival, relation in relations.items():
         rivals[relation].append(rival)
-    parts = [f"{relation} {_listed(names)}" for relation, names in rivals.items()]
-    return f"{subject} is {_listed(parts, ', and ')}"
-
-
-def _listed(items: Iterable[str], last_joint: str = " and ") -> str:
-    *first, last = items
-    return f"{', '.join(first)}{last_joint}{last}" if first else last
+    parts = [f"{relation} {listed(names)}" for relation, names in rivals.items()]
+    return f"{subject} is {listed(parts, ', and ')}"

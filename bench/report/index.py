@@ -83,6 +83,7 @@ class Index:
         answers = self.findings.answers()
         if answers:
             parts += [f"**{question}** {answer}\n" for question, answer in answers.items()]
+        if self.findings.rows:
             parts.append(f"![The gains on each task]({self.figure.name})\n\n{CAPTION}\n")
         parts.append(f"{self.summary} It also writes report.html, with all of it on one page.\n")
         for card in scorecards(self.views, self._link):
@@ -107,6 +108,7 @@ class Index:
         if answers:
             for question, answer in answers.items():
                 parts.append(f"<p><b>{question}</b> {_with_code(answer)}</p>")
+        if self.findings.rows:
             parts.append(html_figure(self.figure, CAPTION))
 
         cards = scorecards(self.views, lambda view: f"#{self._page_of(view).anchor}")

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from ...tasks.storage import digest
@@ -54,6 +54,12 @@ def describe(view: View, where: Where) -> str:
 def counted(count: int, noun: str) -> str:
     """A number with its noun, such as "1 seed" or "3 seeds"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Iterable[str], last_joint: str = " and ") -> str:
+    """One or more items in a sentence, such as "SWA, EMA and LAWA"."""
+    *first, last = items
+    return f"{', '.join(first)}{last_joint}{last}" if first else last
 
 
 def seed_counts(view: View) -> list[int]:

@@ -10,10 +10,13 @@ from sewa.bench import load_export, load_results
 pytestmark = pytest.mark.usefixtures("no_figures", "inline")
 TASK = """
 from sewa.bench.engine.conformance import Regression
-from sewa.tasks.base import Evaluation
+from sewa.tasks.base import DataInfo, Evaluation
 
 class Mine(Regression):
     presets = {"small": {"steps": 10, "k": 5}}
+
+    def describe_data(self):
+        return DataInfo("mine", "my-data", "1", "")
 
     def chance(self):
         return CHANCE

@@ -168,3 +168,14 @@ def test_an_unknown_metric_decides_nothing_until_its_task_says_which_way_is_bett
     records = [record | {"metrics": {"f1": record["metrics"]["return"]}} for record in data.records]
     claim = Claim("", "", beats("x", "y", "f1"))
     assert judge(claim, replace(data, records=records, better=better)).status == status
+
+
+def test_the_margin_is_of_the_baseline_on_the_paired_seeds():
+    data = view({"x": 10 + NOISE, "y": [10] * 5 + [1e6]})
+    assert judge(X_BEATS_Y, data).status == "inconclusive"
+
+
+def test_a_registered_claim_does_not_fail_while_another_comparison_lacks_seeds():
+    data = view({"x": NOISE, "y": [9] * 5, "z": [0] * 4})
+    data = replace(data, experiment=replace(data.experiment, registered=True, seeds=5))
+    assert judge(Claim("", "", beats("x", "yz", "return")), data).status == "not run"

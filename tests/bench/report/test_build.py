@@ -106,3 +106,11 @@ def test_a_run_that_adds_a_data_set_leaves_no_page_under_the_old_name(sewa, inli
     assert list(page.parent.glob("*.md")) == [page.with_stem("smoke-cifar10-cifar100")]
     left = {path for path in page.parent.glob("smoke*") if "cifar100" not in path.name}
     assert left == {notes}
+
+
+def test_a_folder_that_holds_only_the_confirmation_gets_a_report(sewa):
+    committed = Path(__file__).parents[3] / "results/confirm"
+    shutil.copytree(committed, "out/confirm", ignore=shutil.ignore_patterns("paper-*"))
+    sewa("report out")
+    assert "`make confirm`" in Path("out/README.md").read_text()
+    sewa("report out --check")
