@@ -92,7 +92,7 @@ figure3 = Experiment(
     tasks=("cifar100-resnet",),
     methods=("sgd-own-bn", *METHODS),
     grid={"K": KS},
-    scales=curve_scales(paper=30, small=3, steps=4800, spacing=1600),
+    scales=curve_scales(paper=30, small=12, steps=4800, spacing=400),
     tables=(
         Table("accuracy", rows=("K",), where=WINDOWS, versus=SEWA),
         Table("accuracy", rows=("K", "window")),
@@ -117,7 +117,7 @@ figure4 = replace(
     title="SeWA Figure 4: AG News, a transformer of 2 layers",
     tasks=("agnews",),
     methods=METHODS,
-    scales=curve_scales(paper=50, small=3, medium=12, spacing=200),
+    scales=curve_scales(paper=50, small=10, medium=12, spacing=50),
     claims=(
         *ranking_claims("5.3"),
         Claim("Averaging steadies the curve", "5.3", against_sgd(Smoother)),
@@ -162,7 +162,7 @@ figure6 = Experiment(
     scales={
         "paper": {"settings": {"windows": 18}},
         "medium": {"settings": {"windows": 10, "spacing": 35}},  # an epoch
-        "small": {"settings": {"windows": 3}},
+        "small": {"settings": {"windows": 10, "spacing": 35}},
         "smoke": {"settings": {"windows": 2}, "seeds": 2},
     },
     tables=(Table("accuracy", rows=("window",), versus=SEWA),),

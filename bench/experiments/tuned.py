@@ -1,4 +1,7 @@
-"""Settings that the papers leave open, each the best on validation data in `make tuning`."""
+"""Settings that the papers leave open, each the best on validation data.
+
+`make tuning` picks those of a task, and `make tuning-medium` those of a "task/medium".
+"""
 
 TUNED: dict[str, dict[str, float]] = {
     "hopper-medium": {"slrla.beta": 0.0001, "twa.lr": 0.2},
@@ -12,6 +15,7 @@ TUNED: dict[str, dict[str, float]] = {
     "cifar10-vgg": {"twa.lr": 0.0002},
     "cifar10-resnet18": {"slrla.beta": 0.001, "twa.lr": 0.002},
     "imagenet-vit": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "imagenet-vit/medium": {"twa.lr": 0.002},
     "agnews": {"slrla.beta": 1e-06, "twa.lr": 0.002},
     "nyuv2": {"slrla.beta": 1e-06, "twa.lr": 0.02},
     "ptb": {"slrla.beta": 1e-06, "twa.lr": 2.0},

@@ -66,7 +66,7 @@ table5 = Experiment(
         "paper": {"settings": {"spacing": 2000}},
         # The paper's four reports have no counterparts among ten.
         "medium": {"settings": {"windows": 10, "spacing": 100}, "published": ()},
-        "small": {"settings": {"spacing": 150}},
+        "small": {"settings": {"windows": 10, "spacing": 50}, "published": ()},
         "smoke": {"seeds": 2},
     },
     tables=(
