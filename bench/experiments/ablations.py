@@ -53,7 +53,7 @@ def sweep(name: str, what: str, axis: str, values: Sequence[Any], default: Any) 
             Table("loss", rows=("method", "task"), columns=(axis,), versus={axis: default}),
             Table("seconds_per_iteration", rows=("method",), columns=(axis,)),
         ),
-        figures=(Figure("lines", "return", x=axis, columns="task"),),
+        figures=(Figure("lines", "return", x=axis, columns="task", versus={axis: default}),),
     )
 
 

@@ -77,7 +77,7 @@ def by_depth(
         grid={axis: depths, "K": KS},
         scales={**base.scales, "medium": medium},
         tables=(Table("accuracy", rows=(axis, "K"), where=WINDOWS, versus=SEWA),),
-        figures=(Figure("lines", "accuracy", rows=axis, columns="K"),),
+        figures=(Figure("lines", "accuracy", rows=axis, columns="K", versus=SEWA),),
         claims=(
             Claim("SeWA beats SGD, LAWA and Random at every depth", source, tuple(sewa_leads)),
             Claim("LAWA and Random beat SGD at every depth", source, tuple(averaging_helps)),
@@ -97,7 +97,7 @@ figure3 = Experiment(
         Table("accuracy", rows=("K",), where=WINDOWS, versus=SEWA),
         Table("accuracy", rows=("K", "window")),
     ),
-    figures=(Figure("lines", "accuracy", columns="K"),),
+    figures=(Figure("lines", "accuracy", columns="K", versus=SEWA),),
     claims=(
         *ranking_claims("5.2"),
         Claim("Averaging converges faster than SGD", "5.2", against_sgd(Sooner)),
@@ -166,7 +166,7 @@ figure6 = Experiment(
         "smoke": {"settings": {"windows": 2}, "seeds": 2},
     },
     tables=(Table("accuracy", rows=("window",), versus=SEWA),),
-    figures=(Figure("lines", "accuracy"),),
+    figures=(Figure("lines", "accuracy", versus=SEWA),),
     claims=ranking_claims("B.3"),
     notes=(
         NOTE,

@@ -71,7 +71,10 @@ figure2 = Experiment(
     recipe_assumed=True,
     scales={"smoke": {"seeds": 2}},
     tables=(Table("return", rows=("K",), versus=SEWA),),
-    figures=(Figure("lines", "return", x="K"), Figure("lines", "loss", x="K")),
+    figures=(
+        Figure("lines", "return", x="K", versus=SEWA),
+        Figure("lines", "loss", x="K", versus=SEWA),
+    ),
     published=TABLE3_PUBLISHED,
     claims=(
         Claim(

@@ -34,7 +34,7 @@ d4rl = Experiment(
     default_scale="paper",
     scales={"paper": {"settings": {"twa.max_iteration": 300}}, "smoke": SMOKE},
     tables=(ranking("return", average=True), ranking("loss", average=True)),
-    figures=(Figure("tradeoff", "return"), Figure("tradeoff", "loss")),
+    figures=(Figure("tradeoff", "return", versus=SEWA), Figure("tradeoff", "loss", versus=SEWA)),
     claims=(
         Claim(
             "Newton's held-out loss is below SeWA's and LAWA's in 90% of runs",
@@ -72,7 +72,7 @@ supervised = Experiment(
         "smoke": SMOKE,
     },
     tables=tuple(map(ranking, ("accuracy", "rmse", "perplexity", "loss"))),
-    figures=(Figure("tradeoff"),),
+    figures=(Figure("tradeoff", versus=SEWA),),
     notes=(
         "Here a trial of search and of its controls is one validation batch.",
         "TWA's rate and SLRLA's beta are the ones tuned at small scale. On medium scale's "

@@ -125,7 +125,16 @@ lookahead = Experiment(
         ),
         Table("accuracy", (ALPHA,), ("task",), {"method": "lookahead"}, {ALPHA: 1.0}, spread=True),
     ),
-    figures=(Figure("lines", "accuracy", ALPHA, columns="task"),),
+    figures=(
+        Figure(
+            "lines",
+            "accuracy",
+            ALPHA,
+            columns="task",
+            where={"method": "lookahead"},
+            versus={ALPHA: 1.0},
+        ),
+    ),
     published=tuple(cell for method in RESNET_TABLE for cell in resnet_row(method)),
     claims=(
         *on_each(

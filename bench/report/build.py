@@ -7,16 +7,19 @@ from ..records.folder import RecordFolder, Study
 from ..records.loading import experiment_folders, load_views
 from ..records.views import View
 from .figures.drawing import carries, draw, figure_name, stamp
-from .index import Index
+from .front import markdown, web
+from .front.index import Index
 from .pages import TITLE, Page
 from .tables import sheet_names
 
 
 def load_pages(root: Path) -> list[Page]:
+    """A page for each view of each experiment under `root`."""
     return [Page(view, path) for path in experiment_folders(root) for view in load_views(path)]
 
 
 def write_page(page: Page) -> None:
+    """Write a page with its tables and figures, and remove those that it no longer has."""
     view, files = page.view, page.files()
     _write(files)
     if view.records:
@@ -37,19 +40,21 @@ def remove_renamed(folder: Path, earlier: list[View], pages: list[Page]) -> None
 
 
 def write_report(root: Path) -> list[Page]:
-    index, readme = Index(root, load_pages(root)), root / "README.md"
-    if readme.exists() and not readme.read_bytes().startswith(f"# {TITLE}".encode()):
-        raise ValueError(f"{readme} wasn't written by `sewa report`; move it away first")
+    """Write every page and figure of a folder of results, and the files that sum them up."""
+    index = Index(root, load_pages(root))
+    for path in (root / "README.md", root / markdown.APPENDIX):
+        if path.exists() and not path.read_bytes().startswith(f"# {TITLE}".encode()):
+            raise ValueError(f"{path} wasn't written by `sewa report`; move it away first")
     for page in index.pages:
         write_page(page)
-    if index.findings.rows:
-        index.draw()
-    _write(index.files())
+    for picture in index.pictures:
+        picture.draw()
+    _write(_front_files(index))
     return index.pages
 
 
 def set_reference(root: Path, method: str) -> None:
-    """In each folder that has records of it."""
+    """Make gains be over that method, in each folder that has records of it."""
     paths = {page.folder for page in load_pages(root) if method in page.view.values("method")}
     if not paths:
         raise ValueError(f"{root} has no records of {method}")
@@ -59,14 +64,15 @@ def set_reference(root: Path, method: str) -> None:
 
 def stale_files(root: Path) -> list[Path]:
     """The files that differ from what the records give. Only pages and PNG files must be there."""
-    index = Index(root, pages := load_pages(root))
-    stamps = {index.figure: index.stamp} if index.findings.rows else {}
+    pages = load_pages(root)
+    index = Index(root, pages)
+    stamps = {picture.path: picture.stamp for picture in index.pictures}
     for view, folder in ((page.view, page.folder) for page in pages if page.view.records):
         own = view.experiment.figures
         stamps |= {folder / f"{figure_name(view, one)}.png": stamp(view, one) for one in own}
     if outdated := [png for png, mark in stamps.items() if not carries(png, mark)]:
         return outdated
-    files = index.files()
+    files = _front_files(index)
     for page in pages:
         files |= page.files()
     checked = {path: text for path, text in files.items() if path.suffix == ".md" or path.exists()}
@@ -74,6 +80,14 @@ def stale_files(root: Path) -> list[Path]:
     tables = {path for path in present if path.suffix in (".md", ".csv", ".tex")}
     changed = [path for path, text in checked.items() if not _holds(path, text)]
     return changed + sorted(tables - files.keys())
+
+
+def _front_files(index: Index) -> dict[Path, str]:
+    return {
+        index.root / "README.md": markdown.readme(index),
+        index.root / markdown.APPENDIX: markdown.appendix(index),
+        index.root / "report.html": web.report(index),
+    }
 
 
 def _table_files(view: View) -> set[str]:

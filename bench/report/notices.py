@@ -92,8 +92,13 @@ def _common_options(view: View, records: Sequence[Header]) -> list[str]:
     if sources:
         options += ["--data", min(sources)]
     for key, value in view.overrides.items():
-        options += ["--set", f"{key}={value if isinstance(value, str) else _typed(value)}"]
+        options += ["--set", setting_text(key, value)]
     return options
+
+
+def setting_text(key: str, value: Any) -> str:
+    """A setting as --set takes it."""
+    return f"{key}={value if isinstance(value, str) else _typed(value)}"
 
 
 def _grid_options(records: Sequence[Header]) -> list[str]:

@@ -9,10 +9,11 @@ from urllib.parse import quote
 
 from ..records.views import View
 from . import notices
+from .commands import rebuild_command
 from .figures.drawing import figure_caption, figure_name
 from .labels import failure_text, provenance
 from .scorecard import claim_sheets
-from .sheet import Sheet, markdown_text
+from .sheet import Sheet, markdown_code, markdown_text
 from .tables import sheets
 
 TITLE = "sewa-bench: results"
@@ -50,6 +51,11 @@ class Page:
         """The notes on records that are left out, or that hold no average."""
         return notices.warnings(self.view)
 
+    @cached_property
+    def command(self) -> str:
+        """What runs its evaluations again, if it is of a built-in experiment."""
+        return rebuild_command(self.view)
+
     @property
     def notes(self) -> list[str]:
         """The paragraphs above the tables."""
@@ -78,6 +84,8 @@ class Page:
         """The page as a Markdown file."""
         parts = [f"# {markdown_text(self.view.experiment.title)}\n"]
         parts += [f"{markdown_text(note)}\n" for note in self.notes]
+        if self.command:
+            parts.append(f"To run it again: {markdown_code(self.command)}\n")
         for sheet in [*self.claims, *self.tables]:
             parts.append(f"## {markdown_text(sheet.title)}\n\n{sheet.markdown()}")
         if self.figures:
@@ -90,8 +98,13 @@ class Page:
         title = html.escape(self.view.experiment.title)
         parts = [f'<h2 id="{html.escape(self.anchor)}">{title}</h2>']
         parts += [f"<p>{html.escape(note)}</p>" for note in self.notes]
-        for position, sheet in enumerate([*self.tables, *self.claims]):
-            parts.append(sheet.html_section(opened=position < 2))
+        if self.command:
+            parts.append(f"<p>To run it again: <code>{html.escape(self.command)}</code></p>")
+        for sheet in self.claims:
+            section = sheet.html_section(opened=sheet.name != "comparisons")
+            parts.append(f"<div class=claims>{section}</div>")
+        for position, sheet in enumerate(self.tables):
+            parts.append(sheet.html_section(opened=position == 0))
         for name, caption in self.figures.items():
             parts.append(html_figure(self.folder / name, caption))
         return "\n".join(parts)
@@ -102,8 +115,8 @@ class Page:
         return f"{self.folder.name}-{self.view.name}"
 
 
-def html_figure(png: Path, caption: str) -> str:
+def html_figure(png: Path, caption: str, title: str = "") -> str:
     """A figure with its image inline, so that report.html works offline and by itself."""
     image = base64.b64encode(png.read_bytes()).decode()
-    text = html.escape(caption)
-    return f'<img alt="{text}" src="data:image/png;base64,{image}">\n<p class=caption>{text}</p>'
+    tag = f'<img alt="{html.escape(title or caption)}" src="data:image/png;base64,{image}">'
+    return f"{tag}\n<p class=caption>{html.escape(caption)}</p>" if caption else tag

@@ -76,7 +76,7 @@ def _comparisons_sheet(view: View) -> Sheet:
         for finding in verdict.findings:
             if finding.answers:
                 name = _comparison(view, finding)
-                texts = [name, _paper(view, finding), _estimate(view, finding)]
+                texts = [name, _paper(view, finding), estimate_text(view, finding)]
                 texts += _answer_texts(view, finding.answers)
                 rows[name] = [Entry(text) for text in texts]
     caption = (
@@ -150,20 +150,24 @@ def _sheet(
     return Sheet(name, title, caption, header, rows, text_columns=len(header), numbers=numbers)
 
 
+def status_text(verdict: Verdict) -> str:
+    """A verdict's status, in the words of an indication if it is only that."""
+    if verdict.standing == "indication" and verdict.status != "not run":
+        return INDICATED[verdict.status]
+    return verdict.status
+
+
 def verdict_row(view: View, verdict: Verdict, more: Sequence[str] = ()) -> list[Entry]:
     """The entries under `HEADER`. `more` is added to the remarks beside the verdict."""
     finding = verdict.deciding
-    status = verdict.status
-    decided = status not in ("inconclusive", "not run")
-    if verdict.standing == "indication" and status != "not run":
-        status = INDICATED[status]
-        decided = False
+    status = status_text(verdict)
+    decided = verdict.standing != "indication" and status not in ("inconclusive", "not run")
     remarks = "; ".join([*_remarks(view, verdict), *more])
     return [
         Entry(verdict.claim.text, aside=verdict.claim.source),
         Entry(_comparison(view, finding)),
         Entry(_paper(view, finding)),
-        Entry(_estimate(view, finding)),
+        Entry(estimate_text(view, finding)),
         Entry(status, aside=remarks, strong=decided and finding.seeds >= FEWEST_FOR_EMPHASIS),
     ]
 
@@ -230,7 +234,8 @@ def _comparison(view: View, finding: Finding) -> str:
     return "; ".join(part for part in parts if part)
 
 
-def _estimate(view: View, finding: Finding) -> str:
+def estimate_text(view: View, finding: Finding) -> str:
+    """Our value of a comparison with its interval, or nothing if it has none."""
     interval = finding.interval
     if interval is None:
         return ""

@@ -42,12 +42,14 @@ class Entry:
         aside: What follows in brackets, such as the paper's number.
         strong: Whether the text is bold.
         link: Where the text leads, in Markdown and HTML.
+        code: Whether the text is a command, in Markdown and HTML.
     """
 
     text: str
     aside: str = ""
     strong: bool = False
     link: str = ""
+    code: bool = False
 
     @property
     def suffix(self) -> str:
@@ -66,6 +68,8 @@ class Entry:
     def markdown(self) -> str:
         """The cell in Markdown."""
         text = markdown_text(self.text)
+        if self.code and self.text:
+            text = markdown_code(self.text).replace("|", r"\|")
         if self.link:
             text = f"[{text}]({self.link})"
         if self.strong:
@@ -75,6 +79,8 @@ class Entry:
     def html(self) -> str:
         """The content of the cell in HTML."""
         text = html.escape(self.text)
+        if self.code:
+            text = f"<code>{text}</code>"
         if self.link:
             text = f'<a href="{html.escape(self.link)}">{text}</a>'
         if self.strong:
@@ -223,6 +229,15 @@ def markdown_text(text: str) -> str:
     """Escape a text, so that Markdown shows it as it is, on one line."""
     text = html.escape(text.replace("\n", " "), quote=False)
     return re.sub(r"([\\`*|$~]|(?<![^\W_])_|_(?![^\W_])|\](?=\())", r"\\\1", text)
+
+
+def markdown_code(text: str) -> str:
+    """A text as code in Markdown, on one line. Backticks in it can't end the code early."""
+    text = text.replace("\n", " ")
+    if "`" not in text:
+        return f"`{text}`"
+    fence = "`" * (text.count("`") + 1)
+    return f"{fence} {text} {fence}"
 
 
 def latex_text(text: str) -> str:

@@ -57,6 +57,8 @@ class Figure:
         rows: An axis that gets a row of panels for each of its values.
         columns: An axis that gets a column of panels for each of its values.
         where: Values of other axes, or for some kinds the cell that the others are compared with.
+        versus: For lines and forests, the cell that differences are from. By default it is the
+            reference method or, for lines of only one method, the first value of `x`.
     """
 
     kind: str
@@ -65,6 +67,7 @@ class Figure:
     rows: str | None = None
     columns: str | None = None
     where: Where = field(default_factory=dict)
+    versus: Where | None = None
 
 
 @dataclass(frozen=True)

@@ -143,3 +143,9 @@ def test_table_4_leaves_a_choice_at_every_k_and_starts_swa_after_the_last_drop(s
     swa = resolve("cifar100-vgg", "swa", scale, [table4.settings], {})
     assert swa.protocol.k > max(table4.grid["K"])
     assert swa.method.start > max(swa.task.drops)
+
+
+@pytest.mark.parametrize("name", ["figure3", "figure4", "figure5", "figure6", "figure7", "table5"])
+def test_a_curve_has_ten_points_or_more_at_its_default_scale(name):
+    experiment = EXPERIMENTS[name]
+    assert experiment.at(experiment.default_scale).settings["windows"] >= 10

@@ -13,12 +13,12 @@ from ...records.views import View
 from ...spec.declarations import to_json
 from ...spec.experiment import Figure
 from ..labels import file_name, provenance
-from . import recovery, results, style, theory, trial
+from . import lines, recovery, results, style, theory, trial
 from .style import PAGE_INCHES, RC, Canvas, grow
 
 # By `Figure.kind`. A painter's docstring is the figure's caption.
 PAINTERS = {
-    "lines": results.lines,
+    "lines": lines.lines,
     "differences": results.differences,
     "forest": results.forest,
     "recovered": recovery.recovered,
@@ -57,8 +57,8 @@ def stamp(view: View, figure: Figure) -> str:
         records += view.development.records
     shown = [[record.get(name) for name in DRAWN_FIELDS] for record in records]
     orders = experiment.tasks, experiment.methods, to_json(experiment.grid), dict(experiment.labels)
-    painter = PAINTERS[figure.kind]
-    return stamp_of(painter, shown, orders, to_json(figure), view.reference, provenance(view))
+    declared = to_json(figure), to_json(experiment.published), view.reference
+    return stamp_of(PAINTERS[figure.kind], shown, orders, declared, provenance(view))
 
 
 def stamp_of(painter: Callable[..., Canvas], *content: Any) -> str:
@@ -89,9 +89,9 @@ def save(paint: Callable[[], Canvas], footer: str, png: Path, mark: str) -> None
 
     with matplotlib.rc_context(RC):
         canvas = paint()
-        lines = textwrap.wrap(footer, int(canvas.get_figwidth() * 21))
-        canvas.supxlabel("\n".join(lines), fontsize=6, color="#555555")
-        grow(canvas, len(lines))
+        footer_lines = textwrap.wrap(footer, int(canvas.get_figwidth() * 21))
+        canvas.supxlabel("\n".join(footer_lines), fontsize=6, color="#555555")
+        grow(canvas, len(footer_lines))
         canvas.set_dpi(PNG_DPI * PAGE_INCHES / min(PAGE_INCHES, 1.5 * canvas.get_figwidth()))
         # Once for both files: with a layout engine, each would draw everything twice.
         engine = canvas.get_layout_engine()

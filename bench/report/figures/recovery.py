@@ -1,4 +1,4 @@
-"""Figures of how much of one method's gain the others recover."""
+"""Figures of how much of one method's gain the others recover, and of their tuning."""
 
 import itertools
 from typing import Any
@@ -8,25 +8,25 @@ import numpy as np
 from ...records.gains import extra_cost, ranked_shares, share_recovered
 from ...records.views import View
 from ...spec.experiment import Figure, Tuning
-from ..labels import describe
+from ..labels import describe, label
 from .style import (
     GUIDE,
+    PAGE_INCHES,
     Canvas,
     label_rows,
     method_style,
     panels,
-    plot_band,
-    plot_interval,
+    plot_bars,
+    row_styles,
     shared_legend,
     tick_values,
 )
 
-LOWEST_SHARE = -25  # percent; what lies below would squeeze the rest
-
 
 def recovered(view: View, figure: Figure) -> Canvas:
-    """The share of the gain that each method recovers, with its 95% interval, where the whole gain
-    is clear. Extra cost is batches through the network beyond the plain run's.
+    """Each method's gain over the reference, in percent of one method's, with 95% intervals as
+    bars. There is a share only where that method's own gain is clear. A cost, where one is given,
+    is the batches through the network beyond the plain run's.
     """
     methods = [method for method in view.values("method") if method != view.reference]
     if figure.x == "cost":
@@ -42,12 +42,14 @@ def _shares_along_an_axis(view: View, figure: Figure, methods: list[str]) -> Can
     canvas, grid = panels(1, 1)
     axes = grid[0, 0]
     xs = view.values(figure.x)
-    for method in methods:
+    for position, method in enumerate(methods):
         shares = {}
         for x in xs:
             where = {"method": method, figure.x: x}
-            shares[x] = share_recovered(view, where, figure.where, figure.metric)
-        plot_band(axes, shares, method_style(view, method))
+            share = share_recovered(view, where, figure.where, figure.metric)
+            if share:
+                shares[x] = share
+        plot_bars(axes, shares, method_style(view, method), position - (len(methods) - 1) / 2)
     tick_values(axes, xs, logarithmic=True)
     axes.set(xlabel=figure.x, ylabel=_share_title(view, figure))
     shared_legend(canvas)
@@ -55,74 +57,62 @@ def _shares_along_an_axis(view: View, figure: Figure, methods: list[str]) -> Can
 
 
 def _shares_and_costs(view: View, figure: Figure, methods: list[str]) -> Canvas:
-    canvas, grid = panels(1, 2, height=max(3.0, 0.7 + 0.19 * len(methods)))
-    ranking, by_cost = grid[0]
-    names = []
+    canvas, grid = panels(1, 1, height=max(2.0, 0.7 + 0.19 * len(methods)))
+    canvas.set_figwidth(0.75 * PAGE_INCHES)
+    axes = grid[0, 0]
     shares = ranked_shares(view, methods, figure.where, figure.metric)
-    for row, (method, share) in enumerate(shares.items()):
-        style = method_style(view, method)
+    styles = row_styles(view, list(shares))
+    names = []
+    for row, ((method, share), style) in enumerate(zip(shares.items(), styles, strict=True)):
+        axes.plot([share.low, share.high], [row, row], color=style["color"])
+        axes.plot(share.estimate, row, "o", color=style["color"])
         cost = extra_cost(view, {"method": method})
-        plot_interval(ranking, share, row, color=style["color"])
-        by_cost.plot(cost, share.estimate, "o", color=style["color"], markersize=4)
-        _write_rank(by_cost, row + 1, (cost, share.estimate))
-        names.append(f"{style['label']}  {row + 1}")
-    label_rows(ranking, names)
-    ranking.axvline(100, **GUIDE)
-    ranking.set_xlabel(_share_title(view, figure))
-    by_cost.axhline(100, **GUIDE)
-    by_cost.margins(x=0.1)
-    by_cost.set(xlabel="extra cost, % of the run's batches", ylabel=_share_title(view, figure))
+        names.append(f"{style['label']}, cost {cost:.0f}%" if cost >= 0.5 else style["label"])
+    label_rows(axes, names)
+    axes.axvline(100, **GUIDE)
+    axes.set_xlabel(_share_title(view, figure))
     return canvas
-
-
-def _write_rank(axes: Any, rank: int, point: tuple[float, float]) -> None:
-    """On alternate sides, since neighbours in rank often coincide."""
-    if rank % 2:
-        offset, alignment = (-4, -2), "right"
-    else:
-        offset, alignment = (4, -2), "left"
-    axes.annotate(str(rank), point, offset, size=6, textcoords="offset points", ha=alignment)
 
 
 def profile(view: View, figure: Figure) -> Canvas:
-    """On the development seeds' validation data: each method at each value of a tuned setting, with
-    its other settings at their best. A ring marks its pick. 0% and 100% are those of the picks.
+    """Each method's result on the tuning seeds' validation data, at each value of a tuned setting
+    and with its other settings at their best. Darker is better, and a frame marks the pick. A cell
+    is empty if a run failed.
     """
-    canvas, grid = panels(1, 2, height=3.4)
+    methods = view.development.values("method") if view.development else []
+    canvas, grid = panels(1, 1, height=max(2.0, 0.7 + 0.21 * len(methods)))
+    canvas.set_figwidth(0.75 * PAGE_INCHES)
+    axes = grid[0, 0]
     tried = view.development
     tuning = view.experiment.tuning
-    if not (tried and tuning):
+    if not (tried and tuning and methods):
         return canvas
+
+    metric = tried.metric(figure.metric)
+    scores = np.array([_best_along_x(tried, tuning, figure, method) for method in methods])
+    if not np.isfinite(scores).any():
+        return canvas
+    # The worst quarter share one shade, or they would leave no contrast for the rest.
+    lightest, best = np.nanpercentile(scores, [25, 100])
+    darkest = best + 0.6 * (best - lightest)  # so that the numbers stay legible
+    axes.imshow(scores, cmap="Blues", vmin=lightest, vmax=darkest, aspect="auto")
+    for row, line in enumerate(scores):
+        _write_row(axes, row, line, [metric.format(metric.sign * score) for score in line])
+
     xs = tried.values(figure.x)
-    curves = {
-        method: _best_along_x(tried, tuning, figure, method) for method in tried.values("method")
-    }
-    target = figure.where["method"]
-    if view.reference not in curves or target not in curves:
-        return canvas
-    zero = np.nanmax(curves[view.reference])
-    whole = np.nanmax(curves[target])
-
-    plain_runs = {record["run"] for record in tried.records if record["method"] == view.reference}
-    rules = {record["method"] for record in tried.records if record["run"] not in plain_runs}
-    left, right = grid[0]
-    for method, curve in curves.items():
-        shares = 100 * (curve - zero) / (whole - zero)
-        style = method_style(view, method)
-        axes = left if method in rules else right
-        axes.plot(xs, shares, marker="o", **style)
-        if np.isfinite(shares).any():
-            peak = int(np.nanargmax(shares))
-            axes.plot(xs[peak], shares[peak], "o", ms=6, mfc="none", color=style["color"])
-
-    top = max(left.get_ylim()[1], right.get_ylim()[1])
-    for axes, title in ((left, "Changes training"), (right, "Leaves training alone")):
-        tick_values(axes, xs, logarithmic=True)
-        axes.axhline(100, **GUIDE)
-        axes.set(title=title, xlabel=figure.x, ylim=(LOWEST_SHARE, top))
-    left.set_ylabel(_share_title(view, figure))
-    shared_legend(canvas)
+    axes.set_xticks(range(len(xs)), [f"{x:g}" for x in xs])
+    axes.set_yticks(range(len(methods)), [label(view, "method", method) for method in methods])
+    axes.grid(visible=False)
+    axes.set(xlabel=figure.x, title=metric.title)
     return canvas
+
+
+def _write_row(axes: Any, row: int, scores: np.ndarray, texts: list[str]) -> None:
+    for column, (score, text) in enumerate(zip(scores, texts, strict=True)):
+        if np.isfinite(score):
+            is_best = score == np.nanmax(scores)
+            frame = {"boxstyle": "square,pad=0.2", "fill": False, "lw": 0.7} if is_best else None
+            axes.text(column, row, text, ha="center", va="center", size=6.5, bbox=frame)
 
 
 def _best_along_x(tried: View, tuning: Tuning, figure: Figure, method: str) -> np.ndarray:

@@ -1,14 +1,14 @@
 """One look for all figures, and one colour per method."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...records.views import View
 from ...spec.claims import ALL
-from ...spec.intervals import Interval, mean_interval
+from ...spec.intervals import Interval
 from ..labels import label
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ COLOURS = {
     "sewa": "#D62728",
     "twa": "#CC79A7",
     "twa-layer": "#882255",
-    "lookahead": "#8C564B",
+    "lookahead": "#9467BD",
     "slrla": "#999933",
     "slrla-code": "#556B2F",
     "all": "#44AA99",
@@ -58,6 +58,12 @@ COLOURS = {
 }
 SPARE_COLOURS = ("#AA4499", "#BCBD22", "#332288", "#8C6D31", "#E377C2", "#7F3C8D", "#3969AC")
 GUIDE: dict[str, Any] = {"color": "#555555", "linewidth": 0.8}  # a line at 0 or at 100%
+PAPER: dict[str, Any] = {"marker": "D", "linestyle": "", "mfc": "none", "mew": 0.8, "ms": 4}
+PAPER_LABEL = "the paper"
+MOST_COLOURS = 8
+ALWAYS_COLOURED = ("sgd", "swa", "ema", "lawa", "random", "sewa")
+NEUTRAL = "#888888"
+BAR_INCHES = 0.03
 COLUMN_INCHES = 3.3  # of a two-column paper
 PAGE_INCHES = 6.8
 RC: Any = {
@@ -90,6 +96,16 @@ def method_style(view: View, method: str) -> dict[str, Any]:
     return {"color": colour, "label": name}
 
 
+def row_styles(view: View, methods: Sequence[str]) -> list[dict[str, Any]]:
+    """The styles of methods that are named by rows. Of many, only the paper's keep a colour."""
+    styles = [method_style(view, method) for method in methods]
+    if len(methods) > MOST_COLOURS:
+        for method, style in zip(methods, styles, strict=True):
+            if method not in ALWAYS_COLOURED:
+                style["color"] = NEUTRAL
+    return styles
+
+
 def panels(
     rows: int, columns: int, height: float = 2.6, **sharing: Any
 ) -> tuple[Canvas, np.ndarray]:
@@ -104,9 +120,11 @@ def panels(
     return canvas, canvas.subplots(rows, columns, squeeze=False, **sharing)
 
 
-def panel_per(names: list[str], height: float = 2.6, **sharing: Any) -> tuple[Canvas, list[Any]]:
-    """A canvas with a titled panel for each name, up to three in a row."""
-    columns = max(1, min(3, len(names)))
+def panel_per(
+    names: list[str], height: float = 2.6, across: int = 3, **sharing: Any
+) -> tuple[Canvas, list[Any]]:
+    """A canvas with a titled panel for each name, up to `across` in a row."""
+    columns = max(1, min(across, len(names)))
     rows = max(1, math.ceil(len(names) / columns))
     canvas, grid = panels(rows, columns, height, **sharing)
     for axes in grid.flat[len(names) :]:
@@ -127,6 +145,8 @@ def shared_legend(canvas: Canvas) -> None:
     for axes in canvas.axes:
         lines, names = axes.get_legend_handles_labels()
         handles |= dict(zip(names, lines, strict=True))
+    if PAPER_LABEL in handles:  # it follows the methods
+        handles[PAPER_LABEL] = handles.pop(PAPER_LABEL)
     if handles:
         inches = [0.38 + 0.058 * len(name) for name in handles]
         width = canvas.get_figwidth()
@@ -148,21 +168,30 @@ def plot_interval(axes: Any, interval: Interval, height: float, **style: Any) ->
     axes.errorbar(interval.estimate, height, xerr=interval.half_width, fmt="o", **style)
 
 
-def plot_band(axes: Any, intervals: Mapping[Any, Interval | None], style: dict[str, Any]) -> None:
-    """Draw a line through the estimate at each x, in a band of their intervals."""
-    points = {x: interval for x, interval in intervals.items() if interval}
-    if not points:
+def plot_bars(
+    axes: Any, intervals: Mapping[Any, Interval], style: dict[str, Any], shift: float = 0
+) -> None:
+    """Draw a line through the estimate at each x, with its interval as a bar.
+
+    `shift` moves the line sideways by that many bars' widths, so that bars don't hide each other.
+    """
+    from matplotlib.transforms import ScaledTranslation
+
+    if not intervals:
         return
-    axes.plot(list(points), [point.estimate for point in points.values()], marker="o", **style)
-    lows = [point.low for point in points.values()]
-    highs = [point.high for point in points.values()]
-    axes.fill_between(list(points), lows, highs, color=style["color"], alpha=0.1, linewidth=0)
-
-
-def plot_means(axes: Any, samples: Mapping[Any, Collection[float]], style: dict[str, Any]) -> None:
-    """Draw the mean of the seeds' values at each x, in a band of its 95% intervals."""
-    intervals = {x: mean_interval(list(values)) for x, values in samples.items() if len(values)}
-    plot_band(axes, intervals, style)
+    estimates = [interval.estimate for interval in intervals.values()]
+    errors = [
+        [interval.estimate - interval.low, interval.high - interval.estimate]
+        if interval.bounded
+        else [0, 0]
+        for interval in intervals.values()
+    ]
+    drawn = axes.errorbar(
+        list(intervals), estimates, np.transpose(errors), marker="o", elinewidth=0.7, **style
+    )
+    offset = ScaledTranslation(shift * BAR_INCHES, 0, axes.figure.dpi_scale_trans)
+    for part in drawn.get_children():
+        part.set_transform(axes.transData + offset)
 
 
 def label_rows(axes: Any, names: list[str]) -> None:
@@ -171,3 +200,4 @@ def label_rows(axes: Any, names: list[str]) -> None:
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.grid(visible=False, axis="y")
+    axes.locator_params(axis="x", nbins=4)

@@ -7,54 +7,81 @@ from typing import Any
 import numpy as np
 
 from ...records.views import View
+from ...spec.claims import Where
 from ...spec.experiment import Figure
-from .style import Canvas, method_style, panels, plot_means, shared_legend
+from ...spec.intervals import ratio_interval
+from ..labels import label
+from .style import GUIDE, Canvas, method_style, panels, plot_bars, shared_legend, tick_values
 
 AXES = {"steps": "T", "k": "k", "n": "n"}
 MARKERS = "osD^vP*X"
 
 
 def bounds(view: View, figure: Figure) -> Canvas:
-    """Means over seeds with 95% intervals. Dashed lines are the convex bounds of Table 1."""
-    canvas, grid = panels(2, len(AXES), height=2.5, sharey="row")
-    for row, metric in zip(grid, ("divergence", "gap"), strict=True):
-        row[0].set_ylabel(view.metric(metric).title)
-        for axes, axis in zip(row, AXES, strict=True):
-            _plot_against_bounds(axes, view, figure, metric, axis)
+    """Stability against the steps T, the pool's size k and the number of examples n. The upper rows
+    are means over seeds, and dashed lines, on the convex task, are each method's bound. The lowest
+    row divides each method's distance by the reference's, seed by seed, with 95% intervals as bars.
+    """
+    canvas, grid = panels(3, len(AXES), height=2.1, sharey="row", sharex="col")
+    for column, axis in zip(grid.T, AXES, strict=True):
+        distances, gaps, ratios = column
+        _plot_against_bounds(distances, view, figure, "divergence", axis)
+        _plot_against_bounds(gaps, view, figure, "gap", axis)
+        _plot_ratios(ratios, view, figure, axis)
+        fixed = [f"{AXES[name]} = {figure.where[name]}" for name in AXES if name != axis]
+        distances.set_title(", ".join([figure.where["task"], *fixed]))
+        ratios.set_xlabel(AXES[axis])
+        if view.values(axis):
+            tick_values(ratios, view.values(axis), logarithmic=True)
+    grid[0, 0].set_ylabel(view.metric("divergence").title)
+    grid[1, 0].set_ylabel(view.metric("gap").title)
+    grid[2, 0].set_ylabel(f"distance / {label(view, 'method', view.reference)}'s")
     shared_legend(canvas)
     return canvas
 
 
 def _plot_against_bounds(axes: Any, view: View, figure: Figure, metric: str, axis: str) -> None:
-    xs = view.values(axis)
     for method in view.values("method"):
-        measured = {}
-        mean_bounds = {}
-        for x in xs:
-            where = {**figure.where, "method": method, axis: x}
-            measured[x] = view.by_seed(where, metric).values()
-            limits = view.by_seed(where, "bound")
-            if limits:
-                mean_bounds[x] = np.mean(list(limits.values()))
         style = method_style(view, method)
-        plot_means(axes, measured, style)
-        axes.plot(list(mean_bounds), list(mean_bounds.values()), "--", color=style["color"], lw=0.8)
-
-    fixed = [f"{symbol} = {figure.where[name]}" for name, symbol in AXES.items() if name != axis]
-    axes.set(xlabel=AXES[axis], title=", ".join([figure.where["task"], *fixed]))
+        means = _means_along(view, {**figure.where, "method": method}, axis, metric)
+        limits = _means_along(view, {**figure.where, "method": method}, axis, "bound")
+        axes.plot(list(means), list(means.values()), marker="o", **style)
+        axes.plot(list(limits), list(limits.values()), "--", color=style["color"], lw=0.8)
     if any(np.any(np.greater(line.get_ydata(), 0)) for line in axes.lines):
-        axes.set(xscale="log", yscale="log")
-        axes.set_xticks(xs, map(str, xs))
-        axes.set_xticks([], minor=True)
+        axes.set_yscale("log")
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter("")
+
+
+def _means_along(view: View, where: Where, axis: str, metric: str) -> dict[Any, float]:
+    means = {}
+    for x in view.values(axis):
+        by_seed = view.by_seed({**where, axis: x}, metric)
+        if by_seed:
+            means[x] = float(np.mean(list(by_seed.values())))
+    return means
+
+
+def _plot_ratios(axes: Any, view: View, figure: Figure, axis: str) -> None:
+    methods = [method for method in view.values("method") if method != view.reference]
+    for position, method in enumerate(methods):
+        ratios = {}
+        for x in view.values(axis):
+            cell = {**figure.where, "method": method, axis: x}
+            distances, references = view.paired(
+                cell, cell | {"method": view.reference}, "divergence"
+            )
+            if len(distances):
+                ratios[x] = ratio_interval(distances, references)
+        plot_bars(axes, ratios, method_style(view, method), position - (len(methods) - 1) / 2)
+    axes.axhline(1, **GUIDE)
 
 
 def landscape(view: View, figure: Figure) -> Canvas:
     """The first seed's training loss on the plane of the last k steps' two leading directions.
 
     The path (grey) and the solutions are projected onto it, so their own losses differ from the
-    plane's.
+    plane's. A title gives the share of the path's variance that lies in the plane.
     """
     canvas, grid = panels(1, max(1, len(view.tasks)), height=3.0)
     canvas.set_figwidth(max(6.4, 4.4 * len(view.tasks)))
@@ -71,7 +98,7 @@ def landscape(view: View, figure: Figure) -> Canvas:
         same_seed = [record for record in records if record["seed"] == first["seed"]]
         _plot_solutions(axes, view, same_seed)
         axes.grid(visible=False)
-        title = f"{task}: {plane['energy']:.0%} of the path's energy"
+        title = f"{task}: {plane['energy']:.0%} of the path's variance"
         axes.set(title=title, xlabel="first direction", ylabel="second direction")
     shared_legend(canvas)
     return canvas

@@ -3,12 +3,13 @@
 from ...records.resampling import resampled
 from ...records.views import View
 from ...spec.experiment import Figure
+from ...spec.intervals import mean_interval
 from ..labels import describe, label
-from .style import GUIDE, Canvas, method_style, panels, plot_means, shared_legend
+from .style import GUIDE, Canvas, method_style, panels, plot_bars, shared_legend
 
 
 def gains(view: View, figure: Figure) -> Canvas:
-    """Gains paired by seed, in the mean over tasks, with 95% intervals as bands.
+    """Gains paired by seed, in the mean over tasks, with 95% intervals as bars.
 
     If the axis changes training, the factor under each value says how unsteady that is: the last
     checkpoint's held-out loss over that of the method at zero.
@@ -16,15 +17,16 @@ def gains(view: View, figure: Figure) -> Canvas:
     canvas, grid = panels(1, 1, height=3.0)
     axes = grid[0, 0]
     xs = view.values(figure.x)
-    for method in view.values("method"):
-        if method == figure.where["method"]:
-            continue
+    methods = [method for method in view.values("method") if method != figure.where["method"]]
+    for order, method in enumerate(methods):
         differences = {}
         for position, x in enumerate(xs):
             cell = {"method": method, figure.x: x}
             values, baselines = view.paired(cell, {**figure.where, figure.x: x}, figure.metric)
-            differences[position] = values - baselines
-        plot_means(axes, differences, method_style(view, method))
+            if len(values):
+                differences[position] = mean_interval(values - baselines)
+        shift = order - (len(methods) - 1) / 2
+        plot_bars(axes, differences, method_style(view, method), shift)
     axes.axhline(0, **GUIDE)
     axes.set_xticks(range(len(xs)), [f"{x:g}{_unsteadiness(view, figure, x)}" for x in xs])
     title = view.metric(figure.metric).title
@@ -42,7 +44,9 @@ def _unsteadiness(view: View, figure: Figure, x: float) -> str:
 
 
 def lookalike(view: View, figure: Figure) -> Canvas:
-    """The lead over the best rival in each study that our seeds allow, and in the paper's."""
+    """A histogram of the lead over the best rival, in each study of the paper's size that can be
+    made from our seeds. The coloured line is the paper's lead.
+    """
     canvas, grid = panels(1, 1)
     axes = grid[0, 0]
     asked = view.experiment.lookalike

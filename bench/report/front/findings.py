@@ -1,16 +1,16 @@
-"""The reader's four questions, answered from the records of the built-in experiments."""
+"""The reader's questions across tasks, answered from the records of the built-in experiments."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
+from typing import ClassVar
 
-from ..experiments import anneal, confirm
-from ..records.gains import FEWEST_FOR_EMPHASIS, full_gain, ranked_shares, relative_gain
-from ..records.views import View
-from ..spec.intervals import Interval, mean_interval
-from .conclusions import conclusion
-from .labels import counted, data_text, label, seed_count, share_text
+from ...experiments import anneal, d4rl
+from ...records.gains import FEWEST_FOR_EMPHASIS, full_gain, ranked_shares, relative_gain
+from ...records.views import View
+from ...spec.intervals import Interval, mean_interval
+from ..labels import counted, data_text, label, listed, seed_count, share_text
 
 # Each task is read from the first of these that has enough seeds of it, at its largest scale.
 SOURCES = ("trial-policies", "table2", "figure3", "figure4", "figure6", "table5", "anneal-methods")
@@ -20,6 +20,7 @@ Pair = tuple[str, str]  # a method, and the one that its gain is over
 AVERAGING = ("lawa", "sgd")
 SELECTING = ("sewa", "lawa")
 SOLVING = ("newton", "lawa")
+RIVALS = (*d4rl.BASELINES, "power-ema")  # none of them learns anything
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,10 @@ class Row:
     view: View
     task: str
 
-    def gain(self, pair: Pair, over_all_tasks: bool = False) -> Interval | None:
+    def gain(self, pair: Pair) -> Interval | None:
         """The first method's gain over the second in percent, or None with too few seeds."""
         method, baseline = pair
-        where = {} if over_all_tasks else {"task": self.task}
+        where = {"task": self.task}
         found = relative_gain(
             self.view, where | {"method": method}, where | {"method": baseline}, self.metric
         )
@@ -59,6 +60,7 @@ class Row:
 class Findings:
     """What all the views of a report say together."""
 
+    DRAWN_AFTER: ClassVar = "Does learned selection beat a plain mean?"
     views: Sequence[View]
 
     @cached_property
@@ -97,12 +99,10 @@ class Findings:
     def answers(self) -> dict[str, str]:
         """The answer to each question. There is none without the experiments that it rests on."""
         answers = {}
-        arms = [view for view in self.views if _is_confirmation(view)]
-        if arms:
-            answers["Does SeWA beat the simple averages?"] = conclusion(arms)
         if self.rows:
             answers["Does averaging help?"] = self._averaging()
-            answers["Does learned selection beat a plain mean?"] = self._selection()
+            answers[self.DRAWN_AFTER] = self._selection()
+            answers["Where is SeWA clearly behind?"] = self._losses()
             answers["Does either replace a decay of the learning rate?"] = self._decay()
             answers["What should I use?"] = self._advice()
         return answers
@@ -114,27 +114,26 @@ class Findings:
         )
         small = sum(row.view.scale == "small" for row in self.rows)
         if small:
-            text += f" On {small} of them the runs are small, and the networks weak."
+            text += f" On {small} of the tasks the run is small, and the network weak."
         return text
 
     def _selection(self) -> str:
         parts = [f"Against LAWA, SeWA {self._tally(SELECTING)}"]
-        first = self.rows[0]
-        pooled = []
-        for rival in ("lawa", "swa", "ema"):
-            gain = first.gain(("sewa", rival), over_all_tasks=True)
-            if gain:
-                pooled.append(f"{_signed(gain, 1)} over {label(first.view, 'method', rival)}")
-        if pooled and len(first.view.tasks) > 1:
-            parts.append(f"On the mean of the D4RL tasks, it gains {', '.join(pooled)}.")
         if len(self._gains(SOLVING)) > 1:
             parts.append(f"Our own selector, Newton, {self._tally(SOLVING)}")
-        for task, gain in self._gains(("sewa", "power-ema")).items():
-            parts.append(
-                f"On {task}, SeWA's gain over a power EMA, which learns nothing, is "
-                f"{_signed(gain, 2)}."
-            )
         return " ".join(parts)
+
+    def _losses(self) -> str:
+        sentences = []
+        for row in self.rows:
+            deficits = []
+            for rival in RIVALS:
+                gain = row.gain(("sewa", rival))
+                if gain and gain.high < 0:
+                    deficits.append(f"{label(row.view, 'method', rival)} ({_signed(gain)})")
+            if deficits:
+                sentences.append(f"On {row.task}, in {row.metric}, behind {listed(deficits)}.")
+        return " ".join(sentences) or "On none of these tasks, by the 95% intervals."
 
     def _gains(self, pair: Pair) -> dict[str, Interval]:
         """By task, for those that have the gain."""
@@ -147,8 +146,8 @@ class Findings:
         worse = [task for task, gain in gains.items() if gain.high < 0]
         values = sorted(gain.estimate for gain in gains.values())
         return (
-            f"is better on {len(better)} of {counted(len(gains), 'task')}{_listed(better, gains)}, "
-            f"worse on {len(worse)}{_listed(worse, gains)}, and unclear on "
+            f"is better on {len(better)} of {counted(len(gains), 'task')}{_named(better, gains)}, "
+            f"worse on {len(worse)}{_named(worse, gains)}, and unclear on "
             f"{len(gains) - len(better) - len(worse)}. Its median gain is {median(values):+.1f}%, "
             f"from {values[0]:+.1f}% to {values[-1]:+.1f}%."
         )
@@ -214,15 +213,11 @@ class Findings:
         return [[row.name, *(str(row.gain(pair)) for pair in pairs)] for row in self.rows]
 
 
-def _is_confirmation(view: View) -> bool:
-    return view.experiment.name == confirm.confirm.name and view.as_published and not view.overrides
-
-
-def _listed(tasks: list[str], among: dict[str, Interval]) -> str:
+def _named(tasks: list[str], among: dict[str, Interval]) -> str:
     """The tasks in brackets, if they are few and not all."""
     return f" ({', '.join(tasks)})" if 0 < len(tasks) <= min(3, len(among) - 1) else ""
 
 
-def _signed(gain: Interval, decimals: int) -> str:
-    style = f"+.{decimals}f"
+def _signed(gain: Interval) -> str:
+    style = "+.2f"
     return f"{gain.estimate:{style}}% [{gain.low:{style}}, {gain.high:{style}}]"

@@ -4,9 +4,9 @@ from scipy import stats
 
 from sewa.bench import load_results
 from sewa.bench.records.loading import load_views
-from sewa.bench.report.findings import Findings
+from sewa.bench.report.front.findings import Findings
 
-RESULTS = Path(__file__).parents[3] / "results"
+RESULTS = Path(__file__).parents[4] / "results"
 
 
 def test_the_findings_count_the_tasks_as_a_paired_t_test_does():
@@ -21,4 +21,4 @@ def test_the_findings_count_the_tasks_as_a_paired_t_test_does():
         assert f"better on {sum(low > 0)} of 6 tasks" in answer
         assert f"worse on {sum(high < 0)}" in answer
         assert f"median gain is {gains.median():+.1f}%" in answer
-    assert answers[2].startswith("Not measured")
+    assert answers[3].startswith("Not measured")

@@ -1,0 +1,95 @@
+"""The figures at the front of a report: SeWA's leads on Table 2, and the gains on each task."""
+
+from typing import Any
+
+from ..front.findings import AVERAGING, SELECTING, SOLVING, Findings, Pair, Row
+from ..front.headline import Headline
+from .style import (
+    COLOURS,
+    PAGE_INCHES,
+    PAPER,
+    Canvas,
+    grow,
+    label_rows,
+    panels,
+    plot_interval,
+    shared_legend,
+)
+
+GAINS_CAPTION = (
+    "Gains in each task's own metric at the end of training. Bars are 95% intervals, which aren't "
+    "corrected for their number."
+)
+ARM_MARKERS = "os^v"
+ARM_SPACING = 0.26  # of a row
+
+
+def leads(headline: Headline) -> Canvas:
+    """Draw a row for each baseline, with SeWA's lead over it on each arm and in the paper."""
+    canvas, grid = panels(1, 1, height=2.9)
+    canvas.set_figwidth(0.85 * PAGE_INCHES)
+    axes = grid[0, 0]
+    rows = list(headline.rows.values())
+    heights = range(len(rows))
+
+    handles = []
+    for position, arm in enumerate(headline.arms):
+        shift = ARM_SPACING * (position - (len(headline.arms) - 1) / 2)
+        intervals = [findings[position].interval for findings in rows]
+        bars = axes.errorbar(
+            [interval.estimate for interval in intervals if interval],
+            [height + shift for height in heights],
+            xerr=[interval.half_width for interval in intervals if interval],
+            fmt=ARM_MARKERS[position % len(ARM_MARKERS)],
+            color=COLOURS["sewa"],
+            mfc="white" if position % 2 else None,
+            ms=4,
+            label=f"ours, with its 95% interval: {headline.arm_text(arm)}",
+        )
+        handles.append(bars)
+
+    published = [findings[0].paper for findings in rows]
+    experiment = headline.arms[0].experiment
+    paper = f"the paper: {experiment.published_seeds} seeds on D4RL"
+    handles += axes.plot(published, heights, color="black", label=paper, **PAPER | {"ms": 5})
+    band = axes.barh(
+        heights,
+        [2 * margin for margin in headline.margins],
+        height=1,
+        left=[-margin for margin in headline.margins],
+        color="#E2E2E2",
+        label=f"no practical difference: ±{experiment.margin:.0%} of the baseline's return",
+    )
+    handles.append(band)
+
+    label_rows(axes, [f"SeWA minus {rival}" for rival in headline.rows])
+    axes.locator_params(axis="x", nbins=8)
+    axes.use_sticky_edges = False
+    axes.set_xlabel("difference in return, in the mean of six tasks (right: SeWA is better)")
+    canvas.legend(handles=handles, loc="outside upper center")
+    grow(canvas, len(handles))
+    return canvas
+
+
+def gains(findings: Findings) -> Canvas:
+    """Draw a row for each task, with the gain of a plain mean and that of learned selection."""
+    rows = findings.rows
+    canvas, grid = panels(1, 2, height=1.1 + 0.26 * len(rows), sharey=True)
+    left, right = grid[0]
+    _plot_gains(left, rows, AVERAGING, "LAWA", shift=0.0)
+    _plot_gains(right, rows, SELECTING, "SeWA", shift=-0.15)
+    _plot_gains(right, rows, SOLVING, "Newton", shift=0.15)
+    for axes in (left, right):
+        label_rows(axes, [row.name for row in rows])
+    left.set(title="A plain mean", xlabel="% better than the last checkpoint")
+    right.set(title="Learned selection", xlabel="% better than LAWA")
+    shared_legend(canvas)
+    return canvas
+
+
+def _plot_gains(axes: Any, rows: list[Row], pair: Pair, name: str, shift: float) -> None:
+    method, _ = pair
+    for height, row in enumerate(rows):
+        gain = row.gain(pair)
+        if gain:
+            plot_interval(axes, gain, height + shift, color=COLOURS[method], label=name)

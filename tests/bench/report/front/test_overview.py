@@ -1,0 +1,29 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from sewa.bench.experiments import EXPERIMENTS
+from sewa.bench.report.front.overview import POSTER_RESULTS, SEWA_RESULTS
+
+RESULTS = Path(__file__).parents[4] / "results"
+
+
+@pytest.mark.parametrize("result", [*SEWA_RESULTS, *POSTER_RESULTS], ids=lambda one: one.name)
+def test_a_result_names_a_claim_of_its_experiment(result):
+    experiment = EXPERIMENTS[result.experiment]
+    claims = [*experiment.claims, *experiment.at("medium").claims]
+    assert any(claim.text.startswith(result.claim) for claim in claims)
+
+
+def test_the_committed_readme_is_short_and_has_every_table_and_figure():
+    text = (RESULTS / "README.md").read_text()
+    names = [f"Table {i}" for i in range(1, 13)] + [f"Figure {i}" for i in range(1, 8)]
+    assert set(names) <= set(re.findall(r"^\| \[(.*?)\]", text, re.MULTILINE))
+    assert len(text.encode()) <= 10_000
+
+
+@pytest.mark.parametrize("page", ["README.md", "appendix.md"])
+def test_the_committed_links_lead_somewhere(page):
+    for name in re.findall(r"\]\(([^)]*)\)", (RESULTS / page).read_text()):
+        assert (RESULTS / name).exists(), name
