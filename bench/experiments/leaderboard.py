@@ -58,7 +58,11 @@ d4rl = Experiment(
             beats("search", CONTROLS, "return"),
         ),
     ),
-    notes=("Search and its two controls have the same budget of episodes, none a test episode.",),
+    notes=(
+        "Search and its two controls have the same budget of episodes, none a test episode.",
+        "In the committed records, Decay, Settle and SLRLA's three medium-expert rows were trained "
+        "on another kind of CPU than the rest. Rounding differs, which loosens their pairing.",
+    ),
 )
 
 supervised = Experiment(
@@ -75,8 +79,15 @@ supervised = Experiment(
     figures=(Figure("tradeoff", versus=SEWA),),
     notes=(
         "Here a trial of search and of its controls is one validation batch.",
-        "TWA's rate and SLRLA's beta are the ones tuned at small scale. On medium scale's "
-        "pretrained ViT, TWA can diverge at that rate, so that cell says little about the method.",
+        "TWA's rate on the pretrained ViT of medium scale is tuned at that scale. Its other rates, "
+        "and SLRLA's beta, are tuned at small scale, where the networks differ.",
+        "At medium scale, the recipes and seeds are those of Figures 3, 4 and 6 and Table 5. The "
+        "committed records come from training those runs again, and rounding differs between "
+        "CPUs, so compare within a page. Decay and Settle on PTB were trained on another kind of "
+        "CPU than the rest, which loosens their pairing.",
+        "The committed records have no TWA on the ViT. At the rate of small scale, 0.2, its three "
+        "seeds scored 91.2%, 66.0% and 10.4%. Those are withdrawn, and the tuned rate has not been "
+        "run on these seeds.",
     ),
     recipe_assumed=True,
 )

@@ -1,4 +1,4 @@
-"""The trial of SeWA. Its comparisons, seeds and rule were fixed before it ran (docs/trial.md)."""
+"""The trial of SeWA. docs/findings/trial.md has its protocol, which was fixed before it ran."""
 
 from dataclasses import replace
 
@@ -17,6 +17,10 @@ ENTRANTS = {"sewa": "SeWA", TUNED: "SeWA (tuned)", CODE: "SeWA (code)", GENERAL:
 QUICK = {"newton.rank": 4, "newton.gradient_batches": 2, "max_iteration": 5}
 AVERAGING_HELPS = Claim(
     "Every averaging baseline beats SGD", "5.1", all_beat(AVERAGING, "sgd", "return")
+)
+TUNING_NOTE = (
+    "The settings of SeWA (tuned) were picked on seeds 100 and 101, in a run whose records are "
+    "lost. In the committed run of the same grid, tuning-sewa, they are near the best."
 )
 OUR_SWA = "it rests on our schedule for SWA, which doesn't suit this recipe"
 
@@ -88,6 +92,7 @@ policies = Experiment(
             needs_all=False,
         ),
     ),
+    notes=(TUNING_NOTE,),
     recipe_assumed=True,
 )
 
@@ -104,6 +109,7 @@ author = replace(
         "The recipe and the code's masks follow charleshsc/SeWAEXT, by one of SeWA's authors. "
         "SWA's schedule is ours: it lowers the rate from 75% of training, while this recipe's "
         "rate is still rising.",
+        TUNING_NOTE,
     ),
 )
 

@@ -13,6 +13,7 @@ TUNED: dict[str, dict[str, float]] = {
     "cifar100-resnet": {"slrla.beta": 1e-06, "twa.lr": 0.2},
     "cifar100-resnet18": {"slrla.beta": 0.01, "twa.lr": 0.02},
     "cifar10-vgg": {"twa.lr": 0.0002},
+    "cifar10-vgg/medium": {"twa.lr": 0.2},
     "cifar10-resnet18": {"slrla.beta": 0.001, "twa.lr": 0.002},
     "imagenet-vit": {"slrla.beta": 0.0001, "twa.lr": 0.2},
     "imagenet-vit/medium": {"twa.lr": 0.002},
@@ -21,7 +22,7 @@ TUNED: dict[str, dict[str, float]] = {
     "ptb": {"slrla.beta": 1e-06, "twa.lr": 2.0},
 }
 
-# Fixed with the trial, which alone uses it. Near the best of `make tuning-sewa` (docs/choices.md).
+# Fixed with the trial, which alone uses it. It is near the best of `make tuning-sewa`.
 TUNED_SEWA = {"t": 0.3, "lr": 0.01}
 
 

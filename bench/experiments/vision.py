@@ -136,8 +136,7 @@ table12 = Experiment(
     notes=(
         "Training follows SWA's schedule, so All k is the classic SWA, which the paper omits. "
         "The paper's pool has 100 epochs, and the claim is judged there. TWA's own script has 140.",
-        "Below paper scale, TWA's rate is the one tuned at small scale. It is so low that TWA "
-        "hardly leaves the last checkpoint, and a rate tuned at this scale may serve it better.",
+        "Below paper scale, TWA's rate is tuned on validation data at the scale that is shown.",
         BATCHNORM_NOTE,
     ),
 )

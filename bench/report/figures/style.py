@@ -180,18 +180,20 @@ def plot_bars(
     if not intervals:
         return
     estimates = [interval.estimate for interval in intervals.values()]
-    errors = [
-        [interval.estimate - interval.low, interval.high - interval.estimate]
-        if interval.bounded
-        else [0, 0]
-        for interval in intervals.values()
-    ]
+    errors = [_distances_to_ends(interval) for interval in intervals.values()]
     drawn = axes.errorbar(
         list(intervals), estimates, np.transpose(errors), marker="o", elinewidth=0.7, **style
     )
     offset = ScaledTranslation(shift * BAR_INCHES, 0, axes.figure.dpi_scale_trans)
     for part in drawn.get_children():
         part.set_transform(axes.transData + offset)
+
+
+def _distances_to_ends(interval: Interval) -> tuple[float, float]:
+    """Rounding may put an estimate just outside an interval that has no width."""
+    if not interval.bounded:
+        return 0, 0
+    return max(0, interval.estimate - interval.low), max(0, interval.high - interval.estimate)
 
 
 def label_rows(axes: Any, names: list[str]) -> None:

@@ -124,7 +124,7 @@ class Findings:
         return " ".join(parts)
 
     def _losses(self) -> str:
-        sentences = []
+        places = []
         for row in self.rows:
             deficits = []
             for rival in RIVALS:
@@ -132,8 +132,10 @@ class Findings:
                 if gain and gain.high < 0:
                     deficits.append(f"{label(row.view, 'method', rival)} ({_signed(gain)})")
             if deficits:
-                sentences.append(f"On {row.task}, in {row.metric}, behind {listed(deficits)}.")
-        return " ".join(sentences) or "On none of these tasks, by the 95% intervals."
+                places.append(f"behind {listed(deficits)} in {row.metric} on {row.task}")
+        if not places:
+            return "At the end of training, on none of these tasks."
+        return f"At the end of training, it is {'; and '.join(places)}."
 
     def _gains(self, pair: Pair) -> dict[str, Interval]:
         """By task, for those that have the gain."""
