@@ -136,7 +136,9 @@ table12 = Experiment(
     notes=(
         "Training follows SWA's schedule, so All k is the classic SWA, which the paper omits. "
         "The paper's pool has 100 epochs, and the claim is judged there. TWA's own script has 140.",
-        "Below paper scale, TWA's rate is tuned on validation data at the scale that is shown.",
+        "Below paper scale, TWA's rate is tuned on validation data at the scale that is shown. In "
+        "the committed records, TWA comes from training the same seeds again. Rounding differs "
+        "between CPUs, which may loosen its pairing with the other methods.",
         BATCHNORM_NOTE,
     ),
 )

@@ -150,4 +150,5 @@ def poster_summary(views: Sequence[View]) -> str:
     text = f"Its claims, counted once for each task and run, come to {tally}."
     if against:
         text += f" The runs speak against {listed(against)}."
+        text += " Each page's notes give the limits of our recipes and tuning."
     return text
