@@ -8,7 +8,7 @@ import pytest
 import simulate_compare
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 @pytest.mark.filterwarnings("ignore:the result has a higher loss")

@@ -77,7 +77,7 @@ def by_depth(
         grid={axis: depths, "K": KS},
         scales={**base.scales, "medium": medium},
         tables=(Table("accuracy", rows=(axis, "K"), where=WINDOWS, versus=SEWA),),
-        figures=(Figure("lines", "accuracy", rows=axis, columns="K"),),
+        figures=(Figure("lines", "accuracy", rows=axis, columns="K", versus=SEWA),),
         claims=(
             Claim("SeWA beats SGD, LAWA and Random at every depth", source, tuple(sewa_leads)),
             Claim("LAWA and Random beat SGD at every depth", source, tuple(averaging_helps)),
@@ -92,12 +92,12 @@ figure3 = Experiment(
     tasks=("cifar100-resnet",),
     methods=("sgd-own-bn", *METHODS),
     grid={"K": KS},
-    scales=curve_scales(paper=30, small=3, steps=4800, spacing=1600),
+    scales=curve_scales(paper=30, small=12, steps=4800, spacing=400),
     tables=(
         Table("accuracy", rows=("K",), where=WINDOWS, versus=SEWA),
         Table("accuracy", rows=("K", "window")),
     ),
-    figures=(Figure("lines", "accuracy", columns="K"),),
+    figures=(Figure("lines", "accuracy", columns="K", versus=SEWA),),
     claims=(
         *ranking_claims("5.2"),
         Claim("Averaging converges faster than SGD", "5.2", against_sgd(Sooner)),
@@ -117,7 +117,7 @@ figure4 = replace(
     title="SeWA Figure 4: AG News, a transformer of 2 layers",
     tasks=("agnews",),
     methods=METHODS,
-    scales=curve_scales(paper=50, small=3, medium=12, spacing=200),
+    scales=curve_scales(paper=50, small=10, medium=12, spacing=50),
     claims=(
         *ranking_claims("5.3"),
         Claim("Averaging steadies the curve", "5.3", against_sgd(Smoother)),
@@ -143,6 +143,10 @@ figure5 = by_depth(
         "The gain over SGD is larger with 5 blocks than with 1", "B.2", DEEPER_GAINS_MORE
     ),
 )
+figure5 = replace(
+    figure5,
+    notes=(*figure5.notes, "The committed records have only windows 4, 8 and 12 of small scale."),
+)
 figure7 = by_depth(
     figure4,
     name="figure7",
@@ -162,11 +166,11 @@ figure6 = Experiment(
     scales={
         "paper": {"settings": {"windows": 18}},
         "medium": {"settings": {"windows": 10, "spacing": 35}},  # an epoch
-        "small": {"settings": {"windows": 3}},
+        "small": {"settings": {"windows": 10, "spacing": 35}},
         "smoke": {"settings": {"windows": 2}, "seeds": 2},
     },
     tables=(Table("accuracy", rows=("window",), versus=SEWA),),
-    figures=(Figure("lines", "accuracy"),),
+    figures=(Figure("lines", "accuracy", versus=SEWA),),
     claims=ranking_claims("B.3"),
     notes=(
         NOTE,

@@ -34,7 +34,7 @@ d4rl = Experiment(
     default_scale="paper",
     scales={"paper": {"settings": {"twa.max_iteration": 300}}, "smoke": SMOKE},
     tables=(ranking("return", average=True), ranking("loss", average=True)),
-    figures=(Figure("tradeoff", "return"), Figure("tradeoff", "loss")),
+    figures=(Figure("tradeoff", "return", versus=SEWA), Figure("tradeoff", "loss", versus=SEWA)),
     claims=(
         Claim(
             "Newton's held-out loss is below SeWA's and LAWA's in 90% of runs",
@@ -58,7 +58,11 @@ d4rl = Experiment(
             beats("search", CONTROLS, "return"),
         ),
     ),
-    notes=("Search and its two controls have the same budget of episodes, none a test episode.",),
+    notes=(
+        "Search and its two controls have the same budget of episodes, none a test episode.",
+        "In the committed records, Decay, Settle and SLRLA's three medium-expert rows were trained "
+        "on another kind of CPU than the rest. Rounding differs, which loosens their pairing.",
+    ),
 )
 
 supervised = Experiment(
@@ -72,11 +76,18 @@ supervised = Experiment(
         "smoke": SMOKE,
     },
     tables=tuple(map(ranking, ("accuracy", "rmse", "perplexity", "loss"))),
-    figures=(Figure("tradeoff"),),
+    figures=(Figure("tradeoff", versus=SEWA),),
     notes=(
         "Here a trial of search and of its controls is one validation batch.",
-        "TWA's rate and SLRLA's beta are the ones tuned at small scale. On medium scale's "
-        "pretrained ViT, TWA can diverge at that rate, so that cell says little about the method.",
+        "TWA's rate on the pretrained ViT of medium scale is tuned at that scale. Its other rates, "
+        "and SLRLA's beta, are tuned at small scale, where the networks differ.",
+        "At medium scale, the recipes and seeds are those of Figures 3, 4 and 6 and Table 5. The "
+        "committed records come from training those runs again, and rounding differs between "
+        "CPUs, so compare within a page. Decay and Settle on PTB were trained on another kind of "
+        "CPU than the rest, which loosens their pairing.",
+        "The committed records have no TWA on the ViT. At the rate of small scale, 0.2, its three "
+        "seeds scored 91.2%, 66.0% and 10.4%. Those are withdrawn, and the tuned rate has not been "
+        "run on these seeds.",
     ),
     recipe_assumed=True,
 )
@@ -139,7 +150,7 @@ tuning_table12 = Experiment(
     "Tuning on validation data: TWA's rate in Table 12",
     table12.tasks,
     ("twa",),
-    {"twa.lr": TWA_RATES},
+    {"twa.lr": (*TWA_RATES, 2.0, 20.0)},
     settings=table12.at("medium").settings,
     seeds=2,
     first_seed=DEVELOPMENT_SEED,
@@ -153,6 +164,7 @@ tuning_vit = replace(
     name="tuning-vit",
     title="Tuning on validation data: TWA's rate on the pretrained ViT",
     tasks=("imagenet-vit",),
+    grid={"twa.lr": TWA_RATES},
     settings={},
     scales={},
 )

@@ -1,4 +1,7 @@
-"""Settings that the papers leave open, each the best on validation data in `make tuning`."""
+"""Settings that the papers leave open, each the best on validation data.
+
+`make tuning` picks those of a task, and `make tuning-medium` those of a "task/medium".
+"""
 
 TUNED: dict[str, dict[str, float]] = {
     "hopper-medium": {"slrla.beta": 0.0001, "twa.lr": 0.2},
@@ -10,14 +13,16 @@ TUNED: dict[str, dict[str, float]] = {
     "cifar100-resnet": {"slrla.beta": 1e-06, "twa.lr": 0.2},
     "cifar100-resnet18": {"slrla.beta": 0.01, "twa.lr": 0.02},
     "cifar10-vgg": {"twa.lr": 0.0002},
+    "cifar10-vgg/medium": {"twa.lr": 0.2},
     "cifar10-resnet18": {"slrla.beta": 0.001, "twa.lr": 0.002},
     "imagenet-vit": {"slrla.beta": 0.0001, "twa.lr": 0.2},
+    "imagenet-vit/medium": {"twa.lr": 0.002},
     "agnews": {"slrla.beta": 1e-06, "twa.lr": 0.002},
     "nyuv2": {"slrla.beta": 1e-06, "twa.lr": 0.02},
     "ptb": {"slrla.beta": 1e-06, "twa.lr": 2.0},
 }
 
-# Fixed with the trial, which alone uses it. Near the best of `make tuning-sewa` (docs/choices.md).
+# Fixed with the trial, which alone uses it. It is near the best of `make tuning-sewa`.
 TUNED_SEWA = {"t": 0.3, "lr": 0.01}
 
 

@@ -66,7 +66,7 @@ table5 = Experiment(
         "paper": {"settings": {"spacing": 2000}},
         # The paper's four reports have no counterparts among ten.
         "medium": {"settings": {"windows": 10, "spacing": 100}, "published": ()},
-        "small": {"settings": {"spacing": 150}},
+        "small": {"settings": {"windows": 10, "spacing": 50}, "published": ()},
         "smoke": {"seeds": 2},
     },
     tables=(
@@ -136,8 +136,9 @@ table12 = Experiment(
     notes=(
         "Training follows SWA's schedule, so All k is the classic SWA, which the paper omits. "
         "The paper's pool has 100 epochs, and the claim is judged there. TWA's own script has 140.",
-        "Below paper scale, TWA's rate is the one tuned at small scale. It is so low that TWA "
-        "hardly leaves the last checkpoint, and a rate tuned at this scale may serve it better.",
+        "Below paper scale, TWA's rate is tuned on validation data at the scale that is shown. In "
+        "the committed records, TWA comes from training the same seeds again. Rounding differs "
+        "between CPUs, which may loosen its pairing with the other methods.",
         BATCHNORM_NOTE,
     ),
 )
