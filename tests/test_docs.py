@@ -58,3 +58,8 @@ def test_the_records_of_the_simulation_are_what_the_code_gives(case):
     for seed, run in enumerate(recorded):
         again = simulate_compare.simulate(simulate_compare.CASES[case], seed)
         assert again == pytest.approx(run, abs=1e-3)
+
+
+def test_the_output_in_the_readme_is_that_of_a_record():
+    printed = json.loads((ROOT / "results/compare/resnet18.json").read_text())["printed"]
+    assert printed[-1] in " ".join((ROOT / "README.md").read_text().split())

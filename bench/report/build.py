@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...tasks.storage import replacing
+from ...methods.checkpoints.outputs import atomically
 from ..records.folder import RecordFolder, Study
 from ..records.loading import experiment_folders, load_views
 from ..records.views import View
@@ -42,9 +42,7 @@ def remove_renamed(folder: Path, earlier: list[View], pages: list[Page]) -> None
 def write_report(root: Path) -> list[Page]:
     """Write every page and figure of a folder of results, and the files that sum them up."""
     index = Index(root, load_pages(root))
-    for path in (root / "README.md", root / markdown.APPENDIX):
-        if path.exists() and not path.read_bytes().startswith(f"# {TITLE}".encode()):
-            raise ValueError(f"{path} wasn't written by `sewa report`; move it away first")
+    _guard_front_files(index)
     for page in index.pages:
         write_page(page)
     for picture in index.pictures:
@@ -67,9 +65,9 @@ def stale_files(root: Path) -> list[Path]:
     pages = load_pages(root)
     index = Index(root, pages)
     stamps = {picture.path: picture.stamp for picture in index.pictures}
-    for view, folder in ((page.view, page.folder) for page in pages if page.view.records):
-        own = view.experiment.figures
-        stamps |= {folder / f"{figure_name(view, one)}.png": stamp(view, one) for one in own}
+    for page in pages:
+        for figure in page.view.experiment.figures if page.view.records else ():
+            stamps[page.folder / f"{figure_name(page.view, figure)}.png"] = stamp(page.view, figure)
     if outdated := [png for png, mark in stamps.items() if not carries(png, mark)]:
         return outdated
     files = _front_files(index)
@@ -80,6 +78,21 @@ def stale_files(root: Path) -> list[Path]:
     tables = {path for path in present if path.suffix in (".md", ".csv", ".tex")}
     changed = [path for path, text in checked.items() if not _holds(path, text)]
     return changed + sorted(tables - files.keys())
+
+
+def _guard_front_files(index: Index) -> None:
+    """Their names are common ones, so the user may have files that are called the same."""
+    readme = index.root / "README.md"
+    headings = {readme: f"# {TITLE}", index.root / markdown.APPENDIX: f"# {TITLE}"}
+    headings[index.root / "report.html"] = f"<title>{TITLE}"
+    foreign = [path for path, heading in headings.items() if not carries(path, heading)]
+    for picture in index.pictures:
+        if not carries(readme, f"({picture.path.name})"):  # as an earlier report shows it
+            files = picture.path, picture.path.with_suffix(".pdf")
+            foreign += [path for path in files if not carries(path, picture.stamp)]
+    for path in foreign:
+        if path.exists():
+            raise ValueError(f"{path} wasn't written by `sewa report`; move it away first")
 
 
 def _front_files(index: Index) -> dict[Path, str]:
@@ -95,8 +108,8 @@ def _table_files(view: View) -> set[str]:
 
 
 def _figure_files(view: View) -> set[str]:
-    figures = view.experiment.figures
-    return {f"{figure_name(view, one)}.{kind}" for one in figures for kind in ("png", "pdf")}
+    names = [figure_name(view, figure) for figure in view.experiment.figures]
+    return {f"{name}.{kind}" for name in names for kind in ("png", "pdf")}
 
 
 def _remove(folder: Path, names: set[str]) -> None:
@@ -111,5 +124,5 @@ def _holds(path: Path, text: str) -> bool:
 def _write(files: dict[Path, str]) -> None:
     for path, text in files.items():
         if not _holds(path, text):
-            with replacing(path) as scratch:
+            with atomically(path) as scratch:
                 scratch.write_text(text, "utf-8")

@@ -22,7 +22,7 @@ Row = tuple[str, float, str, str]  # what, how much, in which unit, and the targ
 NETWORKS = ("cifar100-resnet", "agnews", "imagenet-vit")
 
 
-def isolated(reference: str, *arguments: Any) -> dict[str, float]:
+def isolated(reference: str, *arguments: Any) -> dict[str, Any]:
     """In a fresh process, so that its peak memory is its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(call, reference, *arguments).result()
@@ -230,21 +230,9 @@ def main(parts: dict[str, Callable[[], Iterator[Row]]], wanted: list[str], out: 
 
 
 if __name__ == "__main__":
-    parts = {
-        part.__name__: part
-        for part in (
-            sewa,
-            cell,
-            networks,
-            compiled,
-            disk_pool,
-            average,
-            large,
-            compare,
-            race,
-            growth,
-        )
-    }
+    of_the_benchmark = sewa, cell, networks, compiled, disk_pool
+    of_the_tool = average, large, compare, race, running
+    parts = {part.__name__: part for part in (*of_the_benchmark, *of_the_tool, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/local"))
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

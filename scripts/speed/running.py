@@ -49,8 +49,7 @@ def training_step_seconds(model: nn.Module) -> float:
     return timed(partial(step, BATCH))
 
 
-def main() -> list[Row]:
-    """A running average of a model of distilgpt2's shape: 8 x 128 tokens a step, 10,000 steps"""
+def measure() -> dict[str, list[Row]]:
     import timm.utils
     import transformers
     from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
@@ -78,10 +77,4 @@ def main() -> list[Row]:
     for name, update in yardsticks.items():
         rows.append((f"{name} at every step, of the training time", 100 * update / step, "%", ""))
         rows.append((f"ours / {name}", ours / (STEPS * update), "x", "under 1"))
-    return rows
-
-
-if __name__ == "__main__":
-    torch.set_num_threads(1)
-    for what, value, unit, target in main():
-        print(f"{what}: {value:.3g} {unit}" + (f" (target: {target})" if target else ""))
+    return {"rows": rows}
