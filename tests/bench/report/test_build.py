@@ -116,9 +116,9 @@ def test_a_folder_that_holds_only_the_confirmation_gets_a_report(sewa):
     sewa("report out --check")
 
 
-@pytest.mark.parametrize("name", ["README.md", "appendix.md", "report.html", "findings.png"])
+@pytest.mark.parametrize("name", ["README.md", "appendix.md", "report.html", "headline.png"])
 def test_a_report_replaces_no_file_of_the_users(sewa, name):
-    shutil.copytree(Path(__file__).parents[3] / "results/leaderboard-d4rl", "out/leaderboard-d4rl")
+    shutil.copytree(Path(__file__).parents[3] / "results/table2", "out/table2")
     Path("out", name).write_text("mine")
     assert "wasn't written by `sewa report`" in sewa("report out", fails=True).err
     assert Path("out", name).read_text() == "mine"
