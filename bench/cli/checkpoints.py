@@ -55,13 +55,13 @@ def compare(
     from .requests import Request, checked_method
 
     with Request.among(arguments) as request:
-        request.require_objective()
         request.require_no_method_settings("in --methods, as in lawa:K=5")
         series = open_series(inputs, k, ema, sort=not keep_order)
         wanted = [checked_method(method, len(series)) for method in names(methods)]
         if dry_run:
             printing.show_run(series)
             return
+        request.require_objective()
         keywords = request.keywords(series)
         comparison = library.compare(
             series, wanted, budget=budget, accept_unclear=accept_unclear, **keywords

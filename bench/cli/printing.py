@@ -120,7 +120,7 @@ def _row(candidate: Candidate, comparison: Comparison) -> list[str]:
     return [mark + candidate.description, candidate.label, *values, gain]
 
 
-def show_result(result: Result, output: Path | None) -> None:
+def show_result(result: Result, output: Path | None, has_replaced: bool) -> None:
     """Print the weight of each input, how the result measures, and what was written."""
     coefficients = result.coefficients[-len(result.names) :]
     used = np.flatnonzero(coefficients)
@@ -139,10 +139,14 @@ def show_result(result: Result, output: Path | None) -> None:
             f"uniform mean {losses['uniform']:.5g}"
         )
     if output is None or result.manifest is None:
+        print("Nothing was written; name the output with -o.")
         return
+    if not result.losses and len(used) > 1:
+        print("This average is untested. Given data, it would be measured against what you have.")
     for key, heading in HEADINGS.items():
         if result.manifest[key]:
             print(f"{heading}: {', '.join(result.manifest[key])}")
     for note in result.manifest["notes"]:
         print(note)
-    print(f"wrote {output} and {manifest_path(output)}")
+    name = f"the folder {output}" if output.is_dir() else output
+    print(f"{'replaced' if has_replaced else 'wrote'} {name} and {manifest_path(output)}")

@@ -11,7 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...methods.checkpoints.outputs import atomically, guard, manifest_path, require_apart
+from ...methods.checkpoints.outputs import (
+    MANIFEST_SUFFIX,
+    atomically,
+    carries_mark,
+    guard,
+    manifest_path,
+    require_apart,
+)
 from ...methods.checkpoints.series import Series
 from ...methods.checkpoints.writing import check_output
 from ...methods.core.assignments import read_assignments, split_method
@@ -62,13 +69,19 @@ class Request:
     device: str | None = None
     trust_remote_code: bool = False
     draws_by_default: bool = False
+    replaces_earlier: bool = False
 
     @classmethod
     @contextmanager
     def among(cls, arguments: dict[str, Any]) -> Iterator["Request"]:
         """Take the request from a command's arguments, and show the progress of the block."""
         names = {field.name for field in dataclasses.fields(cls)} & arguments.keys()
-        request = cls(draws_by_default="plot" in names, **{n: arguments[n] for n in names})
+        output = arguments["output"]
+        request = cls(
+            draws_by_default="plot" in names,
+            replaces_earlier=bool(output) and manifest_path(output).exists(),
+            **{name: arguments[name] for name in names},
+        )
         request._require_options_fit()
         with shown_by(Terminal()):
             yield request
@@ -169,7 +182,7 @@ class Request:
     def _plot_file(self) -> Path | None:
         if self.plot or not (self.output and self.source and self.draws_by_default):
             return self.plot
-        return Path(str(manifest_path(self.output)).removesuffix(".manifest.json") + ".compare.png")
+        return _plot_beside(self.output)
 
     def _check_outputs(self, series: Series, sources: list[Path]) -> None:
         """Do it before the work, so that none of that is lost."""
@@ -187,7 +200,10 @@ class Request:
         comparison = result.comparison
         if comparison:
             printing.show_table(comparison)
-        printing.show_result(result, self.output)
+        printing.show_result(result, self.output, self.replaces_earlier)
+        earlier_plot = _plot_beside(self.output) if self.output else None
+        if earlier_plot and earlier_plot.is_file() and carries_mark(earlier_plot):
+            earlier_plot.unlink()  # it shows the model that was there before
         if comparison is None:
             return
         if self.json_file:
@@ -205,6 +221,10 @@ class Request:
             words = ["sewa", name, *sys.argv[2:], "--accept-unclear"]
             print(f"To write the leader anyway: {shlex.join(words)}")
         print(f"\n{comparison.summary}")
+
+
+def _plot_beside(output: Path) -> Path:
+    return Path(str(manifest_path(output)).removesuffix(MANIFEST_SUFFIX) + ".compare.png")
 
 
 def checked_method(method: str, k: int, settings: dict[str, Any] | None = None) -> str:

@@ -26,10 +26,14 @@ def show_page(page: Page) -> None:
         sheet.show()
     confirmation = view.experiment.confirmed_by
     if confirmation:
-        show_text(f"{what_a_run_can_tell(view)} {committed_conclusion(confirmation)}")
-        return
-    for verdict in _verdicts_on_papers(view) or verdicts(view):
-        console.print(_verdict_text(view, verdict))
+        show_text(what_a_run_can_tell(view))
+    else:
+        for verdict in _verdicts_on_papers(view) or verdicts(view):
+            console.print(_verdict_text(view, verdict))
+    if view.scale == "smoke":
+        show_text("Smoke scale only shows that everything runs, so these numbers mean nothing.")
+    if confirmation:
+        show_text(f"The project's own deciding test: {committed_conclusion(confirmation)}")
 
 
 def _verdicts_on_papers(view: View) -> list[Verdict]:

@@ -4,6 +4,7 @@ import copy
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +99,15 @@ class Checkpoint:
     def has_ema(self) -> bool:
         """Whether it holds an EMA beside the raw weights."""
         return EMA in self.parts.values()
+
+    @cached_property
+    def ties(self) -> dict[str, str]:
+        """For each further name of a tied tensor, its first one."""
+        first, ties = {}, {}
+        for name, tensor in self.tensors.items():
+            if first.setdefault(tensor.identity, name) != name:
+                ties[name] = first[tensor.identity]
+        return ties
 
     def _open(self, path: Path) -> None:
         if not path.is_dir():

@@ -32,10 +32,11 @@ def model_difference(older: Checkpoint, newest: Checkpoint) -> str | None:
         if cause:
             return cause
     expected = set(newest.names)
-    if odd := set(older.names) ^ expected:
+    # One format stores a tied tensor under each of its names, and another under the first alone.
+    if odd := (set(older.names) ^ expected) - older.ties.keys() - newest.ties.keys():
         relation = "lacks" if min(odd) in expected else "has an extra"
         return f"{older.name} {relation} {min(odd)}, compared with {newest.name}"
-    for name in newest.names:
+    for name in (name for name in newest.names if name in older.tensors):
         shape, expected_shape = older.tensors[name].shape, newest.tensors[name].shape
         if shape != expected_shape:
             shapes = f"{shape}, but {expected_shape} in {newest.name}"
@@ -97,15 +98,26 @@ def astray(checkpoints: Sequence[Checkpoint]) -> str | None:
     return None
 
 
-def _samples(checkpoints: Sequence[Checkpoint]) -> np.ndarray:
+def breaks_off(before: Checkpoint, checkpoint: Checkpoint, after: Checkpoint, pace: float) -> bool:
+    """Whether the weights jump after a checkpoint, beyond `pace` times their move before it."""
+    samples = _samples([before, checkpoint, after], with_adapters=True)
+    if not len(samples):
+        return False
+    move, jump = np.linalg.norm(np.diff(samples, axis=0), axis=1)
+    return bool(jump > ASTRAY * pace * move)
+
+
+def _samples(checkpoints: Sequence[Checkpoint], with_adapters: bool = False) -> np.ndarray:
     """A unit vector per checkpoint, from the matrices that moved. Too small a model has none."""
     newest = checkpoints[-1]
-    adapted = {name for layer in newest.lora_layers for name in (layer.down, layer.up)}
+    layers = [] if with_adapters else newest.lora_layers
+    adapted = {name for layer in layers for name in (layer.down, layer.up)}
     matrices = []
     for name in newest.names:
         tensor = newest.tensors[name]
         is_matrix = len(tensor.shape) > 1 and tensor.size > 1 and tensor.dtype.is_floating_point
-        if is_matrix and name not in adapted:  # factors may start anywhere, and B starts at zero
+        # LoRA's factors may start anywhere, and B starts at zero.
+        if is_matrix and name not in adapted and name not in newest.ties:
             matrices.append(name)
 
     columns = [np.zeros((len(checkpoints), 0))]

@@ -12,9 +12,11 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..core.progress import progress
 from . import trainers
-from .consistency import is_copy, model_difference
+from .consistency import breaks_off, is_copy, model_difference
 from .folders import (
     MODEL_FILES,
     has_weights_suffix,
@@ -25,7 +27,7 @@ from .folders import (
 )
 from .formats.distributed import SHARD_SUFFIX
 from .formats.torch_file import SHARDS
-from .ordering import ADVICE, in_order, is_numbered, says_order, telling_names
+from .ordering import ADVICE, in_order, is_numbered, says_order, steps_of, telling_names
 from .outputs import manifest_path
 from .sources import HUB_PREFIX, HubSource, Source, hub_sources
 
@@ -169,7 +171,7 @@ def _put_in_order(found: Found, were_named: bool) -> None:
             found.doubt = f"nothing in {first} and {second} or their names says which is the newest"
         _require_facts_agree(found.sources)
     _leave_out_hub_copies(found)
-    found.doubt = found.doubt or _other_run(found.sources)
+    found.doubt = found.doubt or _other_run(found.sources) or _written_over(found.sources)
 
 
 def _leave_out_strays(found: Found) -> None:
@@ -270,6 +272,34 @@ def _other_run(sources: list[Source]) -> str | None:
         if older.facts.run != newer.facts.run[: len(older.facts.run)]:
             return f"{older.name} and {newer.name} are of two runs, as their trainer's logs show"
     return None
+
+
+def _written_over(sources: list[Source]) -> str | None:
+    """A second, shorter run into the same folder leaves the first one's later checkpoints.
+
+    The files' times alone don't show that, since copying a folder mixes them up.
+    """
+    if len(sources) < 3 or any(source.is_remote or source.problem() for source in sources):
+        return None
+    *_, second, latest = sorted(range(len(sources)), key=lambda i: sources[i].written_at)
+    if not second < latest < len(sources) - 1:
+        return None
+    around = [sources[second], sources[latest], sources[latest + 1]]
+    before, checkpoint, after = (source.open() for source in around)
+    if model_difference(before, after) or model_difference(checkpoint, after):
+        return None  # that is told when they are read
+
+    steps = [source.facts.step for source in around]
+    if None in steps:
+        steps = steps_of([source.label for source in around]) or [1, 2, 3]
+    earlier_gap, later_gap = np.diff(np.array(steps, float))
+    pace = max(1.0, later_gap / earlier_gap) if earlier_gap > 0 else 1.0
+    if not breaks_off(before, checkpoint, after, pace):
+        return None
+    return (
+        f"{checkpoint.name} was written last, and {after.name} doesn't follow from its weights, "
+        "so they are of two runs"
+    )
 
 
 def _refuse_rank_files(path: Path) -> None:

@@ -166,8 +166,7 @@ class Series:
     @cached_property
     def owners(self) -> dict[str, str]:
         """The first name of each tensor, which is its own unless it is tied."""
-        first, tensors = {}, self.newest.tensors
-        return {name: first.setdefault(tensor.identity, name) for name, tensor in tensors.items()}
+        return {name: self.newest.ties.get(name, name) for name in self.newest.tensors}
 
     def _stored_as(self, name: str) -> str:
         return f"{EMA}/{name}" if self.ema and f"{EMA}/{name}" in self.newest.tensors else name
@@ -176,7 +175,8 @@ class Series:
         """A checkpoint's counterpart of the newest's tensor, if it has one of that shape."""
         name = self._stored_as(name)
         is_base = self._is_base(index % len(self))
-        tensor = (self._base_tensors if is_base else self.checkpoint(index).tensors).get(name)
+        tensors = self._base_tensors if is_base else self.checkpoint(index).tensors
+        tensor = tensors.get(name) or tensors.get(self.owners[name])
         return tensor if tensor and tensor.shape == self.newest.tensors[name].shape else None
 
     def tensor(self, index: int, name: str) -> LazyTensor:

@@ -70,6 +70,12 @@ class Source:
         """What its trainer stored about it. A file that can't be opened has nothing to say."""
         return Facts() if self.is_remote or self.problem() else self.open().facts
 
+    @property
+    def written_at(self) -> int:
+        """When its weights were last changed, in nanoseconds. It is 0 for a dict in memory."""
+        self.open()
+        return max((time for _, time in self._stamps), default=0)
+
     def require_unchanged(self) -> None:
         """Raise ValueError if its files are no longer those that were opened."""
         try:

@@ -60,7 +60,10 @@ def check_output(
         written = _manifest_of(output).get("written", {})
         for name in _changed_files(output, newest):
             if not manifest_path(output).exists():
-                raise ValueError(f"the output {output} is a folder that holds no earlier average")
+                raise ValueError(
+                    f"the output {output} is a folder with files that aren't ours; name a new or "
+                    "an empty one"
+                )
             if written and name not in written:
                 raise ValueError(f"replacing {output} would lose {output / name}; move that away")
             if not force:

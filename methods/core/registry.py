@@ -92,6 +92,8 @@ def find_method(name: str) -> type[Method]:
         return METHODS[name]
     reference = installed("sewa.methods").get(name, name)
     if ":" not in reference:
+        if name.endswith(".py"):
+            raise ValueError(f"name the class in that file too, as in {name}:MyMethod")
         raise ValueError(f"unknown method {name!r}; choose from {', '.join(method_names())}")
     found = load_object(reference)
     if not (isinstance(found, type) and issubclass(found, Method)):

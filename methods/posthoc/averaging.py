@@ -129,7 +129,11 @@ def _by_default_rule(run: SavedRun, settings: dict[str, Any]) -> Result:
     require_one_run(run.series, choice.selection.indices)
     say(f"the default rule: {name} width={(fixed | settings)['width']}")
     result = result_of(run, choice, name, dataclasses.asdict(method))
-    if choice.selection.coefficients[-1] >= ALL_BUT_A_COPY:
+    if len(run.series) == 1:
+        result.notes.append(
+            "Nothing was averaged, since that is one checkpoint. Name the folder of the whole run."
+        )
+    elif choice.selection.coefficients[-1] >= ALL_BUT_A_COPY:
         result.notes.append(
             "Next to nothing was averaged: the other checkpoints are too far back to trust without "
             "data. Pass --text, --images, --objective or --command to measure them, or save more "

@@ -131,7 +131,10 @@ def _with_reason(view: View, verdict: Verdict) -> str:
     if verdict.status == "fails":
         return f"{status}: {'behind' if finding.is_behind else 'equivalent to'} {rival}"
     metric = comparison.metric.replace("_", " ")
-    return f"{status}: {estimate_text(view, finding)} in {metric} against {rival}"
+    text = f"{status}: {estimate_text(view, finding)} in {metric} against {rival}"
+    if verdict.status == "inconclusive" and finding.answers.lead == "behind":
+        return f"{text}, which isn't clear once corrected for the number of comparisons"
+    return text
 
 
 def poster_summary(views: Sequence[View]) -> str:

@@ -7,6 +7,7 @@ from ..formats.base import Contents
 from .base import Facts, Trainer, number
 
 STATE = "trainer_state.json"
+LOSSES = ("loss", "eval_loss")
 
 
 class Transformers(Trainer):
@@ -26,9 +27,13 @@ class Transformers(Trainer):
         for entry in log:
             if entry.get("step") == step:
                 scores |= {k: v for k, v in entry.items() if k not in ("step", "epoch")}
+        for name in list(scores):  # AverageCallback's are no scores of this checkpoint
+            scores.pop(f"{name}_average", None)
         # A resumed run carries its log on, and a new run in the same folder starts another.
-        losses = tuple((entry.get("step"), repr(entry["loss"])) for entry in log if "loss" in entry)
-        return Facts(self.name, step=step, run=losses, scores=scores)
+        losses = []
+        for entry in log:
+            losses += [(entry.get("step"), repr(entry[key])) for key in LOSSES if key in entry]
+        return Facts(self.name, step=step, run=tuple(losses), scores=scores)
 
     def _facts_of_final_model(self, run: Path) -> Facts | None:
         states = [read_json(file) for file in run.glob(f"checkpoint-*/{STATE}")]

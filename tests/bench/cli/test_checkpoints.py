@@ -153,7 +153,7 @@ def test_with_no_method_it_takes_the_default_rule_and_shows_the_weights(sewa):
     earlier = 0.9**17.97
     assert torch.load("mean.pt")["weight"].item() == pytest.approx(100 - 10 * earlier, abs=1e-2)
     assert "power-ema" in out
-    assert float(out.splitlines()[-2].removesuffix("step-100.pt")) == pytest.approx(
+    assert float(out.splitlines()[-3].removesuffix("step-100.pt")) == pytest.approx(
         1 - earlier, 1e-3
     )
 
@@ -293,3 +293,11 @@ def test_no_commands_change_an_input_the_objective_or_its_data(tmp_path, monkeyp
 def test_compares_mistakes_are_named(sewa, steps, options, message):
     Path("mine.py").write_text(OBJECTIVE)
     assert message in sewa(f"compare run {options}", fails=True).err
+
+
+def test_a_new_output_says_that_it_replaces_one_and_leaves_no_plot_of_that(sewa, steps):
+    Path("mine.py").write_text(UNCLEAR)
+    sewa("compare run --objective mine:objective -o out.pt")
+    assert Path("out.pt.compare.png").exists()
+    assert "replaced out.pt" in sewa("average run --method all -o out.pt").out
+    assert not Path("out.pt.compare.png").exists()

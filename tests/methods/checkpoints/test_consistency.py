@@ -53,3 +53,13 @@ def test_a_named_method_is_the_users_to_have_on_any_inputs():
     torch.testing.assert_close(
         result.state_dict["weight"], (first["weight"] + second["weight"]) / 2
     )
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_tied_tensor_may_be_stored_under_one_name_or_under_both(order):
+    once, twice = (
+        {"embedding": torch.ones(2, 2)},
+        dict.fromkeys(("embedding", "head"), torch.zeros(2, 2)),
+    )
+    mean = average([once, twice][::order], "all").state_dict
+    assert all(tensor.tolist() == [[0.5, 0.5]] * 2 for tensor in mean.values())

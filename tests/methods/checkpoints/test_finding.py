@@ -1,10 +1,12 @@
+import os
 from pathlib import Path
 
 import pytest
 import torch
-from saved import save, state, write
+from hypothesis import given, strategies
+from saved import save, state, walk, write
 
-from sewa.methods import average
+from sewa.methods import average, compare
 from sewa.methods.checkpoints.series import open_series
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first half of the run")
@@ -89,3 +91,30 @@ def test_folders_of_seeds_are_no_run():
         save(state(seed), f"seed{seed}/model.safetensors")
     with pytest.raises(ValueError, match="sewa soup"):
         average(open_series(["seed1", "seed2", "seed3"], sort=True))
+
+
+def write_in_turn(states, steps):
+    """Each file is a second newer than any before it."""
+    for saved, step in zip(states, steps, strict=True):
+        time = 1 + max((path.stat().st_mtime for path in Path("run").glob("*")), default=0)
+        save(saved, f"run/step-{step}.pt")
+        os.utime(f"run/step-{step}.pt", (time, time))
+
+
+@pytest.mark.parametrize("steps", [range(30, 181, 30), range(25, 251, 25)], ids=["same", "other"])
+def test_a_shorter_run_into_the_same_folder_is_refused_also_with_data(steps):
+    first = walk(10)
+    start = first[0]["weight"]
+    second = [{"weight": start + step} for step in 0.02 * torch.randn(len(steps), 20, 20).cumsum(0)]
+    write_in_turn(first, range(30, 301, 30))
+    write_in_turn(second, steps)
+    with pytest.raises(ValueError, match=f"step-{steps[-1]}.pt was written last"):
+        compare("run", command="score {}")
+
+
+@given(strategies.permutations(range(8)))
+def test_one_run_that_was_copied_in_any_order_is_one_run(order):
+    torch.manual_seed(0)
+    run = walk(8)
+    write_in_turn([run[i] for i in order], [10 * (i + 1) for i in order])
+    assert average("run").indices[-1] == 7

@@ -46,3 +46,9 @@ def test_scores_are_read_from_names():
 def test_scores_are_read_from_checkpoints():
     write("run/{}.pt", lambda value: {"model": state(value), "val_acc": 10.0 - value})
     assert average("run", best=2, by="val_acc").indices == [0, 1]
+
+
+def test_the_running_averages_score_is_no_checkpoints():
+    write_logged(eval_loss=(4, 3, 2, 1), eval_loss_average=(1, 2, 3, 4))
+    with pytest.raises(ValueError, match="no checkpoint has a logged eval_loss_average"):
+        average("run", best=2, by="eval_loss_average")
