@@ -1,11 +1,14 @@
 """Averaging checkpoint files."""
 
+import warnings
 from pathlib import Path
 
 import torch
 from probe import peak_mb, timed
 
 from sewa.methods import average
+
+warnings.simplefilter("ignore", UserWarning)  # random files are no run, and `average` says so
 
 
 def paths(folder: str, count: int = 100) -> list[Path]:
