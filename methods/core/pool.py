@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 BLOCK_ELEMENTS = 2**21  # how much of a pool is worked on at a time
-MEMORY_BUDGET = 2**30
 
 
 class Pool(ABC):
