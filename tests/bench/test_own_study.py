@@ -29,7 +29,7 @@ def test_the_example_ends_in_a_table_a_figure_and_a_report_of_its_own(sewa):
     shutil.copy(EXAMPLE, "recency.py")
     quick = "--scale smoke --seeds 3 --set newton.rank=4 --set newton.gradient_batches=1"
     out = sewa("reproduce recency.py:STUDY", quick, "--set rounds=1 --set episodes=1").out
-    assert "Recency has the lowest loss" in out.rpartition("\n\n")[2]
+    assert "Recency has the lowest loss" in out.split("\n\n")[-2]
     tried = {row["method"]: row["settings tried"] for row in table("tuning")}
     assert tried == dict.fromkeys(("LAWA", "Power EMA", "Newton (ours)", "Recency"), "3")
     assert {".tex", ".pdf", ".png"} <= {path.suffix for path in Path().glob("results/*/recency/*")}
