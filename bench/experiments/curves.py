@@ -143,10 +143,6 @@ figure5 = by_depth(
         "The gain over SGD is larger with 5 blocks than with 1", "B.2", DEEPER_GAINS_MORE
     ),
 )
-figure5 = replace(
-    figure5,
-    notes=(*figure5.notes, "The committed records have only windows 4, 8 and 12 of small scale."),
-)
 figure7 = by_depth(
     figure4,
     name="figure7",
