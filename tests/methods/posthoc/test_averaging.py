@@ -143,9 +143,10 @@ def test_batchnorm_is_recomputed_as_torch_does_through_the_users_own_forward():
     result = average(states, "all", model=models[0], batches=batches, loss=forward).state_dict
     models[0].load_state_dict(result)
     swa_utils.update_bn([batch["x"] for batch in batches], models[0])
-    for key in ("1.running_mean", "1.running_var"):
-        # Ours deals the examples out afresh, which moves the variance a little.
-        torch.testing.assert_close(result[key], models[0].state_dict()[key], rtol=0.03, atol=1e-5)
+    theirs = models[0].state_dict()
+    torch.testing.assert_close(result["1.running_mean"], theirs["1.running_mean"])
+    # Ours deals the examples out afresh, which moves the variance a little.
+    torch.testing.assert_close(result["1.running_var"], theirs["1.running_var"], rtol=0.03, atol=0)
 
 
 def test_recomputing_on_nothing_leaves_the_model_as_it_was():
