@@ -88,6 +88,8 @@ def text_objective(
     common.require_valid_options(examples, metric)
     file, place = Path(file).expanduser(), find_device(device or "auto")
     assert place is not None
+    if not file.is_file():  # before the model, which may take a download
+        raise ValueError(f"{file} is no file")
     origin = Origin(open_series(checkpoints).newest, model, trust_remote_code)
     kind = origin.kind(list(ENCODERS))
     _require_options_suit(kind, loss_on, label_column)

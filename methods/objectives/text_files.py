@@ -68,8 +68,6 @@ def sample_rows(
     Returns:
         The sample.
     """
-    if not path.is_file():
-        raise ValueError(f"{path} is no file")
     with path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix

@@ -282,6 +282,7 @@ def test_no_commands_change_an_input_the_objective_or_its_data(tmp_path, monkeyp
         ("", "say what to measure on"),
         ("--text a.txt --images b", "only one of --text and --images"),
         ("--images b --length 5", "--length goes with --text"),
+        ("--text a.txt", "a.txt is no file"),
         ("--text mine.py", "name its model with --model"),
         ("--text mine.py --json mine.py", "would replace or alter the input mine.py"),
         ("--images run", "a subfolder of images for each class"),
