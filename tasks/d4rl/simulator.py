@@ -3,12 +3,15 @@
 # MuJoCo's C bindings have no type stubs.
 # pyright: reportAttributeAccessIssue=false
 
+import ctypes
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol
 
 import gymnasium
 import mujoco
 import numpy as np
+from mujoco import _callbacks
 
 from .physics import make_env
 
@@ -41,6 +44,7 @@ class Robots(Simulator):
         self.qpos = np.zeros((count, self.model.nq))
         self.qvel = np.zeros((count, self.model.nv))
         self.observations = np.zeros((count, self.model.nq - 1 + self.model.nv))
+        _stop_profiler()
 
     def reset(self, slot: int, seed: int) -> None:
         self.env.data = self.states[slot]
@@ -74,6 +78,15 @@ class Robots(Simulator):
             return (height > 0.8) & (height < 2.0) & (lean < 1.0)
         largest = np.maximum(np.abs(self.qpos[:, 2:]).max(axis=1), np.abs(self.qvel).max(axis=1))
         return (height > 0.7) & (lean < 0.2) & (largest < 100)
+
+
+def _stop_profiler() -> None:
+    """MuJoCo reads the clock around every stage of a step, which is slow beside robots this small.
+
+    `set_mjcb_time(None)` only restores that clock, so the C library's own pointer is cleared.
+    """
+    with suppress(ValueError):  # Windows doesn't look for a symbol in a library's dependencies
+        ctypes.c_void_p.in_dll(ctypes.CDLL(_callbacks.__file__), "mjcb_time").value = None
 
 
 class GymnasiumEnvs(Simulator):

@@ -37,6 +37,14 @@ def behaviour(robot, level):
     return lambda observations: policy.act(observations, noise)
 
 
+def test_mujocos_profiler_does_not_time_a_step():
+    robots = Robots("hopper", 1)
+    robots.reset(0, seed=0)
+    robots.step(np.zeros((1, 3)), np.arange(1))
+    assert robots.states[0].time > 0
+    assert all(timer.duration == 0 for timer in robots.states[0].timer)
+
+
 @pytest.mark.parametrize("robot", SIZES)
 def test_the_batched_simulator_is_gymnasiums(robot):
     ours, theirs = (
