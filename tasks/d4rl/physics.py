@@ -3,6 +3,7 @@
 # MuJoCo's C bindings have no type stubs.
 # pyright: reportAttributeAccessIssue=false
 
+import itertools
 import math
 import warnings
 from collections.abc import Iterator
@@ -35,7 +36,52 @@ def make_env(robot: str, **kwargs: Any) -> gymnasium.Env:
     with without_deprecation_notices():
         env = gymnasium.make(ENV_IDS[robot], **kwargs)
     simulator: Any = env.unwrapped
-    model = simulator.model
+    _restore_physics(robot, simulator.model, simulator.data)
+    return env
+
+
+def with_listed_contacts(robot: str, env: Any) -> Any:
+    """The model of `make_env(robot)`, with a list of the pairs of geoms that may touch.
+
+    It steps the same, bit for bit, without MuJoCo's search for those pairs at every step.
+    """
+    model = env.model
+    with without_deprecation_notices():
+        spec = mujoco.MjSpec.from_file(env.fullpath)
+        for first, second in itertools.combinations(range(model.ngeom), 2):
+            if not _may_touch(model, first, second):
+                continue
+            both = [first, second]
+            sliding, torsional, rolling = model.geom_friction[both].max(axis=0)
+            spec.add_pair(  # MuJoCo's own rules for mixing two geoms' parameters
+                geomname1=model.geom(first).name,
+                geomname2=model.geom(second).name,
+                condim=model.geom_condim[both].max(),
+                friction=[sliding, sliding, torsional, rolling, rolling],
+                solref=model.geom_solref[both].mean(axis=0),
+                solimp=model.geom_solimp[both].mean(axis=0),
+                margin=model.geom_margin[both].sum(),
+            )
+        for geom in spec.geoms:
+            geom.contype = geom.conaffinity = 0
+        for unseen in [*spec.cameras, *spec.lights]:
+            spec.delete(unseen)
+        listed = spec.compile()
+    _restore_physics(robot, listed, mujoco.MjData(listed))
+    return listed
+
+
+def _may_touch(model: Any, first: int, second: int) -> bool:
+    """MuJoCo's filter: the types must match, and a body touches neither itself nor its parent."""
+    types, affinities = model.geom_contype, model.geom_conaffinity
+    if not (types[first] & affinities[second] or types[second] & affinities[first]):
+        return False
+    earlier, later = model.geom_bodyid[[first, second]]
+    is_floor = earlier == 0
+    return earlier != later and (is_floor or earlier != model.body_parentid[later])
+
+
+def _restore_physics(robot: str, model: Any, data: Any) -> None:
     _restore_capsule_inertia(model)
     if robot == "halfcheetah":
         mujoco.mj_setTotalmass(model, HALFCHEETAH_MASS)
@@ -44,8 +90,7 @@ def make_env(robot: str, **kwargs: Any) -> gymnasium.Env:
     # Islands and the mid phase only pay off in large scenes.
     model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_ISLAND)
     model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)
-    mujoco.mj_setConst(model, simulator.data)
-    return env
+    mujoco.mj_setConst(model, data)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import mujoco
 import numpy as np
 from mujoco import _callbacks
 
-from .physics import make_env
+from .physics import make_env, with_listed_contacts
 
 EPISODE_STEPS = 1000
 
@@ -38,7 +38,7 @@ class Robots(Simulator):
     def __init__(self, robot: str, count: int) -> None:
         self.robot = robot
         self.env: Any = make_env(robot).unwrapped
-        self.model = self.env.model
+        self.model = self.env.model = with_listed_contacts(robot, self.env)
         self.states = [mujoco.MjData(self.model) for _ in range(count)]
         self._views = [(state, state.ctrl, state.qpos, state.qvel) for state in self.states]
         self.qpos = np.zeros((count, self.model.nq))

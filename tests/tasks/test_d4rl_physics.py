@@ -1,11 +1,12 @@
 import h5py
+import mujoco
 import numpy as np
 import pytest
 import torch
 
 from sewa.tasks.d4rl import make_env
 from sewa.tasks.d4rl.behaviour import BehaviourPolicy
-from sewa.tasks.d4rl.physics import SIZES
+from sewa.tasks.d4rl.physics import SIZES, with_listed_contacts
 from sewa.tasks.d4rl.policy import Policy
 from sewa.tasks.d4rl.simulator import GymnasiumEnvs, Robots, episode_returns
 from sewa.tasks.d4rl.sources import BUILTIN_POLICIES
@@ -29,6 +30,25 @@ def test_d4rls_own_transitions_replay(real_data, robot):
 def test_hopper_has_its_original_masses():
     masses = make_env("hopper").unwrapped.model.body_mass[1:]
     np.testing.assert_allclose(masses, [3.534, 3.927, 2.714, 5.089], atol=1e-3)
+
+
+@pytest.mark.parametrize("robot", SIZES)
+def test_listed_contacts_step_as_those_that_mujoco_finds(robot):
+    env = make_env(robot).unwrapped
+    models = env.model, with_listed_contacts(robot, env)
+    states = [mujoco.MjData(model) for model in models]
+    rng = np.random.default_rng(0)
+    touched = set()
+    for _ in range(500):  # lying, upside down and folded up too
+        qpos = env.init_qpos + rng.uniform(-3, 3, env.model.nq)
+        qpos[1] = env.init_qpos[1] - rng.uniform(0, 1.25)
+        qvel = rng.normal(size=env.model.nv)
+        for model, state in zip(models, states, strict=True):
+            state.qpos[:], state.qvel[:] = qpos, qvel
+            mujoco.mj_step(model, state, 2)
+        np.testing.assert_array_equal(states[1].qvel, states[0].qvel)
+        touched |= {frozenset(pair) for pair in states[0].contact.geom.tolist()}
+    assert len(touched) == models[1].npair
 
 
 def behaviour(robot, level):
