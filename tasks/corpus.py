@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from .download import download
-from .storage import cache_folder, claim, digest, fetch, file_digest, lock, store
+from .storage import cache_folder, claim, digest, downloads_folder, fetch, file_digest, lock, store
 
 Arrays = dict[str, np.ndarray]
 Allocate = Callable[[str, tuple[int, ...], Any], np.ndarray]
@@ -93,11 +93,11 @@ class Corpus:
 
     @property
     def _fetched(self) -> Path:
-        return cache_folder() / "downloads" / f"fetched-{digest(self.origin)}"
+        return downloads_folder() / f"fetched-{digest(self.origin)}"
 
     def _hub_revision(self) -> str:
         """Asked once, so that later runs need no network and see the same data."""
-        path = cache_folder() / "downloads" / f"{self.name}.revision"
+        path = downloads_folder() / f"{self.name}.revision"
         known = fetch(path)
         if known:
             return known.decode()
@@ -157,7 +157,7 @@ class Corpus:
         """Download into our cache, which is counted and trimmed, and not into Hugging Face's."""
         from huggingface_hub import snapshot_download
 
-        folder = cache_folder() / "downloads" / f"{self.name}-{digest(self.revision)}"
+        folder = downloads_folder() / f"{self.name}-{digest(self.revision)}"
         snapshot_download(
             self.hub_id, repo_type="dataset", revision=self.revision, local_dir=folder
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import pooch
 
-from .storage import cache_folder, claim
+from .storage import claim, downloads_folder
 
 
 def download(
@@ -29,7 +29,7 @@ def download(
     for mirror in mirrors:
         try:
             downloader: Any = pooch.HTTPDownloader(progressbar=True, timeout=30)
-            folder = cache_folder() / "downloads"
+            folder = downloads_folder()
             path = pooch.retrieve(
                 mirror + name, sha256, fname=cached_as or name, path=folder, downloader=downloader
             )

@@ -20,6 +20,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SEWA_CACHE") or user_cache_dir("sewa-bench")).expanduser().resolve()
 
 
+def downloads_folder() -> Path:
+    """Where in the cache downloaded files go."""
+    return cache_folder() / "downloads"
+
+
 def lock(name: str, wait: bool = True) -> BaseFileLock:
     """A lock among all processes on this cache. The system frees it when its holder dies."""
     folder = cache_folder() / "locks"

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 import protocol
-from scipy import stats
+
+from sewa.bench.spec.intervals import mean_interval
 
 Record = dict[str, Any]
 
@@ -49,18 +50,13 @@ def _gains(records: list[Record], name: str) -> np.ndarray:
     return np.array([record["losses"]["last"] - record["losses"][name] for record in records])
 
 
-def _half_width(values: np.ndarray) -> float:
-    if len(values) < 2:
-        return float("inf")
-    return float(stats.t.ppf(0.975, len(values) - 1) * stats.sem(values))
-
-
 def _shown(values: np.ndarray) -> str:
-    return f"{values.mean():.5f} ± {_half_width(values):.5f}"
+    interval = mean_interval(values)
+    return f"{interval.estimate:.5f} ± {interval.high - interval.estimate:.5f}"
 
 
 def _is_clear(gains: np.ndarray) -> bool:
-    return bool(gains.mean() > _half_width(gains))
+    return mean_interval(gains).low > 0
 
 
 def _share(gains: np.ndarray, reference: np.ndarray) -> str:

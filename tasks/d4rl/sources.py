@@ -13,7 +13,7 @@ import numpy as np
 from ..base import DataInfo
 from ..corpus import data_folder
 from ..download import download
-from ..storage import cache_folder, digest, fetch, file_digest, lock, store
+from ..storage import cache_folder, digest, downloads_folder, fetch, file_digest, lock, store
 from . import published_policies
 from .behaviour import BehaviourPolicy
 from .originals import MIRRORS, ORIGINALS
@@ -171,9 +171,7 @@ class PublishedRollouts(Rollouts):
     """Rollouts of D4RL's medium policies and of stand-in experts, fetched into the cache."""
 
     def __init__(self, robot: str, level: str, transitions: int) -> None:
-        folder = (
-            cache_folder() / "downloads" / f"policies-{digest(str(published_policies.SOURCES))}"
-        )
+        folder = downloads_folder() / f"policies-{digest(str(published_policies.SOURCES))}"
         super().__init__(robot, level, folder, transitions)
 
     def downloads(self) -> dict[str, int]:
@@ -200,7 +198,7 @@ class Hdf5Files(Source):
         return f"{self.robot}_{'_'.join(self.parts)}-v2.hdf5"
 
     def downloads(self) -> dict[str, int]:
-        present = self.folder or (cache_folder() / "downloads" / self.name).exists()
+        present = self.folder or (downloads_folder() / self.name).exists()
         return {} if present else {self.name: ORIGINALS[self.name][0]}
 
     @cached_property
@@ -312,7 +310,7 @@ def _minari_dataset(name: str) -> Any:
     try:
         with lock(f"minari-{digest(name)}"):
             # Minari takes any folder for a whole data set, so a download that was cut is marked.
-            unfinished = cache_folder() / "downloads" / f"minari-{digest(name)}.unfinished"
+            unfinished = downloads_folder() / f"minari-{digest(name)}.unfinished"
             folder = get_dataset_path(name)
             if unfinished.exists() or not (folder / "data").exists():
                 store(unfinished, b"")
