@@ -51,9 +51,13 @@ def _along_the_run(axes: Axes, comparison: dict[str, Any], scored: list[Entry]) 
     steps, singles = np.array(comparison["steps"]), []
     for entry in scored:
         weights, value = np.abs(entry["coefficients"]), entry["choosing"]
+        is_winner = entry["label"] == comparison["recommended"]
+        if not weights.any():  # a baseline that has no place along the run
+            label = f"recommended: {entry['description']}" if is_winner else entry["description"]
+            axes.axhline(value, color=WINNER if is_winner else BASELINE, ls="--", label=label)
+            continue
         used = steps[weights >= 0.001 * weights.max()]
         centre = np.average(steps, weights=weights)
-        is_winner = entry["label"] == comparison["recommended"]
         alpha = 1 if entry["batches"] == comparison["batches"]["choosing"] else PALE
         if entry["is_baseline"] and entry is not scored[0]:
             axes.plot(centre, value, "D", color=BASELINE, label=entry["description"])

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
 
 from ..power_ema import PowerEMA
 from ..training.ranks import takes_part
@@ -84,20 +85,36 @@ class AverageCallback(_AfterSteps):
     ) -> None:
         self.width, self.evaluate = PowerEMA(width).width, evaluate
         self.running = RunningAverage(folder, files, every, device)
-        self._has_stepped = False
+        self._step: int | None = None  # the latest that this fit has taken
+        self._seen_score: Any = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._has_stepped = False
+        self._step = None
+        self._seen_score, _ = _kept_scores(trainer)
         self.running.close()
 
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, *args: Any, **kwargs: Any
+    ) -> None:
+        super().on_train_batch_start(trainer)
+        newest, _ = _kept_scores(trainer)
+        if newest is not self._seen_score:  # a checkpoint was saved unannounced
+            self._save(trainer, pl_module)
+
+    def _save(self, trainer: Trainer, module: LightningModule) -> None:
+        newest, best = _kept_scores(trainer)
+        is_new_best = newest is not self._seen_score and newest is best
+        self.running.save(module, self._step if is_new_best else None)
+        self._seen_score = newest
+
     def _after_step(self, trainer: Trainer, module: LightningModule, step: int) -> None:
-        self._has_stepped = True
+        self._step = step
         if takes_part(module, trainer.is_global_zero):
             self.running.update(module, step)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         is_in_training = trainer.state.fn == "fit" and not trainer.sanity_checking
-        if not (self.evaluate and self._has_stepped and is_in_training):
+        if not (self.evaluate and self._step and is_in_training):
             return
         with (
             same_random_numbers(pl_module.device),
@@ -110,19 +127,30 @@ class AverageCallback(_AfterSteps):
     def on_save_checkpoint(
         self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
     ) -> None:
-        self.running.save(pl_module)
+        self._save(trainer, pl_module)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # By `on_train_end`, another callback may have put its own average into the model.
         is_last_epoch = trainer.current_epoch + 1 == trainer.max_epochs
         is_over = trainer.should_stop or 0 < trainer.max_steps <= trainer.global_step
         if is_last_epoch or is_over or _saves_weights_only(trainer):
-            self.running.save(pl_module)
+            self._save(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.running.save(pl_module)
-        self._has_stepped = False
+        self._save(trainer, pl_module)
+        self._step = None
         self.running.close()
+
+
+def _kept_scores(trainer: Trainer) -> tuple[Any, Any]:
+    """The scores of the newest and the best file of the first ModelCheckpoint with a monitor.
+
+    Each file's score is an object of its own, even if its value is another's.
+    """
+    for saver in trainer.checkpoint_callbacks:
+        if isinstance(saver, ModelCheckpoint) and saver.monitor:
+            return saver.current_score, saver.best_model_score
+    return None, None
 
 
 def _saves_weights_only(trainer: Trainer) -> bool:

@@ -1,5 +1,6 @@
 """A Recorder and a RunningAverage for the transformers Trainer."""
 
+import re
 import weakref
 from pathlib import Path
 from typing import Any
@@ -80,32 +81,33 @@ class AverageCallback(TrainerCallback):
         model, self._is_unevaluated = kwargs["model"], True
         if takes_part(model, state.is_world_process_zero):
             self.running.update(model, state.global_step, kwargs.get("processing_class"))
-        self._save_if_due(control, model)
+        self._save_if_due(state, control, model)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self._save_if_due(control, kwargs["model"])
+        self._save_if_due(state, control, kwargs["model"])
 
     def on_evaluate(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         trainer = self._trainer() if self._trainer else None
         if self.evaluate and self._is_unevaluated and trainer is not None:
             self._is_unevaluated = False  # with several data sets, this hook runs for each
             trainer.log(self._metrics_of_the_average(trainer, kwargs["model"]))
-        self._save_if_due(control, kwargs["model"])
+        self._save_if_due(state, control, kwargs["model"])
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        self.running.save(kwargs["model"])  # for one that wasn't announced, as under "best"
+        # Under "best" a checkpoint isn't announced, and only now is it known to be the best.
+        self.running.save(kwargs["model"], _best_step(state))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         # Otherwise the model no longer holds the last step's weights.
         if not (args.load_best_model_at_end and state.best_model_checkpoint):
-            self.running.save(kwargs["model"])
+            self.running.save(kwargs["model"], _best_step(state))
         self._is_unevaluated = False
         self.running.close()
 
-    def _save_if_due(self, control: Any, model: Any) -> None:
+    def _save_if_due(self, state: Any, control: Any, model: Any) -> None:
         """Ours comes first, so that no checkpoint of the trainer's is ever without it."""
         if control.should_save or control.should_training_stop:
-            self.running.save(model)
+            self.running.save(model, _best_step(state))
 
     def _metrics_of_the_average(self, trainer: Trainer, model: Any) -> dict[str, float]:
         """Other callbacks, such as early stopping, see nothing of this evaluation."""
@@ -121,3 +123,9 @@ class AverageCallback(TrainerCallback):
             for name, value in metrics.items()
             if name.startswith("eval_") and not name.endswith(TIMINGS)
         }
+
+
+def _best_step(state: Any) -> int | None:
+    """That of the Trainer's best checkpoint, which it calls `checkpoint-STEP`."""
+    name = re.search(r"checkpoint-(\d+)$", state.best_model_checkpoint or "")
+    return int(name[1]) if name else None

@@ -30,7 +30,7 @@ from .formats.torch_file import SHARDS
 from .ordering import ADVICE, in_order, is_numbered, says_order, steps_of, telling_names
 from .outputs import manifest_path
 from .sources import HUB_PREFIX, HubSource, Source, hub_sources
-from .trainers.recorded import RESUME
+from .trainers.recorded import RESUME, TRAINER_BEST
 
 Input = Mapping[str, Any] | str | Path
 
@@ -51,12 +51,25 @@ class Found:
         left_out: Why each of the others doesn't, by its name.
         doubt: Why they may not be one run in that order, if there is a reason.
         paths: All that is on disk of them, which no output may replace.
+        best_aside: The trainer's best checkpoint, if it has no place among `sources`.
     """
 
     sources: list[Source] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     doubt: str | None = None
     paths: list[Path] = field(default_factory=list)
+    best_aside: Source | None = None
+
+    @property
+    def kept_as_best(self) -> Source | None:
+        """The trainer's best checkpoint, by its own word or else by a name."""
+        said = [source.facts.best for source in self.sources if source.facts.best]
+        for source in reversed(self.sources):
+            names = [label.name for label in (source.label, *source.copies)]
+            is_best = said[-1] in names if said else any(map(_is_called_best, names))
+            if is_best:
+                return source
+        return self.best_aside
 
     def leave_out(self, source: Source, reason: str) -> None:
         """Take a source out, and note why."""
@@ -67,6 +80,10 @@ class Found:
         """Take a copy out. Its name may still say something of the original."""
         self.leave_out(copy, f"it is {COPY} {original.name}")
         original.copies += [copy.label, *copy.copies]
+
+
+def _is_called_best(name: str) -> bool:
+    return "best" in name.lower()
 
 
 def find_run(inputs: Sequence[Input], sort: bool = False) -> Found:
@@ -82,6 +99,7 @@ def find_run(inputs: Sequence[Input], sort: bool = False) -> Found:
         run.left_out |= found.left_out
         run.paths += found.paths
         run.doubt = run.doubt or found.doubt
+        run.best_aside = found.best_aside or run.best_aside
     if sort and len(inputs) > 1:
         places = [source.path.resolve() if source.path else source.name for source in run.sources]
         if len(set(places)) < len(places):
@@ -157,6 +175,10 @@ def _among(path: Path, children: list[Path]) -> Found:
         final.label = path / "final"
         found.sources.append(final)
         found.paths += [child for child in path.iterdir() if child.is_file()]
+    for best in sorted((path / TRAINER_BEST).glob("step-*")):
+        found.paths.append(best)
+        is_last_iterate = (path / best.name).exists()
+        found.best_aside = None if is_last_iterate else Source(best)
     return found
 
 
@@ -198,13 +220,14 @@ def _leave_out_strays(found: Found) -> None:
         elif original := next((o for o in others if is_copy(source.open(), o.open())), None):
             found.leave_out_copy(source, original)
         elif _moments([source, *sound]) is None:
-            if "best" not in source.label.name.lower():
+            if not _is_called_best(source.label.name):
                 raise ValueError(
                     f"{source.name} holds no step, and is no copy of a checkpoint beside it, so "
                     "its place in the run isn't known; leave it out with a glob, or list the "
                     "checkpoints oldest first and pass --keep-order"
                 )
-            found.leave_out(source, "neither it nor its name has a step")
+            found.leave_out(source, "neither it nor its name has a step, so it is only a baseline")
+            found.best_aside = source
 
 
 def _moments(sources: Sequence[Source]) -> list[tuple[float, ...]] | None:

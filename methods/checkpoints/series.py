@@ -23,7 +23,6 @@ from .tensors import LazyTensor, all_finite, is_averaged, same_values
 Inputs = Sequence[Input] | str | Path
 SMALL_POOL = 2**28  # bytes of checkpoints that are worth keeping in memory
 MOST_NAMED = 6
-BEST = re.compile(r"(?<![a-z])best(?![a-z])", re.IGNORECASE)
 # transformers reads the LayerNorms of BERT's own files under other names than it writes.
 OLDER_NAMES = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 
@@ -84,17 +83,6 @@ class Series:
         if not starts or None in starts or len(starts) < len(means) or last.first_step is not None:
             return None
         return np.array(starts)
-
-    @property
-    def kept_as_best(self) -> int | None:
-        """The position of the trainer's best checkpoint, by its own word or else by a name."""
-        said = [source.facts.best for source in self.sources if source.facts.best]
-        for index, source in reversed(list(enumerate(self.sources))):
-            names = [label.name for label in (source.label, *source.copies)]
-            is_best = said[-1] in names if said else any(map(BEST.search, names))
-            if is_best:
-                return index
-        return None
 
     def by_length(self, coefficients: np.ndarray) -> np.ndarray:
         """Coefficients that count files, made to count steps where the files are interval means.

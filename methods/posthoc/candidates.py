@@ -28,7 +28,8 @@ class Candidate:
             `trainer-best`.
         settings: That method's settings.
         description: What it is, in words.
-        coefficients: The weight of each checkpoint.
+        coefficients: The weight of each checkpoint. All are zero for a trainer's best checkpoint
+            that is none of those.
         window: How many checkpoints a plain mean of the same age has.
         is_baseline: Whether the user has it without averaging.
         choosing: Its value on the batches that choose. If it left the race early, this is the best

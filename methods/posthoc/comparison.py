@@ -9,15 +9,10 @@ from typing import Any
 
 from ..checkpoints.outputs import MARK
 from ..checkpoints.writing import relative_path
-from .candidates import (
-    Candidate,
-)
+from .candidates import Candidate
 from .race import Entrant, Race, Verdict
 from .result import Result
-from .saved_run import (
-    RECOMPUTED,
-    SavedRun,
-)
+from .saved_run import RECOMPUTED, SavedRun
 
 
 @dataclass
@@ -79,7 +74,8 @@ class Comparison:
         """The recommended model, whether it is an average or the baseline."""
         candidate, race = self.recommended, self._race
         entrant = next(entrant for entrant in race.entrants if entrant.candidate is candidate)
-        mean, coefficients = race.mean(entrant, final=True), entrant.choice.selection.coefficients
+        mean, choice = race.mean(entrant, final=True), entrant.choice
+        coefficients = mean.coefficients if choice.is_aside else choice.selection.coefficients
         result = Result(race.run, mean, coefficients, candidate.method, dict(candidate.settings))
         kind = "held_out" if self.batches["held_out"] else "choosing"
         result.losses = {

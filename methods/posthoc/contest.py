@@ -28,16 +28,7 @@ from .evaluator import GRADIENT, OverBudget
 from .fitting import NeedsGradient
 from .race import Entrant
 from .result import Output
-from .saved_run import (
-    BASELINES,
-    KEPT,
-    RECOMPUTED,
-    SavedRun,
-    build_method,
-    name_of,
-    require_one_run,
-    require_order,
-)
+from .saved_run import SavedRun, build_method, name_of, require_one_run, require_order
 
 BUDGET, BUDGET_FOR_NAMED = 12, 64  # in passes over the choosing batches
 COMMAND_RUNS = 8
@@ -145,11 +136,7 @@ class Contest(ABC):
         """Race the candidates, and test the winner."""
         race, meter = self.race, self.race.evaluator.meter
         for name, choice in self.saved.baselines().items():
-            entrant = race.enter(Candidate(name, is_baseline=True), choice)
-            if name == RECOMPUTED:
-                entrant.candidate.description = BASELINES[name]
-            elif name == KEPT:
-                entrant.candidate.description += " that the trainer kept as its best"
+            race.enter(Candidate(name, description=choice.description, is_baseline=True), choice)
         self._announce()
         with meter.showing(*self._work):
             for entrant in race.baselines:

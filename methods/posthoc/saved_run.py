@@ -7,9 +7,11 @@ from typing import Any, cast
 import numpy as np
 
 from ..checkpoints.consistency import astray, unrelated
+from ..checkpoints.finding import Found
 from ..checkpoints.mean import Mean, mean_of
 from ..checkpoints.ordering import ADVICE
 from ..checkpoints.series import Series, over_intervals
+from ..checkpoints.sources import Source
 from ..checkpoints.state_dicts import STATISTICS
 from ..core.assignments import split_method
 from ..core.kinds import Averager, Method, Selection, Selector, run_selector
@@ -17,6 +19,7 @@ from ..core.objective import Objective
 from ..core.pool import Pool
 from ..core.registry import METHODS, find_method
 from ..objectives.spec import ObjectiveSpec, hint
+from .candidates import describe
 from .evaluator import CommandEvaluator, Evaluator, ModelEvaluator
 from .fitting import Space, SpaceObjective
 from .pooling import DeferredPool
@@ -39,12 +42,17 @@ class Choice:
         ema: Whether it is made of the stored EMA weights, where the series reads the raw ones.
         batchnorm: Its policy for BatchNorm, if not the run's.
         is_as_saved: Whether it is a checkpoint that the user has, so that no option alters it.
+        is_aside: Whether it is the trainer's best checkpoint, and that is none of the series. Its
+            coefficients are then all zero.
+        description: What it is, where its coefficients don't say all.
     """
 
     selection: Selection
     ema: bool = False
     batchnorm: str | None = None
     is_as_saved: bool = False
+    is_aside: bool = False
+    description: str = ""
 
 
 class SavedRun:
@@ -143,14 +151,32 @@ class SavedRun:
             return baselines | {self.series.name(i): self.as_saved(i) for i in others}
         evaluator = self.in_model if self.policy == "recompute" else None
         if evaluator and evaluator.loader.batchnorm_layers(self._recomputed_names()):
-            baselines[RECOMPUTED] = dataclasses.replace(last, batchnorm="recompute")
+            baselines[RECOMPUTED] = dataclasses.replace(
+                last, batchnorm="recompute", description=BASELINES[RECOMPUTED]
+            )
         if self.series.newest.has_ema and not self.series.ema:
             baselines[STORED_EMA] = dataclasses.replace(last, ema=True)
-        kept = self.series.kept_as_best
-        if kept is not None and kept < len(self.series) - 1:
-            # A trainer that has an EMA goes by that, and its library loads that.
-            baselines[KEPT] = dataclasses.replace(self.as_saved(kept), ema=STORED_EMA in baselines)
+        kept = self.series.found.kept_as_best
+        if kept and kept is not self.series.sources[-1]:
+            baselines[KEPT] = self._kept_as_best(kept)
         return baselines
+
+    def _kept_as_best(self, kept: Source) -> Choice:
+        # A trainer that has an EMA goes by that, and its library loads that.
+        has_ema = kept.open().has_ema and self.series.newest.has_ema
+        if kept in self.series.sources:
+            choice = self.as_saved(self.series.sources.index(kept))
+            ema = has_ema and not self.series.ema
+            what = describe(choice.selection.coefficients, self.series, ema)
+            description = f"{what} that the trainer kept as its best"
+            return dataclasses.replace(choice, ema=ema, description=description)
+        return dataclasses.replace(
+            self.as_saved(-1),
+            selection=Selection(np.zeros(len(self.series))),
+            ema=has_ema,
+            is_aside=True,
+            description=f"the checkpoint that the trainer kept as its best ({kept.label.name})",
+        )
 
     def _recomputed_names(self) -> set[str]:
         """Statistics that never moved were frozen, and the weights were trained against them."""
@@ -164,6 +190,8 @@ class SavedRun:
 
     def mean(self, choice: Choice, bn_batches: int | None = None) -> Mean:
         """The checkpoint that a choice stands for, with its BatchNorm statistics."""
+        if choice.is_aside:
+            return self._best_aside(choice.ema)
         series, selection = self.ema_series if choice.ema else self.series, choice.selection
         rank = None if choice.is_as_saved else self.lora_rank
         if selection.weights is None:
@@ -180,6 +208,13 @@ class SavedRun:
         elif policy == "recompute" and self.in_model:
             self.in_model.recompute_batchnorm(mean, self._recomputed_names(), bn_batches)
         return mean
+
+    def _best_aside(self, ema: bool) -> Mean:
+        """It is paired with the newest checkpoint, whose form every output takes."""
+        found = self.series.found
+        assert found.kept_as_best is not None
+        pair = Series(Found([found.kept_as_best, self.series.sources[-1]], paths=found.paths))
+        return mean_of(pair.of_the_ema() if ema else pair, np.array([1.0, 0.0]), None)
 
 
 def _counts_files(method: Method) -> bool:

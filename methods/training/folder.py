@@ -17,7 +17,7 @@ from torch import nn
 from ..checkpoints.folders import MODEL_FILES
 from ..checkpoints.outputs import manifest_path
 from ..checkpoints.state_dicts import State
-from ..checkpoints.trainers.recorded import FORMAT, RESUME
+from ..checkpoints.trainers.recorded import FORMAT, RESUME, TRAINER_BEST
 from ..core.libraries import unwrapped
 from .continuity import why_another_run
 from .files import NAME, Recording, age_order, recordings_in, write_marked
@@ -28,7 +28,7 @@ from .schedule_free import watch_optimizers
 
 SUPERSEDED = "superseded"
 LAST_SAVE = f"{RESUME}/saved.json"
-BEING_WRITTEN, BEING_DELETED = ".next.partial", ".old.partial"
+BEING_WRITTEN, BEING_COPIED, BEING_DELETED = ".next.partial", ".copy.partial", ".old.partial"
 
 
 class RunFolder:
@@ -73,8 +73,8 @@ class RunFolder:
     def _claim(self) -> None:
         self.path.mkdir(parents=True, exist_ok=True)
         self._lock = WriterLock(self.path)
-        _remove(self.path / BEING_WRITTEN)
-        _remove(self.path / BEING_DELETED)
+        for scratch in (BEING_WRITTEN, BEING_COPIED, BEING_DELETED):
+            _remove(self.path / scratch)
 
     def _settle(self, model: nn.Module, step: int, every: int) -> tuple[str, SavedForm]:
         recordings, has_files = self.recordings(), (self.path / MODEL_FILES).is_dir()
@@ -86,7 +86,7 @@ class RunFolder:
             if cause is None:
                 nearest = [recording for recording in recordings if recording.step < step][-1]
                 return nearest.mark().get("run") or uuid.uuid4().hex, form
-        if recordings or has_files:
+        if self.contents() or has_files:
             self.supersede(self.contents(), cause)
             self.delete(self.path / MODEL_FILES)  # it has been copied
         return uuid.uuid4().hex, SavedForm()
@@ -118,9 +118,10 @@ class RunFolder:
         return sorted(recordings_in(self.path) + recordings_in(self.path / RESUME), key=age_order)
 
     def contents(self) -> list[Path]:
-        """The recordings, and the note of a running average's last save."""
+        """The recordings, and a running average's note of its last save and trainer's best."""
         note = [self.path / LAST_SAVE] if (self.path / LAST_SAVE).exists() else []
-        return [recording.path for recording in self.recordings()] + note
+        recordings = recordings_in(self.path / TRAINER_BEST) + self.recordings()
+        return [recording.path for recording in recordings] + note
 
     def own_mark(self, recording: Recording) -> dict[str, Any]:
         """Its mark, if that says that this run wrote it under this name. Otherwise it is empty."""
@@ -157,8 +158,8 @@ class RunFolder:
         source.replace(place.path)
 
     def copy(self, source: Path, place: Recording) -> None:
-        """Like `move`, but the source stays."""
-        scratch = self.path / BEING_WRITTEN
+        """Like `move`, but the source stays. Other ranks may begin to `write` meanwhile."""
+        scratch = self.path / BEING_COPIED
         (shutil.copytree if source.is_dir() else shutil.copyfile)(source, scratch)
         self.move(scratch, place)
 

@@ -141,6 +141,12 @@ class Means:
         self.run.ranks.on_leader(lambda: store.commit(self.run, progress))
         self._saved_step = progress.step
 
+    def keep_as_best(self, step: int | None) -> None:
+        """Keep the latest save's live weights for good, if they are of that step."""
+        # No rank waits for this, since a trainer may tell only the first which is its best.
+        if step is not None and self.run.ranks.leads:
+            store.keep_as_best(self.run, step)
+
     def _adopt_if_repeated(self, model: nn.Module, attempt: Path, saved: store.Progress) -> None:
         """Take an abandoned save's means, if training has come to its very weights again.
 

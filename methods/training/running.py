@@ -87,18 +87,23 @@ class RunningAverage:
         if step > means.progress.step:
             means.update(model, step)
 
-    def save(self, model: nn.Module) -> None:
+    def save(self, model: nn.Module, best_step: int | None = None) -> None:
         """Show the means so far in the folder, with the live weights as their baseline.
 
         A run that is resumed from this step ends with the same means as an unbroken one. If there
-        has been no update since the latest save, nothing is written.
+        has been no update since the latest save, no mean is written.
 
         Args:
             model: The model that trains.
+            best_step: The step of the checkpoint that you keep as your best. If it is that of this
+                save or the one before, its weights stay in the folder as a further baseline.
         """
         self._require_live_weights("save")
         if self._means and not self._means.run.ranks.is_idle:
-            self._require_same(model).save(model)
+            means = self._require_same(model)
+            means.keep_as_best(best_step)  # before this save replaces the weights on show
+            means.save(model)
+            means.keep_as_best(best_step)
 
     @contextmanager
     def applied(

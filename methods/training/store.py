@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ..checkpoints.folders import read_json
-from ..checkpoints.trainers.recorded import FORMAT, RESUME, require_known_format
+from ..checkpoints.trainers.recorded import FORMAT, RESUME, TRAINER_BEST, require_known_format
 from .files import Recording, recordings_in
 from .folder import BEING_WRITTEN, LAST_SAVE, RunFolder, attempts_in
 from .intervals import Interval, latest_chain
@@ -120,6 +120,19 @@ def delete_unneeded(run: RunFolder, progress: Progress) -> None:
             run.delete(recording.path)
 
 
+def keep_as_best(run: RunFolder, step: int) -> None:
+    """Copy the weights of that step, if they are on show, in place of the earlier best."""
+    folder = run.path / TRAINER_BEST
+    earlier = recordings_in(folder)
+    weights = find(run.path, step)
+    if weights is None or any(recording.step == step for recording in earlier):
+        return
+    run.copy(weights.path, _placed_in(folder, weights))
+    for recording in earlier:
+        if run.own_mark(recording):
+            run.delete(recording.path)
+
+
 def resume(run: RunFolder, step: int, files: int, every: int) -> Progress:
     """The progress to carry on from at `step`, in a folder that holds this run or nothing."""
     saved = last_save(run.path)
@@ -136,6 +149,9 @@ def resume(run: RunFolder, step: int, files: int, every: int) -> Progress:
         cause = went_back if saved.step >= step else f"files is now {files}, and was {saved.files}"
         attempt = run.supersede(run.contents(), cause)
         fetch(run, attempt, chain)
+        for best in recordings_in(attempt / TRAINER_BEST):
+            if best.step < step:
+                run.copy(best.path, _placed_in(run.path / TRAINER_BEST, best))
     elif chain and chain[-1].last < step - 1:
         warnings.warn(
             f"{run.path} has no save of step {step - 1}, so its means lack the steps from "

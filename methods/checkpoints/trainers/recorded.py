@@ -13,6 +13,7 @@ FORMAT = 1
 MARK_KEY = "sewa-bench"  # in a state dict's `_metadata`, which `load_state_dict` passes over
 MARK_FILE = "sewa-bench.json"  # in a distributed checkpoint's folder
 RESUME = ".resume"  # the folder of a running average's files that aren't on show
+TRAINER_BEST = "trainer-best"  # the folder of its copy of the trainer's best checkpoint
 
 
 class Recorded(Trainer):

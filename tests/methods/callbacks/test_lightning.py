@@ -63,6 +63,25 @@ def test_a_run_that_is_killed_and_resumed_ends_with_the_same_means(trainers, fil
     assert_identical(files_in("means"), files_in("unbroken"))
 
 
+@pytest.mark.parametrize(
+    "saving",
+    [{}, {"save_top_k": 3, "save_last": True}, {"save_weights_only": True, "filename": "best"}],
+)
+@pytest.mark.parametrize("interval", [None, 4], ids=["after epochs", "within epochs"])
+def test_the_trainers_best_is_kept_beside_the_means(trainers, saving, interval):
+    class BestEarly(trainers.Regression):
+        def validation_step(self, batch):
+            self.log("distance", abs(self.global_step - 11.0), batch_size=1)
+
+    saver = ModelCheckpoint("run", monitor="distance", **saving)
+    trainers.fit([AverageCallback("means"), saver], kind=BestEarly, val_check_interval=interval)
+    best = torch.load(saver.best_model_path)
+    (kept,) = Path("means/trainer-best").iterdir()
+    assert kept.name == f"step-{best['global_step']:09d}.pt"
+    assert best["global_step"] in (10, 12)
+    assert_identical(torch.load(kept), best["state_dict"])
+
+
 def test_the_means_outlive_a_crash_of_a_run_that_saves_only_its_weights(trainers):
     saver = ModelCheckpoint("run", save_weights_only=True)
     with pytest.raises(InterruptedError):

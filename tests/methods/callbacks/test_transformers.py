@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import torch
 import transformers
@@ -66,8 +68,32 @@ def test_the_last_iterate_is_the_last_steps_even_if_the_best_model_is_loaded(tra
     trainer.train()
     last = transformers.AutoModelForCausalLM.from_pretrained("run/checkpoint-24").state_dict()
     assert trainer.state.best_model_checkpoint.endswith("-10")
-    assert open_series("run").kept_as_best == 0
+    assert open_series("run").found.kept_as_best.label.name == "checkpoint-10"
     assert_identical(torch.load("means/step-000000024.pt"), last)
+
+
+@pytest.mark.parametrize("is_killed", [False, True], ids=["unbroken", "killed once it is saved"])
+def test_the_trainers_best_is_kept_beside_the_means(trainers, is_killed):
+    class Kill(transformers.TrainerCallback):
+        def on_save(self, args, state, control, **kwargs):
+            if state.global_step == 20:
+                raise KeyboardInterrupt
+
+    def train(*first, **options):
+        nearest = {"metric_for_best_model": "distance", "greater_is_better": False}
+        callbacks = [*first, AverageCallback("means")]
+        trainer = trainers.gpt2_trainer(callbacks, load_best_model_at_end=True, **nearest)
+        trainer.compute_metrics = lambda _: {"distance": abs(trainer.state.global_step - 19)}
+        trainer.train(**options)
+        return trainer
+
+    if is_killed:
+        with pytest.raises(KeyboardInterrupt):
+            train(Kill())
+    best = train(resume_from_checkpoint=is_killed).model.state_dict()
+    (kept,) = Path("means/trainer-best").iterdir()
+    assert kept.name == "step-000000020.pt"
+    assert_identical(torch.load(kept), best)
 
 
 @pytest.mark.parametrize("step", [17, 20], ids=["between checkpoints", "just before one"])

@@ -8,6 +8,7 @@ import torch
 from saved import problem, save, squared_error, state
 from torch import nn
 
+from sewa.bench.report.comparison_figure import draw_comparison
 from sewa.methods import Selection, Selector, average, compare
 from sewa.methods.checkpoints import series
 from sewa.methods.settle import SettleSaved
@@ -125,6 +126,39 @@ def test_the_trainers_best_checkpoint_is_never_given_up_for_a_worse_model(way):
     assert comparison.recommended.method == "trainer-best"
     assert comparison.summary.startswith("Use the checkpoint (step 14) that the trainer kept as")
     torch.testing.assert_close(comparison.result.state_dict, states[13])
+
+
+@pytest.mark.filterwarnings("ignore:left out")
+@pytest.mark.parametrize("way", ["it has no step", "it is older than the last k"])
+def test_a_best_checkpoint_that_no_average_takes_in_is_still_a_baseline(way):
+    weights = 1 + torch.randn(8, 30, generator=torch.Generator().manual_seed(0)) / 10
+    weights[1] = 0
+    states, objective = problem(weights)
+    for step, one in enumerate(states, 1):
+        if step != 2 or way != "it has no step":
+            save(one, f"run/epoch_{step}.pt")
+    save(states[1], "run/bestmodel.pt")
+    comparison = compare("run", k=None if way == "it has no step" else 4, **objective)
+    comparison.save("out.pt")
+
+    assert comparison.summary.startswith("Use the checkpoint that the trainer kept as its best (")
+    torch.testing.assert_close(torch.load("out.pt"), states[1])
+    draw_comparison(comparison.as_json(), Path("figure.svg"))
+    assert "recommended: the checkpoint that the trainer" in Path("figure.svg").read_text()
+
+
+def test_a_best_checkpoint_aside_is_measured_with_its_own_frozen_tensors():
+    def loss(model, batch):
+        return (model(batch) - 1).square().mean()
+
+    for step in (1, 2, 3):
+        save({"weight": torch.full((1, 1), step / 10), "bias": torch.zeros(1)}, f"run/{step}.pt")
+    save({"weight": torch.ones(1, 1), "bias": torch.full((1,), 5.0)}, "run/best.pt")
+    with pytest.warns(UserWarning, match="only a baseline"):
+        found = compare("run", model=nn.Linear(1, 1), loss=loss, batches=[torch.ones(1, 1)] * 8)
+    held_out = {candidate.method: candidate.held_out for candidate in found.table}
+    assert (held_out["last"], held_out["trainer-best"]) == pytest.approx((0.49, 25))
+    assert found.leader.held_out < 1
 
 
 def test_stored_emas_are_candidates_for_averaging_too():

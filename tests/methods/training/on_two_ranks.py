@@ -42,7 +42,7 @@ def train(model, name, part=slice(None), is_interrupted=False):
         if step in (SAVED_AT, STEPS):
             with running.applied(model), torch.no_grad():
                 losses.append(loss(model, batch(0)).item())
-            running.save(model)
+            running.save(model, best_step=SAVED_AT)
         if step == SAVED_AT and is_interrupted:
             running, recorder = (
                 RunningAverage(running.folder, 2, 2),

@@ -11,7 +11,7 @@ import pytest
 import torch
 import two_ranks
 
-from sewa.methods import RunningAverage, average
+from sewa.methods import RunningAverage, average, compare
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 SCRIPT = Path(__file__).with_name("on_two_ranks.py")
@@ -51,7 +51,7 @@ def contents(folder):
     return found
 
 
-@pytest.mark.parametrize("kind", ["means", "pool"])
+@pytest.mark.parametrize("kind", ["means", "means/trainer-best", "pool"])
 @pytest.mark.parametrize("way", WAYS)
 def test_the_files_are_those_of_one_process(trained, way, kind):
     expected = contents(trained.folder / f"alone-{kind}")
@@ -70,6 +70,16 @@ def test_each_rank_writes_its_own_shard(trained):
 def test_the_tool_averages_sharded_means(trained):
     expected = average(trained.folder / "alone-means").state_dict
     torch.testing.assert_close(average(trained.folder / "fsdp2-means").state_dict, dict(expected))
+
+
+def test_a_sharded_best_checkpoint_is_a_baseline(trained):
+    model, batches = script.network(), [script.batch(step) for step in range(4)]
+    found = compare(trained.folder / "fsdp2-means", model=model, loss=script.loss, batches=batches)
+    (best,) = (trained.folder / "alone-means/trainer-best").iterdir()
+    model.load_state_dict(torch.load(best))
+    (kept,) = (candidate for candidate in found.table if candidate.method == "trainer-best")
+    expected = script.loss(model, torch.cat(batches)).item()
+    assert (kept.choosing + kept.held_out) / 2 == pytest.approx(expected, rel=1e-5)
 
 
 def test_one_process_carries_on_from_what_two_have_saved(trained):

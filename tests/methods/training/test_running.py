@@ -63,6 +63,40 @@ def test_a_save_leaves_the_means_the_last_iterate_and_at_most_two_more():
     assert len(list(Path("means/.resume").glob("*.pt"))) <= 2
 
 
+def run_with_best(steps, best_steps):
+    running, model = run([])
+    for step in steps:
+        running.update(at(step, model), step)
+        if step % 50 == 0:
+            running.save(model, max(best for best in best_steps if best <= step))
+    running.close()
+    return [path.name for path in Path("means/trainer-best").iterdir()]
+
+
+def test_compare_keeps_a_best_checkpoint_that_is_older_than_every_mean():
+    assert run_with_best(range(1, 401), [50, 100]) == ["step-000000100.pt"]
+    assert min(means_in())[0] > 100
+    batches = list(torch.randn(8, 4, 3, generator=torch.Generator().manual_seed(0)))
+
+    def loss(model, batch):
+        return (model(batch)[:, 0] - batch @ PATH[100]).square().mean()
+
+    model = nn.Linear(3, 1, bias=False)
+    compare("means", model=model, loss=loss, batches=batches, output="best.pt")
+    assert torch.equal(torch.load("best.pt")["weight"][0], PATH[100])
+    with pytest.raises(ValueError, match="input"):
+        average("means", output="means/trainer-best/step-000000100.pt", force=True)
+
+
+@pytest.mark.filterwarnings("ignore:moved earlier files")
+@pytest.mark.parametrize(("start", "kept"), [(151, [100]), (51, []), (1, [])])
+def test_a_run_that_goes_back_keeps_only_a_best_from_before(start, kept):
+    run_with_best(range(1, 201), [50, 100])
+    run([start])
+    assert [int(path.stem[5:]) for path in Path("means").glob("trainer-best/*")] == kept
+    assert Path("means/superseded/1/trainer-best/step-000000100.pt").exists()
+
+
 def test_saving_does_not_change_the_means():
     run(range(1, 101), saves=range(101), files=3, folder="often")
     run(range(1, 101), saves=[100], files=3)
