@@ -51,25 +51,28 @@ class Found:
         left_out: Why each of the others doesn't, by its name.
         doubt: Why they may not be one run in that order, if there is a reason.
         paths: All that is on disk of them, which no output may replace.
-        best_aside: The trainer's best checkpoint, if it has no place among `sources`.
+        aside: Those that were kept as the best, and have no place among `sources`.
     """
 
     sources: list[Source] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     doubt: str | None = None
     paths: list[Path] = field(default_factory=list)
-    best_aside: Source | None = None
+    aside: list[Source] = field(default_factory=list)
 
     @property
-    def kept_as_best(self) -> Source | None:
-        """The trainer's best checkpoint, by its own word or else by a name."""
+    def kept_as_best(self) -> list[Source]:
+        """The trainer's best checkpoint, by its own word or else by a name, and any aside."""
         said = [source.facts.best for source in self.sources if source.facts.best]
+        # If every name has the word, as in `asbestos-3.pt`, it is the experiment's name.
+        in_all = min(_times_best(source.label) for source in self.sources)
         for source in reversed(self.sources):
-            names = [label.name for label in (source.label, *source.copies)]
-            is_best = said[-1] in names if said else any(map(_is_called_best, names))
-            if is_best:
-                return source
-        return self.best_aside
+            labels = [source.label, *source.copies]
+            if said and any(label.name == said[-1] for label in labels):
+                return [source, *self.aside]
+            if not said and any(_is_called_best(label, in_all) for label in labels):
+                return [source, *self.aside]
+        return self.aside
 
     def leave_out(self, source: Source, reason: str) -> None:
         """Take a source out, and note why."""
@@ -82,8 +85,12 @@ class Found:
         original.copies += [copy.label, *copy.copies]
 
 
-def _is_called_best(name: str) -> bool:
-    return "best" in name.lower()
+def _times_best(path: Path) -> int:
+    return path.name.lower().count("best")
+
+
+def _is_called_best(path: Path, times_in_all: int = 0) -> bool:
+    return path.name.lower().startswith("best.") or _times_best(path) > times_in_all
 
 
 def find_run(inputs: Sequence[Input], sort: bool = False) -> Found:
@@ -93,19 +100,33 @@ def find_run(inputs: Sequence[Input], sort: bool = False) -> Found:
         if isinstance(given, Mapping):
             run.sources.append(Source(given, f"checkpoint {position}"))
             continue
+        if Path(given).name == TRAINER_BEST and len(inputs) > 1:  # as a shell expands `means/*`
+            continue
         found = _listed(given)
         _put_in_order(found, were_named=False)
         run.sources += found.sources
         run.left_out |= found.left_out
         run.paths += found.paths
         run.doubt = run.doubt or found.doubt
-        run.best_aside = found.best_aside or run.best_aside
+        run.aside += found.aside
     if sort and len(inputs) > 1:
         places = [source.path.resolve() if source.path else source.name for source in run.sources]
         if len(set(places)) < len(places):
             raise ValueError("a checkpoint is named twice among the inputs")
         _put_in_order(run, were_named=True)
+    _add_best_beside_means(run)
     return run
+
+
+def _add_best_beside_means(run: Found) -> None:
+    """A running average keeps it in a folder beside its files, however those were named."""
+    newest = run.sources[-1].path if run.sources else None
+    if newest is None:
+        return
+    for best in sorted((newest.parent / TRAINER_BEST).glob("step-*")):
+        run.paths.append(best)
+        if best.name != newest.name:
+            run.aside.append(Source(best))
 
 
 def find_model(given: Input, name: str) -> Found:
@@ -175,10 +196,6 @@ def _among(path: Path, children: list[Path]) -> Found:
         final.label = path / "final"
         found.sources.append(final)
         found.paths += [child for child in path.iterdir() if child.is_file()]
-    for best in sorted((path / TRAINER_BEST).glob("step-*")):
-        found.paths.append(best)
-        is_last_iterate = (path / best.name).exists()
-        found.best_aside = None if is_last_iterate else Source(best)
     return found
 
 
@@ -220,14 +237,14 @@ def _leave_out_strays(found: Found) -> None:
         elif original := next((o for o in others if is_copy(source.open(), o.open())), None):
             found.leave_out_copy(source, original)
         elif _moments([source, *sound]) is None:
-            if not _is_called_best(source.label.name):
+            if not _is_called_best(source.label):
                 raise ValueError(
                     f"{source.name} holds no step, and is no copy of a checkpoint beside it, so "
                     "its place in the run isn't known; leave it out with a glob, or list the "
                     "checkpoints oldest first and pass --keep-order"
                 )
             found.leave_out(source, "neither it nor its name has a step, so it is only a baseline")
-            found.best_aside = source
+            found.aside.append(source)
 
 
 def _moments(sources: Sequence[Source]) -> list[tuple[float, ...]] | None:

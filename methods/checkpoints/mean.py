@@ -55,6 +55,12 @@ class Mean:
         return np.flatnonzero(self.coefficients).tolist()
 
     @cached_property
+    def copied_from(self) -> int:
+        """Whose values stand where there is no mean: the newest's, unless only another counts."""
+        first, *others = self.used
+        return first if not others and first in self.series.ingredients else len(self.series) - 1
+
+    @cached_property
     def incomplete(self) -> set[str]:
         """The further parts that some checkpoint lacks, or has in other shapes. They are copied."""
         series = self.series
@@ -145,7 +151,9 @@ class Mean:
             name, newest.tensors
         )
         if is_copied or has_no_mean:
-            return np.append(np.zeros(len(series) - 1), 1)
+            only = np.zeros(len(series))
+            only[-1 if is_copied else self.copied_from] = 1
+            return only
         if series.has_base and c[0] and series.find(0, name) is None:  # such as a new head
             c = np.append(0, c[1:]) / c[1:].sum()
         if name.endswith(STATISTICS) and c.min() < 0:  # no negative variances
@@ -157,7 +165,7 @@ class Mean:
         if not is_of_the_newest(name, self.series.newest.tensors):
             for index in np.flatnonzero(self._coefficients_of(name)).tolist():
                 self.series.require_finite(index, name)
-        return self.series.tensor(-1, name).read(span).clone()
+        return self.series.tensor(self.copied_from, name).read(span).clone()
 
 
 def mean_of(
@@ -186,7 +194,7 @@ def mean_of(
     layers = [layer for layer in newest.lora_layers if layer.down in names]
     _merge_adapters(mean, layers, lora_rank, by_layer or {})
     for u, v, weight in spectral_norms(names):
-        before = {name: series.tensor(-1, name).read() for name in (weight, u, v)}
+        before = {name: series.tensor(mean.copied_from, name).read() for name in (weight, u, v)}
         after = mean.tensors([weight])[weight]
         vectors = before[u], before[v]
         if not same_values(after, before[weight]):

@@ -153,7 +153,8 @@ class Race:
         """For a measure that can't be split: score `coarse`, and then what is nearest the best."""
         waiting = list(entrants)
         for _ in range(min(runs, len(entrants))):
-            best = min([*self.baselines, *self.challengers], key=self.badness)
+            along_the_run = [e for e in (*self.baselines, *self.challengers) if not e.choice.aside]
+            best = min(along_the_run, key=self.badness)
             is_coarse = [entrant for entrant in coarse if entrant in waiting]
             entrant = is_coarse[0] if is_coarse else min(waiting, key=lambda e: _distance(e, best))
             waiting.remove(entrant)

@@ -1,6 +1,7 @@
 """A user's checkpoints with their objective: where a method selects, and its mean is made."""
 
 import dataclasses
+import warnings
 from functools import cached_property
 from typing import Any, cast
 
@@ -42,7 +43,7 @@ class Choice:
         ema: Whether it is made of the stored EMA weights, where the series reads the raw ones.
         batchnorm: Its policy for BatchNorm, if not the run's.
         is_as_saved: Whether it is a checkpoint that the user has, so that no option alters it.
-        is_aside: Whether it is the trainer's best checkpoint, and that is none of the series. Its
+        aside: The trainer's best checkpoint, if it is that and none of the series. Its
             coefficients are then all zero.
         description: What it is, where its coefficients don't say all.
     """
@@ -51,7 +52,7 @@ class Choice:
     ema: bool = False
     batchnorm: str | None = None
     is_as_saved: bool = False
-    is_aside: bool = False
+    aside: Source | None = None
     description: str = ""
 
 
@@ -156,9 +157,12 @@ class SavedRun:
             )
         if self.series.newest.has_ema and not self.series.ema:
             baselines[STORED_EMA] = dataclasses.replace(last, ema=True)
-        kept = self.series.found.kept_as_best
-        if kept and kept is not self.series.sources[-1]:
-            baselines[KEPT] = self._kept_as_best(kept)
+        for kept in self.series.found.kept_as_best:
+            if problem := kept.problem():
+                warnings.warn(f"the best checkpoint is no baseline, as {problem}", stacklevel=2)
+            elif kept is not self.series.sources[-1]:
+                name = f"{KEPT} {kept.label.name}" if KEPT in baselines else KEPT
+                baselines[name] = self._kept_as_best(kept)
         return baselines
 
     def _kept_as_best(self, kept: Source) -> Choice:
@@ -174,7 +178,7 @@ class SavedRun:
             self.as_saved(-1),
             selection=Selection(np.zeros(len(self.series))),
             ema=has_ema,
-            is_aside=True,
+            aside=kept,
             description=f"the checkpoint that the trainer kept as its best ({kept.label.name})",
         )
 
@@ -190,8 +194,8 @@ class SavedRun:
 
     def mean(self, choice: Choice, bn_batches: int | None = None) -> Mean:
         """The checkpoint that a choice stands for, with its BatchNorm statistics."""
-        if choice.is_aside:
-            return self._best_aside(choice.ema)
+        if choice.aside:
+            return self._as_saved_aside(choice.aside, choice.ema)
         series, selection = self.ema_series if choice.ema else self.series, choice.selection
         rank = None if choice.is_as_saved else self.lora_rank
         if selection.weights is None:
@@ -209,11 +213,9 @@ class SavedRun:
             self.in_model.recompute_batchnorm(mean, self._recomputed_names(), bn_batches)
         return mean
 
-    def _best_aside(self, ema: bool) -> Mean:
+    def _as_saved_aside(self, source: Source, ema: bool) -> Mean:
         """It is paired with the newest checkpoint, whose form every output takes."""
-        found = self.series.found
-        assert found.kept_as_best is not None
-        pair = Series(Found([found.kept_as_best, self.series.sources[-1]], paths=found.paths))
+        pair = Series(Found([source, self.series.sources[-1]], paths=self.series.found.paths))
         return mean_of(pair.of_the_ema() if ema else pair, np.array([1.0, 0.0]), None)
 
 

@@ -86,7 +86,7 @@ class RunFolder:
             if cause is None:
                 nearest = [recording for recording in recordings if recording.step < step][-1]
                 return nearest.mark().get("run") or uuid.uuid4().hex, form
-        if self.contents() or has_files:
+        if recordings or has_files:
             self.supersede(self.contents(), cause)
             self.delete(self.path / MODEL_FILES)  # it has been copied
         return uuid.uuid4().hex, SavedForm()
@@ -115,13 +115,15 @@ class RunFolder:
 
     def recordings(self) -> list[Recording]:
         """All that the folder holds, on show or not, oldest first."""
-        return sorted(recordings_in(self.path) + recordings_in(self.path / RESUME), key=age_order)
+        found = []
+        for folder in (self.path, self.path / RESUME, self.path / TRAINER_BEST):
+            found += recordings_in(folder)
+        return sorted(found, key=age_order)
 
     def contents(self) -> list[Path]:
-        """The recordings, and a running average's note of its last save and trainer's best."""
+        """The recordings, and the note of a running average's last save."""
         note = [self.path / LAST_SAVE] if (self.path / LAST_SAVE).exists() else []
-        recordings = recordings_in(self.path / TRAINER_BEST) + self.recordings()
-        return [recording.path for recording in recordings] + note
+        return [recording.path for recording in self.recordings()] + note
 
     def own_mark(self, recording: Recording) -> dict[str, Any]:
         """Its mark, if that says that this run wrote it under this name. Otherwise it is empty."""

@@ -68,7 +68,7 @@ def test_the_last_iterate_is_the_last_steps_even_if_the_best_model_is_loaded(tra
     trainer.train()
     last = transformers.AutoModelForCausalLM.from_pretrained("run/checkpoint-24").state_dict()
     assert trainer.state.best_model_checkpoint.endswith("-10")
-    assert open_series("run").found.kept_as_best.label.name == "checkpoint-10"
+    assert [kept.label.name for kept in open_series("run").found.kept_as_best] == ["checkpoint-10"]
     assert_identical(torch.load("means/step-000000024.pt"), last)
 
 

@@ -147,6 +147,42 @@ def test_a_best_checkpoint_that_no_average_takes_in_is_still_a_baseline(way):
     assert "recommended: the checkpoint that the trainer" in Path("figure.svg").read_text()
 
 
+@pytest.mark.filterwarnings("ignore:left out")
+@pytest.mark.parametrize(
+    ("stem", "best", "worse"),
+    [("epoch", "best_acc", "best_loss"), ("asbestos", "best", None), ("best_rq", "best", None)],
+)
+def test_other_names_with_the_word_do_not_hide_the_best_checkpoint(stem, best, worse):
+    weights = 1 + torch.randn(8, 30, generator=torch.Generator().manual_seed(0)) / 10
+    weights[0] = 0
+    states, objective = problem(weights)
+    for step, one in enumerate(states[2:] if worse else states, 1):
+        save(one, f"run/{stem}_{step}.pt")
+    save(states[0], f"run/{best}.pt")
+    if worse:
+        save(states[1], f"run/{worse}.pt")
+    torch.testing.assert_close(compare("run", k=3, **objective).result.state_dict, states[0])
+
+
+def test_an_earlier_checkpoint_by_itself_keeps_its_own_masks_and_counters():
+    states, objective = problem(torch.arange(4.0)[:, None].expand(4, 30))
+    objective["model"].register_buffer("mask", torch.ones(4, dtype=torch.bool))
+    for step, one in enumerate(states):
+        one["mask"] = torch.arange(4) >= step
+        save(one, f"run/{step}.pt")
+    save(states[0], "run/best.pt")
+    torch.testing.assert_close(compare("run", **objective).result.state_dict, states[0])
+
+
+def test_a_damaged_best_checkpoint_beyond_the_last_k_stops_nothing(noisy):
+    states, objective = noisy
+    for step, one in enumerate(states, 2):
+        save(one, f"run/epoch_{step}.pt")
+    Path("run/epoch_1_best.pt").write_bytes(Path("run/epoch_2.pt").read_bytes()[:200])
+    with pytest.warns(UserWarning, match="no baseline, as .*epoch_1_best"):
+        assert compare("run", k=5, **objective).verdict == "better"
+
+
 def test_a_best_checkpoint_aside_is_measured_with_its_own_frozen_tensors():
     def loss(model, batch):
         return (model(batch) - 1).square().mean()

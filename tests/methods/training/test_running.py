@@ -73,7 +73,8 @@ def run_with_best(steps, best_steps):
     return [path.name for path in Path("means/trainer-best").iterdir()]
 
 
-def test_compare_keeps_a_best_checkpoint_that_is_older_than_every_mean():
+@pytest.mark.parametrize("given", ["the folder", "a glob", "what a shell makes of a glob"])
+def test_compare_keeps_a_best_checkpoint_that_is_older_than_every_mean(given):
     assert run_with_best(range(1, 401), [50, 100]) == ["step-000000100.pt"]
     assert min(means_in())[0] > 100
     batches = list(torch.randn(8, 4, 3, generator=torch.Generator().manual_seed(0)))
@@ -82,16 +83,19 @@ def test_compare_keeps_a_best_checkpoint_that_is_older_than_every_mean():
         return (model(batch)[:, 0] - batch @ PATH[100]).square().mean()
 
     model = nn.Linear(3, 1, bias=False)
-    compare("means", model=model, loss=loss, batches=batches, output="best.pt")
+    listed = sorted(Path("means").glob("[!.]*"))
+    inputs = {"the folder": "means", "a glob": "means/*.pt"}.get(given, listed)
+    found = compare(inputs, model=model, loss=loss, batches=batches, output="best.pt")
+    assert (found.unit, found.recommended.method) == ("step", "trainer-best")
     assert torch.equal(torch.load("best.pt")["weight"][0], PATH[100])
     with pytest.raises(ValueError, match="input"):
         average("means", output="means/trainer-best/step-000000100.pt", force=True)
 
 
 @pytest.mark.filterwarnings("ignore:moved earlier files")
-@pytest.mark.parametrize(("start", "kept"), [(151, [100]), (51, []), (1, [])])
+@pytest.mark.parametrize(("start", "kept"), [(351, [100]), (101, [100]), (51, []), (1, [])])
 def test_a_run_that_goes_back_keeps_only_a_best_from_before(start, kept):
-    run_with_best(range(1, 201), [50, 100])
+    run_with_best(range(1, 401), [50, 100])
     run([start])
     assert [int(path.stem[5:]) for path in Path("means").glob("trainer-best/*")] == kept
     assert Path("means/superseded/1/trainer-best/step-000000100.pt").exists()
