@@ -36,12 +36,12 @@ def _group_of(view: View) -> str:
     name = view.experiment.name
     if name not in EXPERIMENTS or view.experiment.declared_in:
         return OTHERS
+    if name.startswith(("confirm", "trial")):
+        return REGISTERED
     if any(name == result.experiment for result in SEWA_RESULTS):
         return SEWA
     if any(name == result.experiment for result in POSTER_RESULTS):
         return POSTER
-    if name.startswith(("confirm", "trial")):
-        return REGISTERED
     return TUNING if name.startswith("tuning") else OURS
 
 

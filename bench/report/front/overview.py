@@ -39,6 +39,7 @@ class Result:
 
 SEWA_RESULTS = (
     Result("Table 1", "table1", "SeWA is more stable than SGD and LAWA"),
+    Result("Table 2, confirmation", "confirm", "SeWA beats every baseline"),
     Result("Table 2", "table2", "SeWA beats every baseline"),
     Result("Table 3", "table3", "SeWA beats every baseline at every K"),
     Result("Table 4", "table4", "SeWA beats SGD, SWA, LAWA and EMA"),
@@ -125,6 +126,8 @@ def _with_reason(view: View, verdict: Verdict) -> str:
     status = status_text(verdict)
     finding = verdict.deciding
     comparison = finding.comparison
+    if verdict.status == "not run" and view.experiment.registered and finding.reason:
+        return f"none yet: {finding.reason}"
     if not finding.answers or comparison.a.get("method") == comparison.b.get("method"):
         return status
     rival = describe(view, {"method": comparison.b["method"]})
