@@ -50,8 +50,7 @@ def test_lightnings_monitor_gives_the_best_and_its_direction():
 @pytest.mark.parametrize(("mode", "step"), [("min", 2), ("max", 10)])
 def test_lightning_says_which_of_its_files_called_best_is_the_best(mode, step):
     lightning_run(mode, save_top_k=3)
-    series = open_series("run")
-    assert series.steps[series.kept_as_best] == step
+    assert [kept.facts.step for kept in open_series("run").found.kept_as_best] == [step]
 
 
 def test_lightnings_distributed_folders_load_in_its_own_reader():
@@ -128,5 +127,5 @@ def test_timms_saver_gives_epochs_and_scores_and_its_copies_count_once():
         model.load_state_dict(state(epoch))
         saver.save_checkpoint(epoch, top1)
     assert open_series("run").steps.tolist() == [0, 1, 2]
-    assert open_series("run").kept_as_best == 1
+    assert [kept.facts.epoch for kept in open_series("run").found.kept_as_best] == [1]
     assert average("run", best=2, by="top1").state_dict == state(1.5)
