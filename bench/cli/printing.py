@@ -33,6 +33,10 @@ def show_run(series: Series) -> None:
         if isinstance(source, HubSource):
             line += f"  commit {source.commit[:8]}, {sum(source.files.values()):,} bytes"
         print(f"{line}  PROBLEM: {problems[index]}" if problems[index] else line)
+    for source in series.found.kept_as_best:
+        print(f"kept as the best: {source.name}")
+    if series.found.ema_aside:
+        print(f"the trainer's own average: {series.found.ema_aside.name}")
     for name, reason in series.found.left_out.items():
         print(f"left out: {name}, as {reason}")
 

@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
+from ..core.libraries import is_a
 from ..power_ema import PowerEMA
 from ..training.ranks import takes_part
 from ..training.recorder import Recorder
@@ -104,13 +105,19 @@ class AverageCallback(_AfterSteps):
     def _save(self, trainer: Trainer, module: LightningModule) -> None:
         newest, best = _kept_scores(trainer)
         is_new_best = newest is not self._seen_score and newest is best
-        self.running.save(module, self._step if is_new_best else None)
+        # A file of weights alone gets the live ones, even beside Lightning's EMA.
+        has_live_weights = getattr(_monitoring_saver(trainer), "save_weights_only", False)
+        ema = None if has_live_weights else _average_of(trainer, "WeightAveraging")
+        self.running.save(module, self._step if is_new_best else None, ema)
         self._seen_score = newest
 
     def _after_step(self, trainer: Trainer, module: LightningModule, step: int) -> None:
-        self._step = step
+        is_first, self._step = self._step is None, step
         if takes_part(module, trainer.is_global_zero):
             self.running.update(module, step)
+            saver = _monitoring_saver(trainer)
+            if is_first and saver and saver.best_model_path:
+                self.running.add_best(module, saver.best_model_path)
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         is_in_training = trainer.state.fn == "fit" and not trainer.sanity_checking
@@ -138,19 +145,33 @@ class AverageCallback(_AfterSteps):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer, pl_module)
+        # Either of these leaves its average in the model.
+        final = _average_of(trainer, "WeightAveraging", "StochasticWeightAveraging")
+        self.running.save(pl_module, ema=final)
         self._step = None
         self.running.close()
 
 
-def _kept_scores(trainer: Trainer) -> tuple[Any, Any]:
-    """The scores of the newest and the best file of the first ModelCheckpoint with a monitor.
-
-    Each file's score is an object of its own, even if its value is another's.
-    """
+def _monitoring_saver(trainer: Trainer) -> ModelCheckpoint | None:
+    """The first ModelCheckpoint that keeps a best file."""
     for saver in trainer.checkpoint_callbacks:
         if isinstance(saver, ModelCheckpoint) and saver.monitor:
-            return saver.current_score, saver.best_model_score
-    return None, None
+            return saver
+    return None
+
+
+def _kept_scores(trainer: Trainer) -> tuple[Any, Any]:
+    """The scores of its newest and its best file. Each is an object of its own, even if equal."""
+    saver = _monitoring_saver(trainer)
+    return (saver.current_score, saver.best_model_score) if saver else (None, None)
+
+
+def _average_of(trainer: Trainer, *callback_classes: str) -> torch.nn.Module | None:
+    """The model in which one of Lightning's own callbacks averages. It has no public name."""
+    for callback in trainer.callbacks:  # pyright: ignore[reportAttributeAccessIssue]
+        if any(is_a(callback, name) for name in callback_classes):
+            return callback._average_model
+    return None
 
 
 def _saves_weights_only(trainer: Trainer) -> bool:

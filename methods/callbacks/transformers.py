@@ -64,6 +64,7 @@ class AverageCallback(TrainerCallback):
         self.running = RunningAverage(folder, files, every, device)
         self._trainer: weakref.ref[Trainer] | None = None
         self._is_unevaluated = False  # whether training has moved since the last evaluation
+        self._earlier_best: str | None = None  # of a resumed run, until its first step
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_trainer": None}
@@ -74,13 +75,16 @@ class AverageCallback(TrainerCallback):
         if trainer is None and self.evaluate:
             raise ValueError("only a transformers Trainer can evaluate; pass evaluate=False")
         self._trainer = None if trainer is None else weakref.ref(trainer)
-        self._is_unevaluated = False
+        self._is_unevaluated, self._earlier_best = False, state.best_model_checkpoint
         self.running.close()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
         model, self._is_unevaluated = kwargs["model"], True
         if takes_part(model, state.is_world_process_zero):
             self.running.update(model, state.global_step, kwargs.get("processing_class"))
+            if self._earlier_best:
+                self.running.add_best(model, self._earlier_best)
+                self._earlier_best = None
         self._save_if_due(state, control, model)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:

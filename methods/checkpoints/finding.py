@@ -30,7 +30,7 @@ from .formats.torch_file import SHARDS
 from .ordering import ADVICE, in_order, is_numbered, says_order, steps_of, telling_names
 from .outputs import manifest_path
 from .sources import HUB_PREFIX, HubSource, Source, hub_sources
-from .trainers.recorded import RESUME, TRAINER_BEST
+from .trainers.recorded import RESUME, SIDE_FOLDERS, TRAINER_BEST, TRAINER_EMA
 
 Input = Mapping[str, Any] | str | Path
 
@@ -38,6 +38,7 @@ MOMENT = re.compile(r"((checkpoint|ckpt|step|epoch|iter|iteration|update)s?[=_-]
 NOTES = (".txt", ".log", ".json", ".jsonl", ".csv", ".yaml", ".yml", ".md", ".png", ".py")
 RANK_FILE = re.compile(r"^(bf16_)?(mp|zero_pp)_rank_|_rank_?\d+\.")
 ALIAS = re.compile(r"(?<![a-z])(last|latest|best|final)(?![a-z])", re.IGNORECASE)
+BEST = re.compile(r"(?<![a-z])best|best(?![a-z])", re.IGNORECASE)  # but not in "asbestos"
 NEMO_EMA = "-EMA.ckpt"
 COPY = "a copy of"
 
@@ -51,28 +52,28 @@ class Found:
         left_out: Why each of the others doesn't, by its name.
         doubt: Why they may not be one run in that order, if there is a reason.
         paths: All that is on disk of them, which no output may replace.
-        aside: Those that were kept as the best, and have no place among `sources`.
+        best_aside: Those that were kept as the best, and have no place among `sources`.
+        ema_aside: The trainer's own average of the weights, if it lies beside running means.
     """
 
     sources: list[Source] = field(default_factory=list)
     left_out: dict[str, str] = field(default_factory=dict)
     doubt: str | None = None
     paths: list[Path] = field(default_factory=list)
-    aside: list[Source] = field(default_factory=list)
+    best_aside: list[Source] = field(default_factory=list)
+    ema_aside: Source | None = None
 
     @property
     def kept_as_best(self) -> list[Source]:
-        """The trainer's best checkpoint, by its own word or else by a name, and any aside."""
+        """The trainer's best checkpoints, by its own word or else by their names."""
         said = [source.facts.best for source in self.sources if source.facts.best]
-        # If every name has the word, as in `asbestos-3.pt`, it is the experiment's name.
-        in_all = min(_times_best(source.label) for source in self.sources)
-        for source in reversed(self.sources):
-            labels = [source.label, *source.copies]
-            if said and any(label.name == said[-1] for label in labels):
-                return [source, *self.aside]
-            if not said and any(_is_called_best(label, in_all) for label in labels):
-                return [source, *self.aside]
-        return self.aside
+        newest = {}  # of names that differ only in their numbers, as `best-3` and `best-7` do
+        for source in self.sources:
+            for label in (source.label, *source.copies):
+                is_best = label.name == said[-1] if said else BEST.search(label.name)
+                if is_best:
+                    newest[_without_numbers(label.name)] = source
+        return list(dict.fromkeys([*newest.values(), *self.best_aside]))
 
     def leave_out(self, source: Source, reason: str) -> None:
         """Take a source out, and note why."""
@@ -85,12 +86,8 @@ class Found:
         original.copies += [copy.label, *copy.copies]
 
 
-def _times_best(path: Path) -> int:
-    return path.name.lower().count("best")
-
-
-def _is_called_best(path: Path, times_in_all: int = 0) -> bool:
-    return path.name.lower().startswith("best.") or _times_best(path) > times_in_all
+def _without_numbers(name: str) -> str:
+    return re.sub(r"\d+", "0", name)
 
 
 def find_run(inputs: Sequence[Input], sort: bool = False) -> Found:
@@ -100,7 +97,7 @@ def find_run(inputs: Sequence[Input], sort: bool = False) -> Found:
         if isinstance(given, Mapping):
             run.sources.append(Source(given, f"checkpoint {position}"))
             continue
-        if Path(given).name == TRAINER_BEST and len(inputs) > 1:  # as a shell expands `means/*`
+        if Path(given).name in SIDE_FOLDERS and len(inputs) > 1:  # as a shell expands `means/*`
             continue
         found = _listed(given)
         _put_in_order(found, were_named=False)
@@ -108,25 +105,29 @@ def find_run(inputs: Sequence[Input], sort: bool = False) -> Found:
         run.left_out |= found.left_out
         run.paths += found.paths
         run.doubt = run.doubt or found.doubt
-        run.aside += found.aside
+        run.best_aside += found.best_aside
     if sort and len(inputs) > 1:
         places = [source.path.resolve() if source.path else source.name for source in run.sources]
         if len(set(places)) < len(places):
             raise ValueError("a checkpoint is named twice among the inputs")
         _put_in_order(run, were_named=True)
-    _add_best_beside_means(run)
+    _add_baselines_beside_means(run)
     return run
 
 
-def _add_best_beside_means(run: Found) -> None:
-    """A running average keeps it in a folder beside its files, however those were named."""
+def _add_baselines_beside_means(run: Found) -> None:
+    """A running average keeps them in folders beside its files, however those were named."""
     newest = run.sources[-1].path if run.sources else None
     if newest is None:
         return
+    ema = newest.parent / TRAINER_EMA / newest.name
+    if ema.exists():
+        run.paths.append(ema)
+        run.ema_aside = Source(ema)
     for best in sorted((newest.parent / TRAINER_BEST).glob("step-*")):
         run.paths.append(best)
-        if best.name != newest.name:
-            run.aside.append(Source(best))
+        if best.name != newest.name:  # or else it is the last iterate, or that step's EMA
+            run.best_aside.append(Source(best))
 
 
 def find_model(given: Input, name: str) -> Found:
@@ -237,14 +238,14 @@ def _leave_out_strays(found: Found) -> None:
         elif original := next((o for o in others if is_copy(source.open(), o.open())), None):
             found.leave_out_copy(source, original)
         elif _moments([source, *sound]) is None:
-            if not _is_called_best(source.label):
+            if not BEST.search(source.label.name):
                 raise ValueError(
                     f"{source.name} holds no step, and is no copy of a checkpoint beside it, so "
                     "its place in the run isn't known; leave it out with a glob, or list the "
                     "checkpoints oldest first and pass --keep-order"
                 )
             found.leave_out(source, "neither it nor its name has a step, so it is only a baseline")
-            found.aside.append(source)
+            found.best_aside.append(source)
 
 
 def _moments(sources: Sequence[Source]) -> list[tuple[float, ...]] | None:
@@ -396,8 +397,8 @@ def _simplest(path: Path) -> Path:
 
 def _look_alikes(children: Iterable[Path], found: list[Path]) -> set[Path]:
     """What is named like the checkpoints."""
-    stems = {re.sub(r"\d+", "0", path.name.partition(".")[0]) for path in found}
-    named = [c for c in children if re.sub(r"\d+", "0", c.name.partition(".")[0]) in stems]
+    stems = {_without_numbers(path.name.partition(".")[0]) for path in found}
+    named = [c for c in children if _without_numbers(c.name.partition(".")[0]) in stems]
     return {child for child in named if not child.name.lower().endswith(NOTES)}
 
 

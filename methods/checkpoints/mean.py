@@ -18,7 +18,7 @@ from .digests import CORES, Digests
 from .series import Series
 from .state_dicts import STATISTICS
 from .tensors import InMemory, LazyTensor, Span, all_finite, is_averaged, same_values
-from .torch_state import is_of_the_newest, singular_vectors, spectral_norms
+from .torch_state import has_no_valid_mean, singular_vectors, spectral_norms
 
 CHUNK = 2**18  # elements at a time; the allocator reuses pieces this small, without page faults
 WORTH_A_THREAD = 2**15
@@ -147,10 +147,8 @@ class Mean:
     def _coefficients_of(self, name: str) -> np.ndarray:
         series, newest, c = self.series, self.series.newest, self.coefficients
         is_copied = newest.parts.get(name) in self.incomplete if name in newest.parts else False
-        has_no_mean = not is_averaged(newest.tensors[name]) or is_of_the_newest(
-            name, newest.tensors
-        )
-        if is_copied or has_no_mean:
+        is_float = is_averaged(newest.tensors[name])
+        if is_copied or not is_float or has_no_valid_mean(name, newest.tensors):
             only = np.zeros(len(series))
             only[-1 if is_copied else self.copied_from] = 1
             return only
@@ -162,7 +160,7 @@ class Mean:
 
     def _despite_infinities(self, name: str, span: Span) -> Tensor:
         """Only now is it worth looking for the cause. A constant mask may have them."""
-        if not is_of_the_newest(name, self.series.newest.tensors):
+        if not has_no_valid_mean(name, self.series.newest.tensors):
             for index in np.flatnonzero(self._coefficients_of(name)).tolist():
                 self.series.require_finite(index, name)
         return self.series.tensor(self.copied_from, name).read(span).clone()

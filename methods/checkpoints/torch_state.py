@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 # Pruning masks, an orthogonal layer's base, quantisation's observers, and modules' own extras.
-OF_THE_NEWEST = re.compile(
+NO_VALID_MEAN = re.compile(
     r"parametrizations\.\w+\.\d+\.(mask|base)$|(^|\.)_extra_state$"
     r"|(^|\.)(activation_post_process|weight_fake_quant)\w*\."
 )
@@ -18,10 +18,10 @@ SPECTRAL = (  # u's name, and how it gives the names of v and of the weight
 POWER_ITERATIONS = 300
 
 
-def is_of_the_newest(name: str, names: Collection[str]) -> bool:
-    """Whether its mean would be no valid value."""
+def has_no_valid_mean(name: str, names: Collection[str]) -> bool:
+    """Whether a tensor of this name has to be copied from one checkpoint."""
     pruned = name.endswith("_mask") and f"{name.removesuffix('_mask')}_orig" in names
-    return pruned or bool(OF_THE_NEWEST.search(name))
+    return pruned or bool(NO_VALID_MEAN.search(name))
 
 
 def spectral_norms(names: Collection[str]) -> Iterator[tuple[str, str, str]]:

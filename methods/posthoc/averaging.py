@@ -179,7 +179,7 @@ def _best_by_log(run: SavedRun, count: int, metric: str) -> Result:
         say(f"{metric} {score:.6g}  {series.name(index)}")
     if run.evaluator:
         run.evaluator.inspect(run.mean(run.as_saved(-1)), strict=False)
-    choice = Choice(Selection.mean_of(scores, len(series)))
+    choice = Choice(series, Selection.mean_of(scores, len(series)))
     return result_of(run, choice, "best-logged", {"best": count, "by": metric})
 
 

@@ -25,11 +25,11 @@ class Candidate:
 
     Attributes:
         method: What makes it. For a baseline, that is `last`, `last+batchnorm`, `stored-ema` or
-            `trainer-best`.
+            `trainer-best`, which a further best checkpoint follows with its file's name.
         settings: That method's settings.
         description: What it is, in words.
-        coefficients: The weight of each checkpoint. All are zero for a trainer's best checkpoint
-            that is none of those.
+        coefficients: The weight of each checkpoint. All are zero for a baseline that is none of
+            those.
         window: How many checkpoints a plain mean of the same age has.
         is_baseline: Whether the user has it without averaging.
         choosing: Its value on the batches that choose. If it left the race early, this is the best

@@ -74,8 +74,7 @@ class Comparison:
         """The recommended model, whether it is an average or the baseline."""
         candidate, race = self.recommended, self._race
         entrant = next(entrant for entrant in race.entrants if entrant.candidate is candidate)
-        mean, choice = race.mean(entrant, final=True), entrant.choice
-        coefficients = mean.coefficients if choice.aside else choice.selection.coefficients
+        mean, coefficients = race.mean(entrant, final=True), entrant.choice.selection.coefficients
         result = Result(race.run, mean, coefficients, candidate.method, dict(candidate.settings))
         kind = "held_out" if self.batches["held_out"] else "choosing"
         result.losses = {

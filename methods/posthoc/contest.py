@@ -189,9 +189,9 @@ class Contest(ABC):
 
         entrants = []
         for plan, ema in wanted:
-            choice = replace(
-                self.saved.choose(build_method(plan.method, self.k, plan.settings)), ema=ema
-            )
+            choice = self.saved.choose(build_method(plan.method, self.k, plan.settings))
+            if ema:
+                choice = replace(choice, series=self.saved.ema_series)
             is_new = self.is_named or not self.race.has(choice)
             if is_new and len(entrants) < MOST_CANDIDATES:
                 settings = plan.settings | {"ema": True} if ema else plan.settings

@@ -135,7 +135,7 @@ class ModelEvaluator(Evaluator):
         self._rng = np.random.default_rng(seed)
         self._draw_batches()
         self._loaded: Mean | None = None
-        self._has_frozen = False  # whether the tensors that never change in `series` are loaded
+        self._frozen_are_loaded = False  # the tensors that never change in `series`
 
         moved = series.moved & self.loader.keys.keys()
         factors = {name for layer in series.newest.lora_layers for name in (layer.down, layer.up)}
@@ -180,11 +180,11 @@ class ModelEvaluator(Evaluator):
         mean.series.require_unchanged()
         is_of_the_series = mean.series is self.series
         names = self.changing | {n for n in self.series.shapes if n.endswith(STATISTICS)}
-        if not (is_of_the_series and self._has_frozen):
+        if not (is_of_the_series and self._frozen_are_loaded):
             names = self.loader.keys.keys() | self.loader.pieces.keys()
         self._loaded = None
         self.loader.load(mean.tensors(names, reused=self.loader.tensors))
-        self._loaded, self._has_frozen = mean, is_of_the_series
+        self._loaded, self._frozen_are_loaded = mean, is_of_the_series
 
     def release(self) -> None:
         """Note that a selector has changed the model."""
@@ -268,7 +268,7 @@ class ModelEvaluator(Evaluator):
         for tensor in self.loader.tensors.values():
             if isinstance(tensor, nn.Parameter) and tensor.is_floating_point():
                 tensor.copy_(torch.randn(tensor.shape, generator=generator))
-        self._loaded, self._has_frozen = None, False
+        self._loaded, self._frozen_are_loaded = None, False
         if np.array_equal(before, self._values_of_model(self.validation)):
             raise ValueError(
                 f"the {self.measure} is the same on every batch whatever the weights are; it must "

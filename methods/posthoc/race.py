@@ -64,10 +64,11 @@ class Race:
 
     def enter(self, candidate: Candidate, choice: Choice) -> Entrant:
         """Add an entrant, without scoring it."""
-        c, series = choice.selection.coefficients, self.run.series
+        c, series = self.run.coefficients_of(choice), self.run.series
         candidate.coefficients = c.tolist()
         candidate.window = round(float(1 + 2 * c @ np.arange(len(c))[::-1]), 3)
-        candidate.description = candidate.description or describe(c, series, choice.ema)
+        if not candidate.description:
+            candidate.description = describe(c, series, ema=choice.series is not series)
         self.entrants.append(Entrant(candidate, choice))
         self.candidates.append(candidate)
         return self.entrants[-1]
@@ -77,9 +78,10 @@ class Race:
         if choice.selection.weights is not None:
             return False
         for other in (entrant.choice for entrant in self.entrants):
-            distance = np.abs(other.selection.coefficients - choice.selection.coefficients).sum()
-            if other.ema == choice.ema and other.selection.weights is None and distance < 1e-4:
-                return True
+            if other.series is choice.series and other.selection.weights is None:
+                difference = other.selection.coefficients - choice.selection.coefficients
+                if np.abs(difference).sum() < 1e-4:
+                    return True
         return False
 
     def skip(self, candidate: Candidate, reason: str) -> None:
@@ -153,7 +155,8 @@ class Race:
         """For a measure that can't be split: score `coarse`, and then what is nearest the best."""
         waiting = list(entrants)
         for _ in range(min(runs, len(entrants))):
-            along_the_run = [e for e in (*self.baselines, *self.challengers) if not e.choice.aside]
+            scored = self.baselines + self.challengers
+            along_the_run = [e for e in scored if self.run.coefficients_of(e.choice).any()]
             best = min(along_the_run, key=self.badness)
             is_coarse = [entrant for entrant in coarse if entrant in waiting]
             entrant = is_coarse[0] if is_coarse else min(waiting, key=lambda e: _distance(e, best))
@@ -267,7 +270,8 @@ def plan_rounds(entrants: int, size: int, allowance: float) -> list[tuple[int, i
 def _distance(entrant: Entrant, other: Entrant) -> float:
     """How far weight has to move along the run to turn one mix into the other."""
     difference = entrant.choice.selection.coefficients - other.choice.selection.coefficients
-    return float(np.abs(difference.cumsum()).sum()) + (entrant.choice.ema != other.choice.ema)
+    only_one_is_of_emas = entrant.choice.series is not other.choice.series
+    return float(np.abs(difference.cumsum()).sum()) + only_one_is_of_emas
 
 
 def paired_interval(differences: np.ndarray, sizes: np.ndarray, tail: float) -> tuple[float, float]:

@@ -39,20 +39,18 @@ class Choice:
     """A model that the checkpoints can make.
 
     Attributes:
+        series: What it is made of: the run's raw weights, its stored EMAs, or a baseline that has
+            no place in the run.
         selection: Its coefficients, and any parameters that a method has set itself.
-        ema: Whether it is made of the stored EMA weights, where the series reads the raw ones.
         batchnorm: Its policy for BatchNorm, if not the run's.
         is_as_saved: Whether it is a checkpoint that the user has, so that no option alters it.
-        aside: The trainer's best checkpoint, if it is that and none of the series. Its
-            coefficients are then all zero.
         description: What it is, where its coefficients don't say all.
     """
 
+    series: Series
     selection: Selection
-    ema: bool = False
     batchnorm: str | None = None
     is_as_saved: bool = False
-    aside: Source | None = None
     description: str = ""
 
 
@@ -103,13 +101,13 @@ class SavedRun:
         if isinstance(method, Selector):
             selection = self._select(method)
         elif isinstance(method, Averager):
-            selection = Selection(self._coefficients_of(method))
+            selection = Selection(self._averaged_by(method))
         if _counts_files(method) and selection.weights is None:
             coefficients = self.series.by_length(selection.coefficients)
             selection = dataclasses.replace(selection, coefficients=coefficients)
-        return Choice(selection, batchnorm=method.batchnorm)
+        return Choice(self.series, selection, batchnorm=method.batchnorm)
 
-    def _coefficients_of(self, averager: Averager) -> np.ndarray:
+    def _averaged_by(self, averager: Averager) -> np.ndarray:
         steps, first_steps = self.series.steps, self.series.first_steps
         if first_steps is None or _counts_files(averager):
             return averager.coefficients_at(steps)
@@ -136,12 +134,12 @@ class SavedRun:
     def as_saved(self, index: int) -> Choice:
         """One of the checkpoints, as the user has it."""
         selection = Selection.mean_of([index], len(self.series))
-        return Choice(selection, batchnorm="average", is_as_saved=True)
+        return Choice(self.series, selection, batchnorm="average", is_as_saved=True)
 
     def uniform(self) -> Choice:
         """The plain mean of all, in which interval means count by their lengths."""
         k = len(self.series)
-        return Choice(Selection(self.series.by_length(np.full(k, 1 / k))))
+        return Choice(self.series, Selection(self.series.by_length(np.full(k, 1 / k))))
 
     def baselines(self) -> dict[str, Choice]:
         """What the user has without averaging, the last checkpoint first."""
@@ -156,7 +154,9 @@ class SavedRun:
                 last, batchnorm="recompute", description=BASELINES[RECOMPUTED]
             )
         if self.series.newest.has_ema and not self.series.ema:
-            baselines[STORED_EMA] = dataclasses.replace(last, ema=True)
+            baselines[STORED_EMA] = dataclasses.replace(last, series=self.ema_series)
+        elif ema := self.series.found.ema_aside:
+            baselines[STORED_EMA] = self._aside(ema, "the trainer's own average of the weights")
         for kept in self.series.found.kept_as_best:
             if problem := kept.problem():
                 warnings.warn(f"the best checkpoint is no baseline, as {problem}", stacklevel=2)
@@ -166,21 +166,36 @@ class SavedRun:
         return baselines
 
     def _kept_as_best(self, kept: Source) -> Choice:
-        # A trainer that has an EMA goes by that, and its library loads that.
-        has_ema = kept.open().has_ema and self.series.newest.has_ema
-        if kept in self.series.sources:
-            choice = self.as_saved(self.series.sources.index(kept))
-            ema = has_ema and not self.series.ema
-            what = describe(choice.selection.coefficients, self.series, ema)
-            description = f"{what} that the trainer kept as its best"
-            return dataclasses.replace(choice, ema=ema, description=description)
+        if kept not in self.series.sources:
+            what = f"the checkpoint that the trainer kept as its best ({kept.label.name})"
+            return self._aside(kept, what)
+        choice = self.as_saved(self.series.sources.index(kept))
+        ema = self._stands_for_its_ema(kept) and not self.series.ema
+        what = describe(choice.selection.coefficients, self.series, ema)
+        return dataclasses.replace(
+            choice,
+            series=self.ema_series if ema else self.series,
+            description=f"{what} that the trainer kept as its best",
+        )
+
+    def _aside(self, source: Source, description: str) -> Choice:
+        """A baseline outside the series. It is paired with the newest, whose form outputs take."""
+        pair = Series(Found([source, self.series.sources[-1]], paths=self.series.found.paths))
         return dataclasses.replace(
             self.as_saved(-1),
-            selection=Selection(np.zeros(len(self.series))),
-            ema=has_ema,
-            aside=kept,
-            description=f"the checkpoint that the trainer kept as its best ({kept.label.name})",
+            series=pair.of_the_ema() if self._stands_for_its_ema(source) else pair,
+            selection=Selection.mean_of([0], 2),
+            description=description,
         )
+
+    def _stands_for_its_ema(self, source: Source) -> bool:
+        """A trainer that has an EMA goes by that, and its library loads that."""
+        return source.open().has_ema and self.series.newest.has_ema
+
+    def coefficients_of(self, choice: Choice) -> np.ndarray:
+        """The weight that a choice gives each of the run's checkpoints, raw or EMA."""
+        is_aside = choice.series.sources != self.series.sources
+        return np.zeros(len(self.series)) if is_aside else choice.selection.coefficients
 
     def _recomputed_names(self) -> set[str]:
         """Statistics that never moved were frozen, and the weights were trained against them."""
@@ -194,9 +209,7 @@ class SavedRun:
 
     def mean(self, choice: Choice, bn_batches: int | None = None) -> Mean:
         """The checkpoint that a choice stands for, with its BatchNorm statistics."""
-        if choice.aside:
-            return self._as_saved_aside(choice.aside, choice.ema)
-        series, selection = self.ema_series if choice.ema else self.series, choice.selection
+        series, selection = choice.series, choice.selection
         rank = None if choice.is_as_saved else self.lora_rank
         if selection.weights is None:
             mean = mean_of(series, selection.coefficients, rank)
@@ -212,11 +225,6 @@ class SavedRun:
         elif policy == "recompute" and self.in_model:
             self.in_model.recompute_batchnorm(mean, self._recomputed_names(), bn_batches)
         return mean
-
-    def _as_saved_aside(self, source: Source, ema: bool) -> Mean:
-        """It is paired with the newest checkpoint, whose form every output takes."""
-        pair = Series(Found([source, self.series.sources[-1]], paths=self.series.found.paths))
-        return mean_of(pair.of_the_ema() if ema else pair, np.array([1.0, 0.0]), None)
 
 
 def _counts_files(method: Method) -> bool:

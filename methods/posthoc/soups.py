@@ -70,7 +70,7 @@ def soup(
     else:
         if run.evaluator:
             run.evaluator.inspect(run.mean(run.as_saved(-1)), strict=False)
-        result = result_of(run, Choice(Selection(coefficients)), "soup", {})
+        result = result_of(run, Choice(run.series, Selection(coefficients)), "soup", {})
     destination.deliver(result)
     return result
 
@@ -128,7 +128,7 @@ def _best_soup(race: Race, started: float, accept_unclear: bool) -> Comparison:
 
 
 def _score(race: Race, candidate: Candidate, selection: Selection) -> Entrant:
-    entrant = race.enter(candidate, Choice(selection))
+    entrant = race.enter(candidate, Choice(race.run.series, selection))
     race.score(entrant)
     return entrant
 

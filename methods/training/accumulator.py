@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..checkpoints.state_dicts import State
-from ..checkpoints.torch_state import is_of_the_newest
+from ..checkpoints.torch_state import has_no_valid_mean
 from .files import open_tensors, read_shard
 from .ranks import local, memory_of, sharded_like
 
@@ -32,7 +32,7 @@ class Accumulator:
             if name != first_name or name in self.means or name in self._masks:
                 continue
             memory = memory_of(state[name])
-            if memory in buffers and not is_of_the_newest(name, state):
+            if memory in buffers and not has_no_valid_mean(name, state):
                 if not local(state[name]).isfinite().all():
                     self._masks.add(name)
                     continue

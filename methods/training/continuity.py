@@ -1,5 +1,7 @@
 """Whether a model that starts recording carries on the run that its folder holds."""
 
+from collections.abc import Mapping
+
 from torch import Tensor
 
 from ..checkpoints.checkpoint import Checkpoint
@@ -53,7 +55,9 @@ def why_another_run(
     return model_difference(stored, live) or _weight_difference(stored, live, nearest.path.name)
 
 
-def model_difference(stored: dict[str, LazyTensor], live: dict[str, Tensor]) -> str | None:
+def model_difference(
+    stored: Mapping[str, LazyTensor | Tensor], live: Mapping[str, Tensor]
+) -> str | None:
     """Why a file's tensors are those of another model, going by their names and shapes."""
     if odd := stored.keys() ^ live.keys():
         return f"they are of another model, as only one of the two has {min(odd)}"

@@ -4,9 +4,11 @@ It is a state dict from `torch.save` or, for a sharded model, a folder in torch'
 format (DCP), into which each rank writes its own shards.
 """
 
+import copy
 import json
 import re
 from collections import OrderedDict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,13 +16,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..checkpoints.checkpoint import EMA, Checkpoint
 from ..checkpoints.formats import format_of
 from ..checkpoints.formats.distributed import Chunked
 from ..checkpoints.outputs import manifest_path
 from ..checkpoints.state_dicts import State, bare_name
 from ..checkpoints.tensors import LazyTensor, as_lazy
 from ..checkpoints.trainers.recorded import MARK_FILE, MARK_KEY, mark_of
-from .ranks import Ranks, local_box
+from .ranks import Ranks, local_box, memory_of, sharded_like
 
 NAME = re.compile(r"(?:step|mean-(?P<first>\d{9,}))-(?P<step>\d{9,})(\.pt)?")
 
@@ -97,6 +100,26 @@ def open_tensors(path: Path) -> dict[str, LazyTensor]:
         raise ValueError(f"{path} holds no state dict")
     tensors = {key: value for key, value in tree.items() if isinstance(value, Tensor | LazyTensor)}
     return {bare_name(str(key)): as_lazy(tensor) for key, tensor in tensors.items()}
+
+
+def read_like(checkpoint: Checkpoint, state: State, required: Iterable[str]) -> State:
+    """A trainer's checkpoint, or the EMA in it, with the names and shards of a live state dict.
+
+    A file may have one name of a tied tensor, and may lack any tensor that isn't `required`.
+    """
+    read = {}
+    for name, live in state.items():
+        stored = checkpoint.tensors.get(f"{EMA}/{name}") or checkpoint.tensors.get(name)
+        if isinstance(live, Tensor) and stored and stored.shape == tuple(live.shape):
+            read[memory_of(live)] = sharded_like(read_shard(stored, live).clone(), live)
+    for name in required:
+        if memory_of(state[name]) not in read:
+            raise ValueError(f"{checkpoint.name} lacks the model's {name}")
+    result = copy.copy(state)
+    for name, live in state.items():
+        if isinstance(live, Tensor):
+            result[name] = read.get(memory_of(live), live)
+    return result
 
 
 def read_shard(stored: LazyTensor, like: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from torch import nn
 from ..checkpoints.folders import MODEL_FILES
 from ..checkpoints.outputs import manifest_path
 from ..checkpoints.state_dicts import State
-from ..checkpoints.trainers.recorded import FORMAT, RESUME, TRAINER_BEST
+from ..checkpoints.trainers.recorded import FORMAT, RESUME, SUPERSEDED, TRAINER_BEST, TRAINER_EMA
 from ..core.libraries import unwrapped
 from .continuity import why_another_run
 from .files import NAME, Recording, age_order, recordings_in, write_marked
@@ -26,7 +26,6 @@ from .ranks import Ranks, require_readable
 from .saved_form import SavedForm
 from .schedule_free import watch_optimizers
 
-SUPERSEDED = "superseded"
 LAST_SAVE = f"{RESUME}/saved.json"
 BEING_WRITTEN, BEING_COPIED, BEING_DELETED = ".next.partial", ".copy.partial", ".old.partial"
 
@@ -116,8 +115,8 @@ class RunFolder:
     def recordings(self) -> list[Recording]:
         """All that the folder holds, on show or not, oldest first."""
         found = []
-        for folder in (self.path, self.path / RESUME, self.path / TRAINER_BEST):
-            found += recordings_in(folder)
+        for folder in (TRAINER_EMA, TRAINER_BEST, "", RESUME):  # a step's live weights come last
+            found += recordings_in(self.path / folder)
         return sorted(found, key=age_order)
 
     def contents(self) -> list[Path]:

@@ -1,5 +1,6 @@
 """A run's interval means: the open one in memory, and the closed ones on disk."""
 
+import warnings
 from collections import OrderedDict
 from dataclasses import replace
 from pathlib import Path
@@ -10,15 +11,16 @@ import torch
 from torch import Tensor, nn
 
 from ..checkpoints.series import over_intervals
+from ..checkpoints.sources import Source
 from ..checkpoints.state_dicts import State
 from ..checkpoints.tensors import same_values
-from ..checkpoints.trainers.recorded import RESUME
+from ..checkpoints.trainers.recorded import RESUME, TRAINER_BEST, TRAINER_EMA
 from ..core.batchnorm import batchnorm_layers
 from ..power_ema import PowerEMA
 from . import store
 from .accumulator import Accumulator
 from .continuity import model_difference
-from .files import Recording, file_name, open_tensors, read_shard
+from .files import Recording, file_name, open_tensors, read_like, read_shard, recordings_in
 from .folder import RunFolder
 from .intervals import Interval, due_length, next_to_give_way
 from .ranks import local, memory_of
@@ -114,17 +116,19 @@ class Means:
     def _write_mean(self, interval: Interval, state: State) -> None:
         self._write(self.accumulator.as_state(state), interval.last, interval.first)
 
-    def _write(self, state: State, step: int, first_step: int | None) -> None:
+    def _write(self, state: State, step: int, first_step: int | None, folder: str = RESUME) -> None:
         progress, name = self.progress, file_name(step, first_step, self.run.ranks.is_sharded)
         spacing = round(due_length(step - progress.origin)) + max(progress.every, progress.stride)
         loadable: Any = OrderedDict((self._keys.get(n, n), value) for n, value in state.items())
         loadable._metadata = getattr(state, "_metadata", {})
-        recording = Recording(self.run.path / RESUME / name, step, first_step)
+        recording = Recording(self.run.path / folder / name, step, first_step)
         self.run.write(recording, loadable, spacing)
 
-    def save(self, model: nn.Module) -> None:
-        """Write the live weights and the open mean, and put the result on show."""
+    def save(self, model: nn.Module, ema: nn.Module | None) -> None:
+        """Write the live weights, the open mean and any EMA, and put the result on show."""
         progress = self.progress
+        if ema is not None:  # even at a step that is saved, since an epoch's end may update it
+            self._write_ema(self._state(ema), self._state(model))
         if self._saved_step == progress.step:
             return
         with evaluated_point(model):
@@ -141,11 +145,30 @@ class Means:
         self.run.ranks.on_leader(lambda: store.commit(self.run, progress))
         self._saved_step = progress.step
 
+    def _write_ema(self, ema: State, state: State) -> None:
+        if cause := model_difference(_tensors(ema), _tensors(state)):
+            raise ValueError(f"the weights of ema can't be kept: {cause}")
+        self._write(ema, self.progress.step, None, TRAINER_EMA)
+
     def keep_as_best(self, step: int | None) -> None:
         """Keep the latest save's live weights for good, if they are of that step."""
         # No rank waits for this, since a trainer may tell only the first which is its best.
         if step is not None and self.run.ranks.leads:
             store.keep_as_best(self.run, step)
+
+    def add_best(self, model: nn.Module, path: Path) -> None:
+        """Copy the weights of a trainer's checkpoint, unless the folder has a best one."""
+        if self.run.ranks.on_leader(lambda: recordings_in(self.run.path / TRAINER_BEST)):
+            return
+        try:
+            checkpoint = Source(path).open()
+            state = read_like(checkpoint, self._state(model), self.accumulator.means)
+        except ValueError as error:
+            warnings.warn(f"the best checkpoint will be no baseline, as {error}", stacklevel=3)
+            return
+        step = int(checkpoint.facts.step or 0)
+        if step < self.progress.step:  # a later one is of an earlier attempt
+            self._write(state, step, None, TRAINER_BEST)
 
     def _adopt_if_repeated(self, model: nn.Module, attempt: Path, saved: store.Progress) -> None:
         """Take an abandoned save's means, if training has come to its very weights again.
@@ -156,8 +179,7 @@ class Means:
         assert last is not None
         stored = open_tensors(last.path)
         with evaluated_point(model):
-            state = self._state(model)
-            live = {name: value for name, value in state.items() if isinstance(value, Tensor)}
+            live = _tensors(self._state(model))
             trained = {memory_of(parameter) for parameter in model.parameters()}
             is_repeated = model_difference(stored, live) is None and all(
                 same_values(read_shard(stored[name], tensor), local(tensor).cpu())
@@ -191,3 +213,7 @@ class Means:
             if progress.open.length:
                 average.lerp_(mean, shares[-1])
             weights.copy_(average)
+
+
+def _tensors(state: State) -> dict[str, Tensor]:
+    return {name: value for name, value in state.items() if isinstance(value, Tensor)}

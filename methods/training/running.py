@@ -87,7 +87,9 @@ class RunningAverage:
         if step > means.progress.step:
             means.update(model, step)
 
-    def save(self, model: nn.Module, best_step: int | None = None) -> None:
+    def save(
+        self, model: nn.Module, best_step: int | None = None, ema: nn.Module | None = None
+    ) -> None:
         """Show the means so far in the folder, with the live weights as their baseline.
 
         A run that is resumed from this step ends with the same means as an unbroken one. If there
@@ -97,13 +99,28 @@ class RunningAverage:
             model: The model that trains.
             best_step: The step of the checkpoint that you keep as your best. If it is that of this
                 save or the one before, its weights stay in the folder as a further baseline.
+            ema: A copy of the model that holds an average of your own, such as torch's
+                `AveragedModel`. It is a baseline too, and its weights are those kept as the best.
         """
         self._require_live_weights("save")
         if self._means and not self._means.run.ranks.is_idle:
             means = self._require_same(model)
             means.keep_as_best(best_step)  # before this save replaces the weights on show
-            means.save(model)
+            means.save(model, ema)
             means.keep_as_best(best_step)
+
+    def add_best(self, model: nn.Module, checkpoint: str | Path) -> None:
+        """Keep a best checkpoint from before the first `update` as a baseline.
+
+        Call it after that update. It does nothing if the folder already has a best checkpoint.
+
+        Args:
+            model: The model that trains.
+            checkpoint: A file or folder in any format that `compare` reads.
+        """
+        self._require_live_weights("add_best")
+        if not (self._means and self._means.run.ranks.is_idle):
+            self._require_same(model).add_best(model, Path(checkpoint).expanduser())
 
     @contextmanager
     def applied(

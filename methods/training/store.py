@@ -10,7 +10,13 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ..checkpoints.folders import read_json
-from ..checkpoints.trainers.recorded import FORMAT, RESUME, TRAINER_BEST, require_known_format
+from ..checkpoints.trainers.recorded import (
+    FORMAT,
+    RESUME,
+    TRAINER_BEST,
+    TRAINER_EMA,
+    require_known_format,
+)
 from .files import Recording, recordings_in
 from .folder import BEING_WRITTEN, LAST_SAVE, RunFolder, attempts_in
 from .intervals import Interval, latest_chain
@@ -118,13 +124,19 @@ def delete_unneeded(run: RunFolder, progress: Progress) -> None:
     for recording in recordings_in(run.path / RESUME):
         if _steps(recording) not in needed and run.own_mark(recording):
             run.delete(recording.path)
+    for recording in recordings_in(run.path / TRAINER_EMA):
+        if saved and recording.step != saved.step and run.own_mark(recording):
+            run.delete(recording.path)
 
 
 def keep_as_best(run: RunFolder, step: int) -> None:
-    """Copy the weights of that step, if they are on show, in place of the earlier best."""
+    """Copy the weights of that step, if they are on show, in place of the earlier best.
+
+    A trainer that keeps an EMA judges its checkpoints by that, so then the EMA is copied.
+    """
     folder = run.path / TRAINER_BEST
     earlier = recordings_in(folder)
-    weights = find(run.path, step)
+    weights = find(run.path / TRAINER_EMA, step) or find(run.path, step)
     if weights is None or any(recording.step == step for recording in earlier):
         return
     run.copy(weights.path, _placed_in(folder, weights))

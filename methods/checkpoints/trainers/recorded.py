@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..folders import read_json
+from ..folders import MODEL_FILES, read_json
 from ..formats.base import Contents
 from ..formats.unpickling import attributes
 from .base import Facts, Trainer, number
@@ -12,8 +12,13 @@ from .base import Facts, Trainer, number
 FORMAT = 1
 MARK_KEY = "sewa-bench"  # in a state dict's `_metadata`, which `load_state_dict` passes over
 MARK_FILE = "sewa-bench.json"  # in a distributed checkpoint's folder
-RESUME = ".resume"  # the folder of a running average's files that aren't on show
-TRAINER_BEST = "trainer-best"  # the folder of its copy of the trainer's best checkpoint
+
+# The folders beside a run's files.
+RESUME = ".resume"  # a running average's files that aren't on show
+SUPERSEDED = "superseded"  # abandoned attempts
+TRAINER_BEST = "trainer-best"  # a copy of the trainer's best checkpoint
+TRAINER_EMA = "trainer-ema"  # a copy of the trainer's own average, as of the latest save
+SIDE_FOLDERS = (MODEL_FILES, RESUME, SUPERSEDED, TRAINER_BEST, TRAINER_EMA)
 
 
 class Recorded(Trainer):

@@ -4,10 +4,14 @@ from pathlib import Path
 import pytest
 import torch
 from lightning.pytorch import Callback
-from lightning.pytorch.callbacks import EMAWeightAveraging, ModelCheckpoint
+from lightning.pytorch.callbacks import (
+    EMAWeightAveraging,
+    ModelCheckpoint,
+    StochasticWeightAveraging,
+)
 from lightning.pytorch.loggers import CSVLogger
 
-from sewa.methods import average
+from sewa.methods import average, compare
 from sewa.methods.callbacks.lightning import AverageCallback
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -68,18 +72,55 @@ def test_a_run_that_is_killed_and_resumed_ends_with_the_same_means(trainers, fil
     [{}, {"save_top_k": 3, "save_last": True}, {"save_weights_only": True, "filename": "best"}],
 )
 @pytest.mark.parametrize("interval", [None, 4], ids=["after epochs", "within epochs"])
-def test_the_trainers_best_is_kept_beside_the_means(trainers, saving, interval):
-    class BestEarly(trainers.Regression):
-        def validation_step(self, batch):
-            self.log("distance", abs(self.global_step - 11.0), batch_size=1)
-
+@pytest.mark.parametrize("has_ema", [False, True], ids=["live weights", "an EMA"])
+def test_the_trainers_best_is_kept_beside_the_means(trainers, saving, interval, has_ema):
     saver = ModelCheckpoint("run", monitor="distance", **saving)
-    trainers.fit([AverageCallback("means"), saver], kind=BestEarly, val_check_interval=interval)
+    callbacks = [AverageCallback("means"), saver]
+    if has_ema:
+        callbacks.append(EMAWeightAveraging(decay=0.9))
+    trainers.fit(callbacks, kind=trainers.BestEarly, val_check_interval=interval)
     best = torch.load(saver.best_model_path)
     (kept,) = Path("means/trainer-best").iterdir()
     assert kept.name == f"step-{best['global_step']:09d}.pt"
     assert best["global_step"] in (10, 12)
     assert_identical(torch.load(kept), best["state_dict"])
+
+
+@pytest.mark.parametrize("has_ema", [False, True], ids=["live weights", "an EMA"])
+def test_a_best_from_before_the_callback_was_added_is_kept(trainers, has_ema):
+    def callbacks():
+        saver = ModelCheckpoint("run", monitor="distance", filename="best", save_last=True)
+        return [saver, EMAWeightAveraging(decay=0.9)] if has_ema else [saver]
+
+    trainers.fit(callbacks(), kind=trainers.BestEarly, max_steps=12)
+    added = [*callbacks(), AverageCallback("means")]
+    trainers.fit(added, checkpoint="run/last.ckpt", kind=trainers.BestEarly)
+    best = torch.load("run/best.ckpt")["state_dict"]
+    assert_identical(torch.load("means/trainer-best/step-000000012.pt"), best)
+
+
+@pytest.mark.parametrize("own", ["EMA", "EMA by epochs", "SWA", "SWA with BatchNorm"])
+@pytest.mark.parametrize("is_ours_first", [False, True])
+def test_compare_keeps_the_average_that_lightning_leaves_in_the_model(trainers, own, is_ours_first):
+    class Network(trainers.Regression):
+        def __init__(self, dropout=0):
+            super().__init__(dropout)
+            if own == "SWA with BatchNorm":
+                self.net.insert(1, torch.nn.BatchNorm1d(4))
+
+    theirs = StochasticWeightAveraging(0.1, swa_epoch_start=2)
+    if own.startswith("EMA"):
+        theirs = EMAWeightAveraging(decay=0.9, update_starting_at_epoch=None if own == "EMA" else 0)
+    ours = AverageCallback("means")
+    callbacks = [ours, theirs] if is_ours_first else [theirs, ours]
+    left = trainers.fit(callbacks, kind=Network, max_steps=-1, max_epochs=4).model.eval()
+
+    def distance(model, batch):
+        return (model.net(batch) - left.net(batch).detach()).square().mean()
+
+    batches = list(trainers.POINTS.split(4))
+    found = compare("means", model=Network(), loss=distance, batches=batches)
+    assert_identical(dict(found.result.state_dict), dict(left.state_dict()))
 
 
 def test_the_means_outlive_a_crash_of_a_run_that_saves_only_its_weights(trainers):

@@ -1,8 +1,10 @@
 from pathlib import Path
 
+import peft
 import pytest
 import torch
 import transformers
+from safetensors.torch import load_file
 
 from sewa.methods import average
 from sewa.methods.callbacks.transformers import AverageCallback
@@ -94,6 +96,27 @@ def test_the_trainers_best_is_kept_beside_the_means(trainers, is_killed):
     (kept,) = Path("means/trainer-best").iterdir()
     assert kept.name == "step-000000020.pt"
     assert_identical(torch.load(kept), best)
+
+
+@pytest.mark.parametrize("is_lora", [False, True], ids=["a whole model", "LoRA"])
+def test_a_best_from_before_the_callback_was_added_is_kept(trainers, is_lora):
+    def train(callbacks, steps, **options):
+        earliest = {"metric_for_best_model": "step", "greater_is_better": False}
+        trainer = trainers.gpt2_trainer(callbacks, max_steps=steps, **earliest)
+        if is_lora:
+            config = peft.LoraConfig(task_type="CAUSAL_LM", r=2, fan_in_fan_out=True)
+            trainer.model = trainer.model_wrapped = peft.get_peft_model(trainer.model, config)
+        trainer.compute_metrics = lambda _: {"step": trainer.state.global_step}
+        trainer.train(**options)
+
+    train([], 20)
+    train([AverageCallback("means")], 30, resume_from_checkpoint=True)
+    kept = torch.load("means/trainer-best/step-000000010.pt")
+    if is_lora:
+        assert_identical(dict(kept), load_file("run/checkpoint-10/adapter_model.safetensors"))
+    else:
+        best = transformers.AutoModelForCausalLM.from_pretrained("run/checkpoint-10")
+        assert_identical(kept, best.state_dict())
 
 
 @pytest.mark.parametrize("step", [17, 20], ids=["between checkpoints", "just before one"])

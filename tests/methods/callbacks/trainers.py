@@ -75,6 +75,11 @@ class Regression(lightning.LightningModule):
         return [optimizer], [torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)]
 
 
+class BestEarly(Regression):
+    def validation_step(self, batch):
+        self.log("distance", abs(self.global_step - 11.0), batch_size=1)
+
+
 class ShardedRegression(Regression):
     def configure_model(self):
         from torch.distributed.fsdp import fully_shard

@@ -150,7 +150,12 @@ def test_a_best_checkpoint_that_no_average_takes_in_is_still_a_baseline(way):
 @pytest.mark.filterwarnings("ignore:left out")
 @pytest.mark.parametrize(
     ("stem", "best", "worse"),
-    [("epoch", "best_acc", "best_loss"), ("asbestos", "best", None), ("best_rq", "best", None)],
+    [
+        ("epoch", "best_acc", "best_loss"),
+        ("asbestos", "best", None),
+        ("best_rq", "best", None),
+        ("best_rq", "model_best", None),
+    ],
 )
 def test_other_names_with_the_word_do_not_hide_the_best_checkpoint(stem, best, worse):
     weights = 1 + torch.randn(8, 30, generator=torch.Generator().manual_seed(0)) / 10

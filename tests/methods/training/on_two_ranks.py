@@ -51,6 +51,12 @@ def train(model, name, part=slice(None), is_interrupted=False):
     return losses
 
 
+def take_up_a_best(model, folder):
+    running = RunningAverage(folder)
+    running.update(model, 9)
+    running.add_best(model, "earlier-best.pt")
+
+
 def sharded(model):
     from torch.distributed.fsdp import fully_shard
 
@@ -103,6 +109,9 @@ def main():
     mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
     train_gpt2(fully_shard(gpt2(False), mesh=mesh), "gpt2-means")
     train_gpt2(fully_shard(gpt2(True), mesh=mesh), "lora-means")
+
+    take_up_a_best(sharded(network()), "fsdp2-later")
+    take_up_a_best(ddp(network()), "ddp-later")
 
     flat = FullyShardedDataParallel(network(), device_id=torch.device("cpu"))
     found["fsdp1"] = refusal(lambda: Recorder("flat", every=100).record(flat, 1))

@@ -28,6 +28,8 @@ def trained(tmp_path_factory):
         config = transformers.GPT2Config(vocab_size=8, n_positions=4, n_embd=8, n_layer=1, n_head=1)
         transformers.GPT2LMHeadModel(config).save_pretrained("base")
         losses = script.train(script.network(), "alone")
+        earlier = {name: value + 1 for name, value in script.network().state_dict().items()}
+        torch.save({"model": earlier, "step": 5}, "earlier-best.pt")
         script.train_gpt2(script.gpt2(False), "gpt2-alone")
         script.train_gpt2(script.gpt2(True), "lora-alone")
     two_ranks.run(SCRIPT, folder)
@@ -80,6 +82,13 @@ def test_a_sharded_best_checkpoint_is_a_baseline(trained):
     (kept,) = (candidate for candidate in found.table if candidate.method == "trainer-best")
     expected = script.loss(model, torch.cat(batches)).item()
     assert (kept.choosing + kept.held_out) / 2 == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("way", ["ddp", "fsdp2"])
+def test_an_earlier_best_checkpoint_is_taken_up_whole(trained, way):
+    expected = list(torch.load(trained.folder / "earlier-best.pt")["model"].values())
+    found = contents(trained.folder / f"{way}-later/trainer-best")
+    torch.testing.assert_close(found, {"step-000000005": expected})
 
 
 def test_one_process_carries_on_from_what_two_have_saved(trained):

@@ -101,6 +101,46 @@ def test_a_run_that_goes_back_keeps_only_a_best_from_before(start, kept):
     assert Path("means/superseded/1/trainer-best/step-000000100.pt").exists()
 
 
+def test_the_folder_keeps_only_the_ema_of_the_latest_save():
+    running, model = run([])
+    ema = torch.optim.swa_utils.AveragedModel(model)
+    for step in range(1, 101):
+        running.update(at(step, model), step)
+        ema.update_parameters(model)
+        if step % 25 == 0:
+            running.save(model, best_step=50, ema=ema)
+    for folder, step in (("trainer-ema", 100), ("trainer-best", 50)):
+        (kept,) = Path("means", folder).iterdir()
+        assert kept.name == f"step-{step:09d}.pt"
+        torch.testing.assert_close(torch.load(kept)["weight"][0], PATH[1 : step + 1].mean(0))
+
+
+def test_an_ema_of_another_model_is_refused():
+    running, model = run(range(1, 11))
+    with pytest.raises(ValueError, match=r"weights of ema .* another model"):
+        running.save(model, ema=nn.Linear(3, 1))
+
+
+@pytest.mark.parametrize(
+    ("saved", "cause"), [(None, "best.pt"), ({"other": torch.ones(3)}, "lacks the model's weight")]
+)
+def test_an_earlier_best_that_is_not_of_the_model_does_not_stop_training(saved, cause):
+    if saved:
+        torch.save(saved, "best.pt")
+    running, model = run([51])
+    with pytest.warns(UserWarning, match=f"no baseline, as .*{cause}"):
+        running.add_best(model, "best.pt")
+    assert not Path("means/trainer-best").exists()
+
+
+def test_a_shell_glob_of_the_folder_passes_over_its_side_folders():
+    run(range(1, 51), saves=[50])
+    with pytest.warns(UserWarning, match="started again"):
+        run(range(1, 101), saves=[100])
+    expected = average("means").state_dict
+    torch.testing.assert_close(average(sorted(Path("means").glob("[!.]*"))).state_dict, expected)
+
+
 def test_saving_does_not_change_the_means():
     run(range(1, 101), saves=range(101), files=3, folder="often")
     run(range(1, 101), saves=[100], files=3)
