@@ -24,6 +24,13 @@ confirm = Experiment(
     ),
     figures=(Figure("differences", "return", where=SEWA),),
     published=table2.published,
+    notes=(
+        "In the committed records, the first seeds ran from the commit that registered the study. "
+        "Most of those from 2045 on ran from later commits, which simulate faster, under another "
+        "build of Python and with several jobs in one process. Some jobs of the first seeds were "
+        "run again in those ways, and gave the same results bit for bit. The table of cost mixes "
+        "these speeds.",
+    ),
     claims=(
         Claim("SeWA beats every baseline", "5.1", beats("sewa", BASELINES, "return")),
         Claim("SeWA beats SGD", "5.1", beats("sewa", ["sgd"], "return")),

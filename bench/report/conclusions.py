@@ -15,6 +15,7 @@ from .scorecard import verdicts
 # it is in the package so that an install can quote it.
 COMMITTED = Path(__file__).with_name("conclusions.json")
 OUTCOMES = {"supported": "is supported", "fails": "fails", "inconclusive": "is inconclusive"}
+SMALLER = "smaller than published"
 UNDECIDED = "neither shown to lead nor to match"
 
 
@@ -60,21 +61,28 @@ def conclusion(arms: Sequence[View]) -> str:
     if not all(is_complete(arm) for arm in arms):
         return f"`make {experiment.name}` has no answer yet: {_progress(arms, decided)}."
 
-    shared = {}
-    differences = []
+    shared, by_arm, smaller = {}, [{} for _ in arms], []
     for findings in zip(*(verdict.findings for verdict in decided), strict=True):
+        rival = _rival(arms[0], findings[0])
         relations = [_tested_relation(finding, experiment.margin) for finding in findings]
         if len(set(relations)) == 1:
-            shared[_rival(arms[0], findings[0])] = relations[0]
+            shared[rival] = relations[0]
         else:
-            differences.append(_difference(arms, findings, relations))
+            for own, relation in zip(by_arm, relations, strict=True):
+                own[rival] = relation
+        if all(finding.answers and finding.answers.size == SMALLER for finding in findings):
+            smaller.append(rival)
 
+    subject = _subject(arms[0], decided[0].findings[0])
     data = data_text(arms[0]) if len(arms) == 1 else f"each of {len(arms)} sources of data"
     text = f"In `make {experiment.name}`, with {experiment.seeds} seeds on {data}, "
     text += f"the claim that {decided[0].claim.text} {_outcome(arms, decided)}"
-    if shared:
-        text += f": {_sentence(_subject(arms[0], decided[0].findings[0]), shared)}"
-    sentences = [f"{text}.", *differences]
+    sentences = [f"{text}: {_sentence(subject, shared)}." if shared else f"{text}."]
+    if smaller:
+        sentences.append(f"Any lead over {listed(smaller)} is smaller than published.")
+    for arm, own in zip(arms, by_arm, strict=True):
+        if own:
+            sentences.append(f"On {data_text(arm)}, {_sentence(subject, own)}.")
     if _disagree(decided):
         sentences.append("So the sources disagree.")
     return " ".join(sentences)
@@ -96,16 +104,6 @@ def _progress(arms: Sequence[View], decided: Sequence[Verdict]) -> str:
         return f"on each of {len(arms)} sources of data, {states[0]}"
     places = [f"on {data_text(arm)}, {state}" for arm, state in zip(arms, states, strict=True)]
     return "; ".join(places)
-
-
-def _difference(arms: Sequence[View], findings: Sequence[Finding], relations: list[str]) -> str:
-    """A sentence on a rival against which the arms show different things."""
-    rival = _rival(arms[0], findings[0])
-    sides = [
-        f"{relation} {rival} on {data_text(arm)}"
-        for arm, relation in zip(arms, relations, strict=True)
-    ]
-    return f"{_subject(arms[0], findings[0])} is {', and '.join(sides)}."
 
 
 def _disagree(decided: Sequence[Verdict]) -> bool:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..front.findings import AVERAGING, SELECTING, SOLVING, Findings, Pair, Row
+from ..front.findings import AVERAGING, SELECTING, SOLVING, Case, Findings, Pair
 from ..front.headline import Headline
 from .style import (
     COLOURS,
@@ -18,7 +18,8 @@ from .style import (
 
 GAINS_CAPTION = (
     "Gains in each task's own metric at the end of training. Bars are 95% intervals, which aren't "
-    "corrected for their number."
+    "corrected for their number. Newton's are from the largest run that has it, which on Table 2's "
+    "tasks is the trial."
 )
 ARM_MARKERS = "os^v"
 ARM_SPACING = 0.26  # of a row
@@ -72,24 +73,24 @@ def leads(headline: Headline) -> Canvas:
 
 
 def gains(findings: Findings) -> Canvas:
-    """Draw a row for each task, with the gain of a plain mean and that of learned selection."""
-    rows = findings.rows
-    canvas, grid = panels(1, 2, height=1.1 + 0.26 * len(rows), sharey=True)
+    """Draw a row for each case, with the gain of a plain mean and that of learned selection."""
+    cases = findings.cases
+    canvas, grid = panels(1, 2, height=1.1 + 0.22 * len(cases), sharey=True)
     left, right = grid[0]
-    _plot_gains(left, rows, AVERAGING, "LAWA", shift=0.0)
-    _plot_gains(right, rows, SELECTING, "SeWA", shift=-0.15)
-    _plot_gains(right, rows, SOLVING, "Newton", shift=0.15)
+    _plot_gains(left, cases, AVERAGING, "LAWA", shift=0.0)
+    _plot_gains(right, cases, SELECTING, "SeWA", shift=-0.15)
+    _plot_gains(right, cases, SOLVING, "Newton", shift=0.15)
     for axes in (left, right):
-        label_rows(axes, [row.name for row in rows])
+        label_rows(axes, [findings.row_label(case) for case in cases])
     left.set(title="A plain mean", xlabel="% better than the last checkpoint")
     right.set(title="Learned selection", xlabel="% better than LAWA")
     shared_legend(canvas)
     return canvas
 
 
-def _plot_gains(axes: Any, rows: list[Row], pair: Pair, name: str, shift: float) -> None:
+def _plot_gains(axes: Any, cases: list[Case], pair: Pair, name: str, shift: float) -> None:
     method, _ = pair
-    for height, row in enumerate(rows):
-        gain = row.gain(pair)
+    for height, case in enumerate(cases):
+        gain = case.gain(pair)
         if gain:
             plot_interval(axes, gain, height + shift, color=COLOURS[method], label=name)

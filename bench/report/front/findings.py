@@ -1,5 +1,6 @@
 """The reader's questions across tasks, answered from the records of the built-in experiments."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +13,11 @@ from ...records.views import View
 from ...spec.intervals import Interval, mean_interval
 from ..labels import counted, data_text, label, listed, seed_count, share_text
 
-# Each task is read from the first of these that has enough seeds of it, at its largest scale.
-SOURCES = ("trial-policies", "table2", "figure3", "figure4", "figure6", "table5", "anneal-methods")
+# Each gain is read from the first of these that has enough seeds of it, at its largest scale.
+SOURCES = (
+    *("confirm", "trial-policies", "trial-builtin", "table2"),
+    *("figure3", "figure4", "figure6", "table5", "anneal-methods"),
+)
 SCALES = ("paper", "medium", "small")
 
 Pair = tuple[str, str]  # a method, and the one that its gain is over
@@ -24,36 +28,41 @@ RIVALS = (*d4rl.BASELINES, "power-ema")  # none of them learns anything
 
 
 @dataclass(frozen=True)
-class Row:
-    """A task, and the view that its gains are read from."""
+class Case:
+    """A task on one source of data.
 
-    view: View
+    Attributes:
+        task: Its name.
+        views: Those of one scale that its gains may be read from, in the order of preference.
+    """
+
     task: str
-
-    def gain(self, pair: Pair) -> Interval | None:
-        """The first method's gain over the second in percent, or None with too few seeds."""
-        method, baseline = pair
-        where = {"task": self.task}
-        found = relative_gain(
-            self.view, where | {"method": method}, where | {"method": baseline}, self.metric
-        )
-        if not found:
-            return None
-        gain, seeds = found
-        experiment = self.view.experiment
-        needed = experiment.seeds if experiment.registered else FEWEST_FOR_EMPHASIS
-        return gain if seeds >= needed else None
+    views: Sequence[View]
 
     @property
-    def name(self) -> str:
-        """The row's label in the figure."""
-        seeds = len(self.view.by_seed({"task": self.task, "method": "lawa"}, self.metric))
-        return f"{self.task}: {self.metric} ({self.view.scale}, {counted(seeds, 'seed')})"
+    def view(self) -> View:
+        """The one that has both averaging and selection. The others add further methods."""
+        return self.views[0]
 
     @property
     def metric(self) -> str:
         """The task's first metric, which its gains are in."""
         return self.view.headline(self.task)
+
+    @property
+    def seeds(self) -> int:
+        """How many that view has of the task."""
+        return len(self.view.by_seed({"task": self.task, "method": "lawa"}, self.metric))
+
+    def gain(self, pair: Pair) -> Interval | None:
+        """The first method's gain over the second in percent, or None with too few seeds."""
+        method, baseline = ({"task": self.task, "method": name} for name in pair)
+        for view in self.views:
+            gain, seeds = relative_gain(view, method, baseline, self.metric) or (None, 0)
+            needed = view.experiment.seeds if view.experiment.registered else FEWEST_FOR_EMPHASIS
+            if seeds >= needed:
+                return gain
+        return None
 
 
 @dataclass(frozen=True)
@@ -78,28 +87,52 @@ class Findings:
         return sorted(usable, key=preference)
 
     @cached_property
-    def rows(self) -> list[Row]:
-        """One for each task on which both averaging and selection have been measured."""
-        rows = {}
+    def cases(self) -> list[Case]:
+        """Those in which both averaging and selection have been measured, at the largest scale."""
+        by_task: dict[str, list[Case]] = defaultdict(list)
         for view in self.sources:
+            alike = [
+                one for one in self.sources if (one.scale, one.data) == (view.scale, view.data)
+            ]
             for task in view.tasks:
-                row = Row(view, task)
-                if task not in rows and row.gain(AVERAGING) and row.gain(SELECTING):
-                    rows[task] = row
-        return list(rows.values())
+                alone = Case(task, [view])
+                is_new = all(
+                    known.view.scale == view.scale and known.view.data != view.data
+                    for known in by_task[task]
+                )
+                if is_new and alone.gain(AVERAGING) and alone.gain(SELECTING):
+                    by_task[task].append(Case(task, [view, *alike]))
+        return [case for cases in by_task.values() for case in cases]
+
+    @cached_property
+    def _data(self) -> list[str]:
+        return list(dict.fromkeys(data_text(case.view) for case in self.cases))
+
+    def _data_number(self, case: Case) -> int:
+        return self._data.index(data_text(case.view)) + 1
+
+    def _name(self, case: Case) -> str:
+        """Its task, and its data if that task has several sources."""
+        has_others = sum(other.task == case.task for other in self.cases) > 1
+        return f"{case.task} on {data_text(case.view)}" if has_others else case.task
+
+    def row_label(self, case: Case) -> str:
+        """What the figure calls a case. The number is that of its data in the footer."""
+        run = f"{case.view.scale}, {counted(case.seeds, 'seed')}"
+        return f"{case.task} [{self._data_number(case)}]: {case.metric} ({run})"
 
     @cached_property
     def annealed(self) -> View | None:
         """The view that compares averages with a decay of the learning rate, if there is one."""
-        for row in self.rows:
-            if row.view.experiment.name == anneal.methods.name:
-                return row.view
+        for case in self.cases:
+            if case.view.experiment.name == anneal.methods.name:
+                return case.view
         return None
 
     def answers(self) -> dict[str, str]:
         """The answer to each question. There is none without the experiments that it rests on."""
         answers = {}
-        if self.rows:
+        if self.cases:
             answers["Does averaging help?"] = self._averaging()
             answers[self.DRAWN_AFTER] = self._selection()
             answers["Where is SeWA clearly behind?"] = self._losses()
@@ -109,12 +142,12 @@ class Findings:
 
     def _averaging(self) -> str:
         text = (
-            "Against the last checkpoint, the plain mean of evenly spaced ones (LAWA) "
-            f"{self._tally(AVERAGING)}"
+            "A case is a task on one source of data. Against the last checkpoint, the plain mean "
+            f"of evenly spaced ones (LAWA) {self._tally(AVERAGING)}"
         )
-        small = sum(row.view.scale == "small" for row in self.rows)
+        small = sum(case.view.scale == "small" for case in self.cases)
         if small:
-            text += f" On {small} of the tasks the run is small, and the network weak."
+            text += f" In {small} of the cases the run is small, and the network weak."
         return text
 
     def _selection(self) -> str:
@@ -125,31 +158,31 @@ class Findings:
 
     def _losses(self) -> str:
         places = []
-        for row in self.rows:
+        for case in self.cases:
             deficits = []
             for rival in RIVALS:
-                gain = row.gain(("sewa", rival))
+                gain = case.gain(("sewa", rival))
                 if gain and gain.high < 0:
-                    deficits.append(f"{label(row.view, 'method', rival)} ({_signed(gain)})")
+                    deficits.append(f"{label(case.view, 'method', rival)} ({_signed(gain)})")
             if deficits:
-                places.append(f"behind {listed(deficits)} in {row.metric} on {row.task}")
+                places.append(f"behind {listed(deficits)} in {case.metric} on {self._name(case)}")
         if not places:
-            return "At the end of training, on none of these tasks."
-        return f"At the end of training, it is {'; and '.join(places)}."
+            return "At the end of training, in none of these cases."
+        return f"At the end of training, it is {'; '.join(places)}."
 
     def _gains(self, pair: Pair) -> dict[str, Interval]:
-        """By task, for those that have the gain."""
-        gains = {row.task: row.gain(pair) for row in self.rows}
-        return {task: gain for task, gain in gains.items() if gain}
+        """By the name of each case that has the gain."""
+        gains = {self._name(case): case.gain(pair) for case in self.cases}
+        return {name: gain for name, gain in gains.items() if gain}
 
     def _tally(self, pair: Pair) -> str:
         gains = self._gains(pair)
-        better = [task for task, gain in gains.items() if gain.low > 0]
-        worse = [task for task, gain in gains.items() if gain.high < 0]
+        better = [name for name, gain in gains.items() if gain.low > 0]
+        worse = [name for name, gain in gains.items() if gain.high < 0]
         values = sorted(gain.estimate for gain in gains.values())
         return (
-            f"is better on {len(better)} of {counted(len(gains), 'task')}{_named(better, gains)}, "
-            f"worse on {len(worse)}{_named(worse, gains)}, and unclear on "
+            f"is better in {len(better)} of {counted(len(gains), 'case')}{_named(better, gains)}, "
+            f"worse in {len(worse)}{_named(worse, gains)}, and unclear in "
             f"{len(gains) - len(better) - len(worse)}. Its median gain is {median(values):+.1f}%, "
             f"from {values[0]:+.1f}% to {values[-1]:+.1f}%."
         )
@@ -199,25 +232,26 @@ class Findings:
             )
         advice.append(
             "With some held-out data, `sewa compare` measures the averages on your own model, and "
-            "keeps the last checkpoint if none beats it."
+            "keeps the model that you have if none beats it."
         )
         return " ".join(advice)
 
     @property
     def footer(self) -> str:
         """The line under the figure, which names the data."""
-        sources = dict.fromkeys(data_text(row.view) for row in self.rows)
+        sources = [f"[{number}] {text}" for number, text in enumerate(self._data, 1)]
         return f"Data: {'; '.join(sources)}."
 
     def numbers(self) -> list[object]:
         """All that the figure shows, for its stamp."""
         pairs = (AVERAGING, SELECTING, SOLVING)
-        return [[row.name, *(str(row.gain(pair)) for pair in pairs)] for row in self.rows]
+        gains = [str(case.gain(pair)) for case in self.cases for pair in pairs]
+        return [*map(self.row_label, self.cases), *gains]
 
 
-def _named(tasks: list[str], among: dict[str, Interval]) -> str:
-    """The tasks in brackets, if they are few and not all."""
-    return f" ({', '.join(tasks)})" if 0 < len(tasks) <= min(3, len(among) - 1) else ""
+def _named(names: list[str], among: dict[str, Interval]) -> str:
+    """The cases in brackets, if they are few and not all."""
+    return f" ({'; '.join(names)})" if 0 < len(names) <= min(3, len(among) - 1) else ""
 
 
 def _signed(gain: Interval) -> str:

@@ -30,7 +30,17 @@ def test_the_conclusion_is_what_holds_on_both_arms():
 def test_arms_that_disagree_are_both_named():
     text = conclusion([arm("A", sgd=100, ema=50), arm("B", sgd=100, ema=-50)])
     assert "is supported on A, but fails on B: SeWA is ahead of SGD." in text
-    assert text.endswith("ahead of EMA on A, and behind EMA on B. So the sources disagree.")
+    assert text.endswith(
+        "On A, SeWA is ahead of EMA. On B, SeWA is behind EMA. So the sources disagree."
+    )
+
+
+def test_a_lead_is_smaller_than_published_only_if_both_arms_show_that():
+    numbers = {"sewa": 1000, "sgd": 900, "ema": 950, "lawa": 950}
+    paper = tuple(Published({"method": name}, "return", value) for name, value in numbers.items())
+    arms = [arm("A", sgd=100, ema=20, lawa=20), arm("B", sgd=100, ema=20, lawa=50)]
+    arms = [replace(one, experiment=replace(one.experiment, published=paper)) for one in arms]
+    assert conclusion(arms).endswith("Any lead over EMA is smaller than published.")
 
 
 def with_returns(data, rival, returns):

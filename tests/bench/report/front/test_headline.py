@@ -10,52 +10,34 @@ from sewa.bench.report.figures import front
 from sewa.bench.report.front.headline import Headline
 
 RESULTS = Path(__file__).parents[4] / "results"
-EARLIER = ("table2", "trial-policies", "trial-builtin")
-
-
-def views_of(*names):
-    return [view for name in names for view in load_views(RESULTS / name)]
-
-
-def confirmation(seeds):
-    """The committed arms, as if that many seeds had been registered."""
-    arms = views_of("confirm")
-    return [replace(arm, experiment=replace(arm.experiment, seeds=seeds)) for arm in arms]
 
 
 @pytest.fixture(scope="module")
-def earlier():
-    return views_of(*EARLIER)
+def table2():
+    return load_views(RESULTS / "table2")
 
 
-def test_the_plot_has_a_paired_t_test_of_every_earlier_seed_on_one_source(earlier):
-    sewa, ema = [], []
-    for name in ("table2", "trial-builtin"):
-        results = load_results(RESULTS / name).query("data == 'builtin-v1'")
-        returns = results.pivot_table("return", "seed", "method")
-        sewa += list(returns["sewa"])
-        ema += list(returns["ema"])
-    (axes,) = front.leads(Headline(earlier)).axes
+@pytest.fixture(scope="module")
+def confirmation():
+    return load_views(RESULTS / "confirm")
+
+
+def test_the_plot_has_a_paired_t_test_of_the_finished_confirmation(table2, confirmation):
+    results = load_results(RESULTS / "confirm").query("data == 'builtin-v1'")
+    returns = results.pivot_table("return", "seed", "method")
+    headline = Headline([*table2, *confirmation])
+    (axes,) = front.leads(headline).axes
     rows = [tick.get_text() for tick in axes.get_yticklabels()]
     bar = axes.collections[0].get_segments()[rows.index("SeWA minus EMA")]
-    assert len(rows) == 5
-    assert bar[:, 0] == pytest.approx(stats.ttest_rel(sewa, ema).confidence_interval())
+    expected = stats.ttest_rel(returns["sewa"], returns["ema"]).confidence_interval()
+    assert (len(rows), len(returns)) == (5, 200)
+    assert bar[:, 0] == pytest.approx(expected)
+    assert headline.answer().startswith("In `make confirm`, with 200 seeds")
 
 
-def test_a_run_with_another_recipe_or_a_repeated_seed_adds_nothing(earlier):
-    more = Headline([*earlier, *views_of("trial-author", "table2")])
-    assert more.numbers() == Headline(earlier).numbers()
-
-
-def test_an_unfinished_confirmation_is_not_looked_at(earlier):
-    headline = Headline([*earlier, *confirmation(seeds=999)])
-    assert headline.numbers() == Headline(earlier).numbers()
-    assert "after the fact" in headline.answer()
+def test_an_unfinished_confirmation_is_not_looked_at(table2, confirmation):
+    longer = [replace(arm, experiment=replace(arm.experiment, seeds=999)) for arm in confirmation]
+    headline = Headline([*table2, *longer])
+    assert headline.numbers() == Headline(table2).numbers()
+    assert headline.answer().startswith("Table 2 on rollouts of the built-in policies: With 30")
     assert "no answer yet" in headline.answer()
-
-
-def test_a_finished_confirmation_replaces_the_earlier_runs(earlier):
-    headline = Headline([*earlier, *confirmation(seeds=5)])
-    assert [finding.seeds for finding in headline.rows["EMA"]] == [5, 5]
-    assert headline.answer().startswith("In `make confirm`, with 5 seeds")
-    assert "after the fact" not in headline.footer
