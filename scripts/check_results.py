@@ -43,7 +43,7 @@ def folder_problems(folder: Path) -> list[str]:
 
 def conclusions() -> str:
     names = {experiment.confirmed_by for experiment in EXPERIMENTS.values()} - {""}
-    texts = {name: conclusion(load_views(RESULTS / name)) for name in sorted(names)}
+    texts = {name: conclusion(load_views(RESULTS / name), brief=True) for name in sorted(names)}
     return json.dumps(texts, indent=2, ensure_ascii=False) + "\n"
 
 

@@ -47,11 +47,12 @@ def is_complete(arm: View) -> bool:
     return all(finding.answers for finding in verdicts(arm)[0].findings)
 
 
-def conclusion(arms: Sequence[View]) -> str:
+def conclusion(arms: Sequence[View], brief: bool = False) -> str:
     """State what a registered experiment found, as the tests behind its verdict have it.
 
     Args:
         arms: One view for each source of data that it ran on.
+        brief: Whether to keep to the verdict and what every arm's tests show.
 
     Returns:
         Its first claim's verdict and comparisons, or how many seeds are in if any is missing.
@@ -78,10 +79,10 @@ def conclusion(arms: Sequence[View]) -> str:
     text = f"In `make {experiment.name}`, with {experiment.seeds} seeds on {data}, "
     text += f"the claim that {decided[0].claim.text} {_outcome(arms, decided)}"
     sentences = [f"{text}: {_sentence(subject, shared)}." if shared else f"{text}."]
-    if smaller:
+    if smaller and not brief:
         sentences.append(f"Any lead over {listed(smaller)} is smaller than published.")
     for arm, own in zip(arms, by_arm, strict=True):
-        if own:
+        if own and not brief:
             sentences.append(f"On {data_text(arm)}, {_sentence(subject, own)}.")
     if _disagree(decided):
         sentences.append("So the sources disagree.")
@@ -89,7 +90,7 @@ def conclusion(arms: Sequence[View]) -> str:
 
 
 def committed_conclusion(experiment: str) -> str:
-    """The `conclusion` of that experiment's committed records."""
+    """The brief `conclusion` of that experiment's committed records."""
     return json.loads(COMMITTED.read_text("utf-8"))[experiment]
 
 

@@ -33,7 +33,7 @@ def show_page(page: Page) -> None:
     if view.scale == "smoke":
         show_text("Smoke scale only shows that everything runs, so these numbers mean nothing.")
     if confirmation:
-        show_text(f"The project's own deciding test: {committed_conclusion(confirmation)}")
+        show_text(committed_conclusion(confirmation))
 
 
 def _verdicts_on_papers(view: View) -> list[Verdict]:

@@ -35,6 +35,11 @@ def test_arms_that_disagree_are_both_named():
     )
 
 
+def test_a_brief_conclusion_still_says_that_the_arms_disagree():
+    text = conclusion([arm("A", sgd=100, ema=50), arm("B", sgd=100, ema=-50)], brief=True)
+    assert text.endswith("but fails on B: SeWA is ahead of SGD. So the sources disagree.")
+
+
 def test_a_lead_is_smaller_than_published_only_if_both_arms_show_that():
     numbers = {"sewa": 1000, "sgd": 900, "ema": 950, "lawa": 950}
     paper = tuple(Published({"method": name}, "return", value) for name, value in numbers.items())

@@ -1,10 +1,12 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from sewa.bench.experiments import EXPERIMENTS
-from sewa.bench.report.front.overview import POSTER_RESULTS, SEWA_RESULTS
+from sewa.bench.records.loading import load_views
+from sewa.bench.report.front.overview import POSTER_RESULTS, SEWA_RESULTS, overview
 
 RESULTS = Path(__file__).parents[4] / "results"
 
@@ -14,6 +16,13 @@ def test_a_result_names_a_claim_of_its_experiment(result):
     experiment = EXPERIMENTS[result.experiment]
     claims = [*experiment.claims, *experiment.at("medium").claims]
     assert any(claim.text.startswith(result.claim) for claim in claims)
+
+
+def test_a_registered_study_that_lacks_seeds_has_a_row_with_no_verdict():
+    arm = load_views(RESULTS / "trial-builtin")[0]
+    longer = replace(arm, experiment=replace(arm.experiment, name="confirm", seeds=40))
+    (row,) = overview("SeWA", SEWA_RESULTS, [longer], lambda view: "page.md").rows
+    assert "none yet: 30 of its 40 seeds are in" in [entry.text for entry in row]
 
 
 def test_the_committed_readme_is_short_and_has_every_table_and_figure():
