@@ -34,7 +34,7 @@ def show_run(series: Series) -> None:
             line += f"  commit {source.commit[:8]}, {sum(source.files.values()):,} bytes"
         print(f"{line}  PROBLEM: {problems[index]}" if problems[index] else line)
     for source in series.found.kept_as_best:
-        print(f"kept as the best: {source.name}")
+        print(f"kept as a best: {source.name}")
     if series.found.ema_aside:
         print(f"the trainer's own average: {series.found.ema_aside.name}")
     for name, reason in series.found.left_out.items():

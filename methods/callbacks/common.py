@@ -1,14 +1,29 @@
-"""What evaluating an average needs in any trainer."""
+"""What the callbacks of any trainer need."""
 
 import random
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..training.running import RunningAverage
+
 SUFFIX = "_average"  # of the name under which a metric of the average is logged
+
+
+def add_bests(running: RunningAverage, model: torch.nn.Module, paths: Iterable[str]) -> None:
+    """Keep a trainer's best checkpoints as baselines. One that can't be read stops no training."""
+    for path in paths:
+        try:
+            running.add_best(model, path)
+        except ValueError as error:
+            warnings.warn(
+                f"a best checkpoint is a baseline only if it was copied before, as {error}",
+                stacklevel=2,
+            )
 
 
 @contextmanager

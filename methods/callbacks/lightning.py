@@ -2,6 +2,7 @@
 
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,13 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import ModelCheckpoint
 
+from ..core.batchnorm import batchnorm_layers
 from ..core.libraries import is_a
 from ..power_ema import PowerEMA
 from ..training.ranks import takes_part
 from ..training.recorder import Recorder
 from ..training.running import EVERY, FILES, WIDTH, RunningAverage
-from .common import SUFFIX, same_random_numbers
+from .common import SUFFIX, add_bests, same_random_numbers
 from .lightning_validation import validate_aside
 
 
@@ -88,10 +90,14 @@ class AverageCallback(_AfterSteps):
         self.running = RunningAverage(folder, files, every, device)
         self._step: int | None = None  # the latest that this fit has taken
         self._seen_score: Any = None
+        self._unscored: list[str] = []  # best files whose scores a resume has lost
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._step = None
         self._seen_score, _ = _kept_scores(trainer)
+        # That happens in a new `dirpath`, where the next file then counts as the best.
+        savers = _monitoring_savers(trainer)
+        self._unscored = _best_files(s for s in savers if s.best_model_score is None)
         self.running.close()
 
     def on_train_batch_start(
@@ -105,19 +111,24 @@ class AverageCallback(_AfterSteps):
     def _save(self, trainer: Trainer, module: LightningModule) -> None:
         newest, best = _kept_scores(trainer)
         is_new_best = newest is not self._seen_score and newest is best
-        # A file of weights alone gets the live ones, even beside Lightning's EMA.
-        has_live_weights = getattr(_monitoring_saver(trainer), "save_weights_only", False)
-        ema = None if has_live_weights else _average_of(trainer, "WeightAveraging")
-        self.running.save(module, self._step if is_new_best else None, ema)
+        ema = _callback_of(trainer, "WeightAveraging")
+        best_step = self._step if is_new_best else None
+        self.running.save(module, best_step, ema._average_model if ema else None)
         self._seen_score = newest
+        if best_step:
+            self._add_bests(trainer, module, self._unscored)
+            self._unscored = []
+
+    def _add_bests(self, trainer: Trainer, module: LightningModule, paths: list[str]) -> None:
+        if takes_part(module, trainer.is_global_zero):
+            add_bests(self.running, module, paths)
 
     def _after_step(self, trainer: Trainer, module: LightningModule, step: int) -> None:
         is_first, self._step = self._step is None, step
         if takes_part(module, trainer.is_global_zero):
             self.running.update(module, step)
-            saver = _monitoring_saver(trainer)
-            if is_first and saver and saver.best_model_path:
-                self.running.add_best(module, saver.best_model_path)
+        if is_first:
+            self._add_bests(trainer, module, _best_files(_monitoring_savers(trainer)[:1]))
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         is_in_training = trainer.state.fn == "fit" and not trainer.sanity_checking
@@ -145,33 +156,40 @@ class AverageCallback(_AfterSteps):
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._save(trainer, pl_module)
-        # Either of these leaves its average in the model.
-        final = _average_of(trainer, "WeightAveraging", "StochasticWeightAveraging")
-        self.running.save(pl_module, ema=final)
+        swa = _callback_of(trainer, "StochasticWeightAveraging")
+        # With BatchNorm, its average has been in the model for a last epoch already.
+        if swa and swa.n_averaged and not batchnorm_layers(pl_module):
+            self.running.save(pl_module, ema=swa._average_model)
+        if self._step:
+            further = _best_files(_monitoring_savers(trainer)[1:])
+            self._add_bests(trainer, pl_module, self._unscored + further)
         self._step = None
         self.running.close()
 
 
-def _monitoring_saver(trainer: Trainer) -> ModelCheckpoint | None:
-    """The first ModelCheckpoint that keeps a best file."""
-    for saver in trainer.checkpoint_callbacks:
-        if isinstance(saver, ModelCheckpoint) and saver.monitor:
-            return saver
-    return None
+def _monitoring_savers(trainer: Trainer) -> list[ModelCheckpoint]:
+    """The ModelCheckpoints that keep a best file."""
+    savers = trainer.checkpoint_callbacks
+    return [saver for saver in savers if isinstance(saver, ModelCheckpoint) and saver.monitor]
+
+
+def _best_files(savers: Iterable[ModelCheckpoint]) -> list[str]:
+    return [saver.best_model_path for saver in savers if saver.best_model_path]
 
 
 def _kept_scores(trainer: Trainer) -> tuple[Any, Any]:
-    """The scores of its newest and its best file. Each is an object of its own, even if equal."""
-    saver = _monitoring_saver(trainer)
-    return (saver.current_score, saver.best_model_score) if saver else (None, None)
+    """The scores of the first such saver's newest and best files.
+
+    Each file's score is an object of its own, even if its value is another's.
+    """
+    savers = _monitoring_savers(trainer)
+    return (savers[0].current_score, savers[0].best_model_score) if savers else (None, None)
 
 
-def _average_of(trainer: Trainer, *callback_classes: str) -> torch.nn.Module | None:
-    """The model in which one of Lightning's own callbacks averages. It has no public name."""
-    for callback in trainer.callbacks:  # pyright: ignore[reportAttributeAccessIssue]
-        if any(is_a(callback, name) for name in callback_classes):
-            return callback._average_model
-    return None
+def _callback_of(trainer: Trainer, class_name: str) -> Any:
+    """The callback of that class, which an older Lightning may lack, or else None."""
+    callbacks = trainer.callbacks  # pyright: ignore[reportAttributeAccessIssue]
+    return next((callback for callback in callbacks if is_a(callback, class_name)), None)
 
 
 def _saves_weights_only(trainer: Trainer) -> bool:

@@ -13,7 +13,7 @@ from ..training.callers import callers
 from ..training.ranks import takes_part
 from ..training.recorder import Recorder
 from ..training.running import EVERY, FILES, WIDTH, RunningAverage
-from .common import SUFFIX, replaced, same_random_numbers
+from .common import SUFFIX, add_bests, replaced, same_random_numbers
 
 TIMINGS = ("_runtime", "_per_second", "_preparation_time")
 
@@ -83,7 +83,7 @@ class AverageCallback(TrainerCallback):
         if takes_part(model, state.is_world_process_zero):
             self.running.update(model, state.global_step, kwargs.get("processing_class"))
             if self._earlier_best:
-                self.running.add_best(model, self._earlier_best)
+                add_bests(self.running, model, [self._earlier_best])
                 self._earlier_best = None
         self._save_if_due(state, control, model)
 

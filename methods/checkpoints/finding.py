@@ -30,7 +30,14 @@ from .formats.torch_file import SHARDS
 from .ordering import ADVICE, in_order, is_numbered, says_order, steps_of, telling_names
 from .outputs import manifest_path
 from .sources import HUB_PREFIX, HubSource, Source, hub_sources
-from .trainers.recorded import RESUME, SIDE_FOLDERS, TRAINER_BEST, TRAINER_EMA
+from .trainers.recorded import (
+    OTHER_BEST,
+    RESUME,
+    SIDE_FOLDERS,
+    TRAINER_BEST,
+    TRAINER_BEST_EMA,
+    TRAINER_EMA,
+)
 
 Input = Mapping[str, Any] | str | Path
 
@@ -120,14 +127,18 @@ def _add_baselines_beside_means(run: Found) -> None:
     newest = run.sources[-1].path if run.sources else None
     if newest is None:
         return
-    ema = newest.parent / TRAINER_EMA / newest.name
-    if ema.exists():
-        run.paths.append(ema)
-        run.ema_aside = Source(ema)
-    for best in sorted((newest.parent / TRAINER_BEST).glob("step-*")):
-        run.paths.append(best)
-        if best.name != newest.name:  # or else it is the last iterate, or that step's EMA
-            run.best_aside.append(Source(best))
+    emas = sorted(newest.parent.glob(f"{TRAINER_EMA}/step-*"))
+    run.paths += emas
+    # The best of the latest step is a baseline already, as the last iterate or its EMA.
+    repeats = [Path(TRAINER_BEST, newest.name)]
+    if emas:
+        run.ema_aside = Source(emas[-1])
+        repeats.append(Path(TRAINER_BEST_EMA, emas[-1].name))
+    for folder in (TRAINER_BEST, TRAINER_BEST_EMA, OTHER_BEST):
+        for best in sorted(newest.parent.glob(f"{folder}/[!.]*")):
+            run.paths.append(best)
+            if Path(folder, best.name) not in repeats:
+                run.best_aside.append(Source(best))
 
 
 def find_model(given: Input, name: str) -> Found:

@@ -34,6 +34,7 @@ BUDGET, BUDGET_FOR_NAMED = 12, 64  # in passes over the choosing batches
 COMMAND_RUNS = 8
 LEARNING_SHARE = 0.25  # of the budget, for the selectors that nobody named
 EMA_CANDIDATES = 6
+BASELINES_IN_BUDGET = 3  # each further one adds its cost to a default budget
 
 
 def compare(
@@ -64,6 +65,7 @@ def compare(
             then reported.
         budget: Passes over the choosing half, reporting included. By default it is 12, or 64 if
             `methods` are named. For a command, it is the number of runs, and 8 by default.
+            Each baseline beyond the third adds its cost to those defaults.
         k: How many of the newest checkpoints to use. By default, all.
         ema: Whether to use only the EMA weights that the trainer stored.
         at_steps: When each checkpoint was saved, if the files don't say.
@@ -117,25 +119,25 @@ class Contest(ABC):
                 "comparing needs an objective: a model, batches and a loss, or a command"
             )
         self.is_named = bool(methods)
-        if budget is None:
-            budget = self._default_budget
-        if not 2 <= budget < math.inf:
+        if budget is not None and not 2 <= budget < math.inf:
             raise ValueError(f"the budget must be at least 2 passes, but is {budget}")
         if methods:
             require_order(series)
         else:
             require_one_run(series, [])
 
-        self.budget = budget
         self.families = [m for m in methods if isinstance(m, str) and m in FIXED_RULES + LEARNED]
         self.others = [(m, build_method(m, self.k, {})) for m in methods if m not in self.families]
         self.saved = SavedRun(series, spec, seed, lora_rank)
         self.race = start_race(self.saved)
+        self.baselines = self.saved.baselines()
+        further = max(0, len(self.baselines) - BASELINES_IN_BUDGET)
+        self.budget = self._default_budget(further) if budget is None else budget
 
     def run(self, accept_unclear: bool) -> Comparison:
         """Race the candidates, and test the winner."""
         race, meter = self.race, self.race.evaluator.meter
-        for name, choice in self.saved.baselines().items():
+        for name, choice in self.baselines.items():
             race.enter(Candidate(name, description=choice.description, is_baseline=True), choice)
         self._announce()
         with meter.showing(*self._work):
@@ -146,9 +148,8 @@ class Contest(ABC):
             reported = self._best_of_each_method() if self.is_named else []
             return conclude(race, reported, self.budget, self.started, accept_unclear)
 
-    @property
     @abstractmethod
-    def _default_budget(self) -> float: ...
+    def _default_budget(self, further_baselines: int) -> float: ...
 
     @property
     @abstractmethod
@@ -240,9 +241,9 @@ class Contest(ABC):
 class ModelContest(Contest):
     """With a model and batches, candidates race on a part of the data. The budget is in passes."""
 
-    @property
-    def _default_budget(self) -> float:
-        return BUDGET_FOR_NAMED if self.is_named else BUDGET
+    def _default_budget(self, further_baselines: int) -> float:
+        usual = BUDGET_FOR_NAMED if self.is_named else BUDGET
+        return usual + 2 * further_baselines  # each is scored on both halves
 
     @property
     def _allowance(self) -> float:
@@ -299,9 +300,8 @@ class ModelContest(Contest):
 class CommandContest(Contest):
     """A command's score can't be split, so a few candidates are tried. The budget is in runs."""
 
-    @property
-    def _default_budget(self) -> float:
-        return COMMAND_RUNS
+    def _default_budget(self, further_baselines: int) -> float:
+        return COMMAND_RUNS + further_baselines
 
     @property
     def _allowance(self) -> float:

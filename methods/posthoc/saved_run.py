@@ -167,7 +167,8 @@ class SavedRun:
 
     def _kept_as_best(self, kept: Source) -> Choice:
         if kept not in self.series.sources:
-            what = f"the checkpoint that the trainer kept as its best ({kept.label.name})"
+            place = "/".join(kept.label.parts[-2:])
+            what = f"the checkpoint that the trainer kept as its best ({place})"
             return self._aside(kept, what)
         choice = self.as_saved(self.series.sources.index(kept))
         ema = self._stands_for_its_ema(kept) and not self.series.ema

@@ -102,14 +102,16 @@ def open_tensors(path: Path) -> dict[str, LazyTensor]:
     return {bare_name(str(key)): as_lazy(tensor) for key, tensor in tensors.items()}
 
 
-def read_like(checkpoint: Checkpoint, state: State, required: Iterable[str]) -> State:
-    """A trainer's checkpoint, or the EMA in it, with the names and shards of a live state dict.
+def read_like(checkpoint: Checkpoint, ema: bool, state: State, required: Iterable[str]) -> State:
+    """A checkpoint's weights or its EMA, with the names and shards of a live state dict.
 
     A file may have one name of a tied tensor, and may lack any tensor that isn't `required`.
     """
     read = {}
     for name, live in state.items():
-        stored = checkpoint.tensors.get(f"{EMA}/{name}") or checkpoint.tensors.get(name)
+        stored = checkpoint.tensors.get(name)
+        if ema:
+            stored = checkpoint.tensors.get(f"{EMA}/{name}", stored)
         if isinstance(live, Tensor) and stored and stored.shape == tuple(live.shape):
             read[memory_of(live)] = sharded_like(read_shard(stored, live).clone(), live)
     for name in required:

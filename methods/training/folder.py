@@ -17,7 +17,7 @@ from torch import nn
 from ..checkpoints.folders import MODEL_FILES
 from ..checkpoints.outputs import manifest_path
 from ..checkpoints.state_dicts import State
-from ..checkpoints.trainers.recorded import FORMAT, RESUME, SUPERSEDED, TRAINER_BEST, TRAINER_EMA
+from ..checkpoints.trainers.recorded import COPIES_BY_STEP, FORMAT, OTHER_BEST, RESUME, SUPERSEDED
 from ..core.libraries import unwrapped
 from .continuity import why_another_run
 from .files import NAME, Recording, age_order, recordings_in, write_marked
@@ -85,8 +85,8 @@ class RunFolder:
             if cause is None:
                 nearest = [recording for recording in recordings if recording.step < step][-1]
                 return nearest.mark().get("run") or uuid.uuid4().hex, form
-        if recordings or has_files:
-            self.supersede(self.contents(), cause)
+        if recordings or has_files or self.other_bests():
+            self.supersede(self.other_bests() + self.contents(), cause)
             self.delete(self.path / MODEL_FILES)  # it has been copied
         return uuid.uuid4().hex, SavedForm()
 
@@ -115,9 +115,13 @@ class RunFolder:
     def recordings(self) -> list[Recording]:
         """All that the folder holds, on show or not, oldest first."""
         found = []
-        for folder in (TRAINER_EMA, TRAINER_BEST, "", RESUME):  # a step's live weights come last
+        for folder in (*COPIES_BY_STEP, "", RESUME):  # a step's live weights come last
             found += recordings_in(self.path / folder)
         return sorted(found, key=age_order)
+
+    def other_bests(self) -> list[Path]:
+        """The copies of best checkpoints that belong to no step of these means."""
+        return sorted(self.path.glob(f"{OTHER_BEST}/[!.]*"))
 
     def contents(self) -> list[Path]:
         """The recordings, and the note of a running average's last save."""

@@ -100,19 +100,22 @@ class RunningAverage:
             best_step: The step of the checkpoint that you keep as your best. If it is that of this
                 save or the one before, its weights stay in the folder as a further baseline.
             ema: A copy of the model that holds an average of your own, such as torch's
-                `AveragedModel`. It is a baseline too, and its weights are those kept as the best.
+                `AveragedModel`. The latest is a baseline too, and so is that of `best_step`.
         """
         self._require_live_weights("save")
         if self._means and not self._means.run.ranks.is_idle:
             means = self._require_same(model)
             means.keep_as_best(best_step)  # before this save replaces the weights on show
-            means.save(model, ema)
+            means.save(model)
+            if ema is not None:
+                means.save_ema(model, ema)
             means.keep_as_best(best_step)
 
     def add_best(self, model: nn.Module, checkpoint: str | Path) -> None:
-        """Keep a best checkpoint from before the first `update` as a baseline.
+        """Keep a further checkpoint as a baseline, such as a best from before the means began.
 
-        Call it after that update. It does nothing if the folder already has a best checkpoint.
+        Call it after the first `update`. No later best replaces it. If the folder has a best with
+        these weights already, nothing is added.
 
         Args:
             model: The model that trains.

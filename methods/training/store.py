@@ -11,9 +11,11 @@ from pathlib import Path
 
 from ..checkpoints.folders import read_json
 from ..checkpoints.trainers.recorded import (
+    COPIES_BY_STEP,
     FORMAT,
     RESUME,
     TRAINER_BEST,
+    TRAINER_BEST_EMA,
     TRAINER_EMA,
     require_known_format,
 )
@@ -124,24 +126,21 @@ def delete_unneeded(run: RunFolder, progress: Progress) -> None:
     for recording in recordings_in(run.path / RESUME):
         if _steps(recording) not in needed and run.own_mark(recording):
             run.delete(recording.path)
-    for recording in recordings_in(run.path / TRAINER_EMA):
-        if saved and recording.step != saved.step and run.own_mark(recording):
-            run.delete(recording.path)
 
 
 def keep_as_best(run: RunFolder, step: int) -> None:
-    """Copy the weights of that step, if they are on show, in place of the earlier best.
+    """Copy the weights and the EMA of that step, if they are on show, over the earlier best's."""
+    for source, folder in (("", TRAINER_BEST), (TRAINER_EMA, TRAINER_BEST_EMA)):
+        weights = find(run.path / source, step)
+        if weights and not find(run.path / folder, step):
+            run.copy(weights.path, _placed_in(run.path / folder, weights))
+            keep_only(run, folder, step)
 
-    A trainer that keeps an EMA judges its checkpoints by that, so then the EMA is copied.
-    """
-    folder = run.path / TRAINER_BEST
-    earlier = recordings_in(folder)
-    weights = find(run.path / TRAINER_EMA, step) or find(run.path, step)
-    if weights is None or any(recording.step == step for recording in earlier):
-        return
-    run.copy(weights.path, _placed_in(folder, weights))
-    for recording in earlier:
-        if run.own_mark(recording):
+
+def keep_only(run: RunFolder, folder: str, step: int) -> None:
+    """Delete this run's files of other steps from one of the folders of copies."""
+    for recording in recordings_in(run.path / folder):
+        if recording.step != step and run.own_mark(recording):
             run.delete(recording.path)
 
 
@@ -161,9 +160,10 @@ def resume(run: RunFolder, step: int, files: int, every: int) -> Progress:
         cause = went_back if saved.step >= step else f"files is now {files}, and was {saved.files}"
         attempt = run.supersede(run.contents(), cause)
         fetch(run, attempt, chain)
-        for best in recordings_in(attempt / TRAINER_BEST):
-            if best.step < step:
-                run.copy(best.path, _placed_in(run.path / TRAINER_BEST, best))
+        for folder in COPIES_BY_STEP:
+            for copy in recordings_in(attempt / folder):
+                if copy.step < step:
+                    run.copy(copy.path, _placed_in(run.path / folder, copy))
     elif chain and chain[-1].last < step - 1:
         warnings.warn(
             f"{run.path} has no save of step {step - 1}, so its means lack the steps from "

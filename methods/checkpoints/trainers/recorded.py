@@ -16,9 +16,12 @@ MARK_FILE = "sewa-bench.json"  # in a distributed checkpoint's folder
 # The folders beside a run's files.
 RESUME = ".resume"  # a running average's files that aren't on show
 SUPERSEDED = "superseded"  # abandoned attempts
-TRAINER_BEST = "trainer-best"  # a copy of the trainer's best checkpoint
-TRAINER_EMA = "trainer-ema"  # a copy of the trainer's own average, as of the latest save
-SIDE_FOLDERS = (MODEL_FILES, RESUME, SUPERSEDED, TRAINER_BEST, TRAINER_EMA)
+TRAINER_EMA = "trainer-ema"  # a copy of the trainer's own latest average
+TRAINER_BEST = "trainer-best"  # a copy of its best checkpoint
+TRAINER_BEST_EMA = "trainer-best-ema"  # a copy of its own average at that checkpoint
+OTHER_BEST = "other-best"  # copies of best checkpoints that no later one replaces
+COPIES_BY_STEP = (TRAINER_EMA, TRAINER_BEST, TRAINER_BEST_EMA)
+SIDE_FOLDERS = (MODEL_FILES, RESUME, SUPERSEDED, *COPIES_BY_STEP, OTHER_BEST)
 
 
 class Recorded(Trainer):

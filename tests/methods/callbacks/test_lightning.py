@@ -83,7 +83,9 @@ def test_the_trainers_best_is_kept_beside_the_means(trainers, saving, interval, 
     (kept,) = Path("means/trainer-best").iterdir()
     assert kept.name == f"step-{best['global_step']:09d}.pt"
     assert best["global_step"] in (10, 12)
-    assert_identical(torch.load(kept), best["state_dict"])
+    assert_identical(torch.load(kept), best.get("current_model_state", best["state_dict"]))
+    if "current_model_state" in best:
+        assert_identical(torch.load(f"means/trainer-best-ema/{kept.name}"), best["state_dict"])
 
 
 @pytest.mark.parametrize("has_ema", [False, True], ids=["live weights", "an EMA"])
@@ -95,8 +97,40 @@ def test_a_best_from_before_the_callback_was_added_is_kept(trainers, has_ema):
     trainers.fit(callbacks(), kind=trainers.BestEarly, max_steps=12)
     added = [*callbacks(), AverageCallback("means")]
     trainers.fit(added, checkpoint="run/last.ckpt", kind=trainers.BestEarly)
-    best = torch.load("run/best.ckpt")["state_dict"]
-    assert_identical(torch.load("means/trainer-best/step-000000012.pt"), best)
+    assert_is_recommended(trainers, "run/best.ckpt")
+    assert len(list(Path("means/other-best").iterdir())) == 1 + has_ema
+
+
+def assert_is_recommended(trainers, checkpoint):
+    """On data that Lightning's own load of that checkpoint fits exactly."""
+    had = trainers.BestEarly.load_from_checkpoint(checkpoint).eval()
+
+    def distance(model, batch):
+        return (model.net(batch) - had.net(batch).detach()).square().mean()
+
+    batches = list(trainers.POINTS.split(4))
+    found = compare("means", model=trainers.BestEarly(), loss=distance, batches=batches)
+    assert_identical(dict(found.result.state_dict), dict(had.state_dict()))
+
+
+@pytest.mark.parametrize("way", ["the same folder", "a new folder", "a new fit"])
+def test_the_best_of_an_earlier_fit_stays_a_baseline(trainers, way):
+    saver = ModelCheckpoint("first", monitor="distance", filename="best", save_last=True)
+    trainers.fit([saver, AverageCallback("means")], kind=trainers.BestEarly, max_steps=12)
+    if way != "a new fit":
+        folder = "first" if way == "the same folder" else "second"
+        saver = ModelCheckpoint(folder, monitor="distance", filename="best", save_last=True)
+    resumed = None if way == "a new fit" else "first/last.ckpt"
+    trainers.fit([saver, AverageCallback("means")], False, resumed, trainers.BestEarly)
+    assert_is_recommended(trainers, "first/best.ckpt")
+    assert Path("means/other-best").exists() == (way != "the same folder")
+
+
+def test_the_best_of_a_second_monitor_is_a_baseline(trainers):
+    first = ModelCheckpoint("first", monitor="distance", mode="max")
+    second = ModelCheckpoint("second", monitor="distance")
+    trainers.fit([AverageCallback("means"), first, second], kind=trainers.BestEarly)
+    assert_is_recommended(trainers, second.best_model_path)
 
 
 @pytest.mark.parametrize("own", ["EMA", "EMA by epochs", "SWA", "SWA with BatchNorm"])

@@ -111,7 +111,7 @@ def test_a_best_from_before_the_callback_was_added_is_kept(trainers, is_lora):
 
     train([], 20)
     train([AverageCallback("means")], 30, resume_from_checkpoint=True)
-    kept = torch.load("means/trainer-best/step-000000010.pt")
+    kept = torch.load("means/other-best/1-checkpoint-10.pt")
     if is_lora:
         assert_identical(dict(kept), load_file("run/checkpoint-10/adapter_model.safetensors"))
     else:

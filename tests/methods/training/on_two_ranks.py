@@ -54,7 +54,8 @@ def train(model, name, part=slice(None), is_interrupted=False):
 def take_up_a_best(model, folder):
     running = RunningAverage(folder)
     running.update(model, 9)
-    running.add_best(model, "earlier-best.pt")
+    for _ in range(2):  # the second call finds the copy
+        running.add_best(model, "earlier-best.pt")
 
 
 def sharded(model):

@@ -37,12 +37,12 @@ def trained(tmp_path_factory):
     return SimpleNamespace(folder=folder, losses=losses, ranks=ranks)
 
 
-def contents(folder):
+def contents(folder, pattern="[ms]*-0*"):
     """Each file's tensors, as torch itself reads them."""
     import torch.distributed.checkpoint as dcp
 
     found = {}
-    for path in sorted(folder.glob("[ms]*-0*")):
+    for path in sorted(folder.glob(pattern)):
         state = script.network().state_dict()
         if path.is_dir():
             dcp.load(state, checkpoint_id=path, no_dist=True)
@@ -87,8 +87,8 @@ def test_a_sharded_best_checkpoint_is_a_baseline(trained):
 @pytest.mark.parametrize("way", ["ddp", "fsdp2"])
 def test_an_earlier_best_checkpoint_is_taken_up_whole(trained, way):
     expected = list(torch.load(trained.folder / "earlier-best.pt")["model"].values())
-    found = contents(trained.folder / f"{way}-later/trainer-best")
-    torch.testing.assert_close(found, {"step-000000005": expected})
+    found = contents(trained.folder / f"{way}-later/other-best", "*")
+    torch.testing.assert_close(found, {"1-earlier-best": expected})
 
 
 def test_one_process_carries_on_from_what_two_have_saved(trained):

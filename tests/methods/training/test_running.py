@@ -101,18 +101,33 @@ def test_a_run_that_goes_back_keeps_only_a_best_from_before(start, kept):
     assert Path("means/superseded/1/trainer-best/step-000000100.pt").exists()
 
 
-def test_the_folder_keeps_only_the_ema_of_the_latest_save():
+def test_the_folder_keeps_the_latest_ema_and_both_sets_of_the_best():
     running, model = run([])
     ema = torch.optim.swa_utils.AveragedModel(model)
-    for step in range(1, 101):
+    for step in range(1, 111):
         running.update(at(step, model), step)
         ema.update_parameters(model)
         if step % 25 == 0:
             running.save(model, best_step=50, ema=ema)
-    for folder, step in (("trainer-ema", 100), ("trainer-best", 50)):
-        (kept,) = Path("means", folder).iterdir()
-        assert kept.name == f"step-{step:09d}.pt"
-        torch.testing.assert_close(torch.load(kept)["weight"][0], PATH[1 : step + 1].mean(0))
+    running.save(model)
+    expected = {
+        "trainer-ema/step-000000100.pt": PATH[1:101].mean(0),
+        "trainer-best-ema/step-000000050.pt": PATH[1:51].mean(0),
+        "trainer-best/step-000000050.pt": PATH[50],
+    }
+    kept = Path("means").glob("trainer-*/*")
+    found = {"/".join(path.parts[1:]): torch.load(path)["weight"][0] for path in kept}
+    torch.testing.assert_close(found, expected)
+
+    batches = list(torch.randn(8, 4, 3, generator=torch.Generator().manual_seed(0)))
+    for weights in expected.values():
+
+        def loss(model, batch, weights=weights):
+            return (model(batch)[:, 0] - batch @ weights).square().mean()
+
+        comparison = compare("means", model=model, loss=loss, batches=batches)
+        torch.testing.assert_close(comparison.result.state_dict["weight"][0], weights)
+    assert comparison.budget == 12 + 2  # for the fourth baseline
 
 
 def test_an_ema_of_another_model_is_refused():
@@ -122,15 +137,28 @@ def test_an_ema_of_another_model_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("saved", "cause"), [(None, "best.pt"), ({"other": torch.ones(3)}, "lacks the model's weight")]
+    ("saved", "cause"),
+    [(None, "doesn't exist"), ({"other": torch.ones(3)}, "lacks the model's weight")],
 )
-def test_an_earlier_best_that_is_not_of_the_model_does_not_stop_training(saved, cause):
+def test_a_best_that_is_not_of_the_model_is_refused(saved, cause):
     if saved:
         torch.save(saved, "best.pt")
     running, model = run([51])
-    with pytest.warns(UserWarning, match=f"no baseline, as .*{cause}"):
+    with pytest.raises(ValueError, match=cause):
         running.add_best(model, "best.pt")
-    assert not Path("means/trainer-best").exists()
+
+
+@pytest.mark.filterwarnings("ignore:moved earlier files")
+def test_an_added_best_is_copied_once_and_stays_until_another_run_starts():
+    torch.save({"model": {"weight": PATH[:1]}, "step": 900}, "best.pt")
+    for start in (1, 101, 51):
+        running, model = run(range(start, 101 + start), saves=[50, 100])
+        running.add_best(model, "best.pt")
+        running.close()
+        assert [path.name for path in Path("means/other-best").iterdir()] == ["1-best.pt"]
+    assert not list(Path("means").glob("superseded/*/other-best"))
+    run([1])
+    assert not list(Path("means/other-best").iterdir())
 
 
 def test_a_shell_glob_of_the_folder_passes_over_its_side_folders():
