@@ -18,8 +18,8 @@ from .style import (
 
 GAINS_CAPTION = (
     "Gains in each task's own metric at the end of training. Bars are 95% intervals, which aren't "
-    "corrected for their number. Newton's are from the largest run that has it, which on Table 2's "
-    "tasks is the trial."
+    "corrected for their number. On Table 2's tasks, Newton's are from the trial, which has fewer "
+    "seeds than the row names."
 )
 ARM_MARKERS = "os^v"
 ARM_SPACING = 0.26  # of a row

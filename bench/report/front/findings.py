@@ -135,7 +135,7 @@ class Findings:
         if self.cases:
             answers["Does averaging help?"] = self._averaging()
             answers[self.DRAWN_AFTER] = self._selection()
-            answers["Where is SeWA clearly behind?"] = self._losses()
+            answers["On which single tasks is SeWA behind?"] = self._losses()
             answers["Does either replace a decay of the learning rate?"] = self._decay()
             answers["What should I use?"] = self._advice()
         return answers
@@ -168,7 +168,7 @@ class Findings:
                 places.append(f"behind {listed(deficits)} in {case.metric} on {self._name(case)}")
         if not places:
             return "At the end of training, in none of these cases."
-        return f"At the end of training, it is {'; '.join(places)}."
+        return f"At the end of training, by uncorrected intervals, it is {'; '.join(places)}."
 
     def _gains(self, pair: Pair) -> dict[str, Interval]:
         """By the name of each case that has the gain."""
@@ -207,8 +207,10 @@ class Findings:
                 gaps.append(mean_interval(losses - decayed))
         behind = sum(gap.low > 0 for gap in gaps)
         ahead = sum(gap.high < 0 for gap in gaps)
+        steps = max(record["step"] for record in view.select(anneal.DECAY))
+        run = f"{view.scale} scale, {steps:,} steps, {seed_count(view)}"
         text = (
-            f"On a language model ({view.scale} scale, {seed_count(view)}), with each method at "
+            f"On a language model ({run}), with each method at "
             f"its own best rate, {behind} of {len(gaps)} averages are behind a decay and {ahead} "
             f"ahead. The decay changes the loss by {gain.estimate:+.3f} [{gain.low:+.3f}, "
             f"{gain.high:+.3f}] nats."
