@@ -1,6 +1,6 @@
 """The one copy that a running average holds: a mean of this rank's part of what trains."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from ..checkpoints.state_dicts import State
 from ..checkpoints.torch_state import has_no_valid_mean
-from .files import open_tensors, read_shard
+from .files import open_tensors, read_shard, tensors_of
 from .ranks import local, memory_of, sharded_like
 
 
@@ -77,8 +77,8 @@ def _blend(mean: Tensor, values: Tensor, share: float) -> None:
         mean.lerp_(values.to(mean.device).to(mean.dtype), share)
 
 
-def _first_names(state: Mapping[str, object]) -> dict[str, str]:
+def _first_names(state: State) -> dict[str, str]:
     """For each tensor's name, the first name of the same tensor."""
     first = {}
-    tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
+    tensors = tensors_of(state)
     return {name: first.setdefault(memory_of(tensor), name) for name, tensor in tensors.items()}

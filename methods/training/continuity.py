@@ -1,6 +1,7 @@
 """Whether a model that starts recording carries on the run that its folder holds."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 from torch import Tensor
 
@@ -8,8 +9,8 @@ from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.consistency import TENSORS, unrelated
 from ..checkpoints.lora import PART_OF_AN_ADAPTER
 from ..checkpoints.state_dicts import State, bare_name
-from ..checkpoints.tensors import LazyTensor
-from .files import Recording, open_tensors, read_shard
+from ..checkpoints.tensors import LazyTensor, same_values
+from .files import Recording, open_tensors, read_shard, tensors_of
 from .ranks import local
 
 CHECKPOINTS, MEANS = "checkpoints", "means"  # the kinds of run; files with no mark are the first
@@ -65,6 +66,14 @@ def model_difference(
         if stored[name].shape != tuple(tensor.shape):
             return f"they are of another model, in which {name} has the shape {stored[name].shape}"
     return None
+
+
+def has_values(path: Path, state: State, names: Iterable[str]) -> bool:
+    """Whether a file is of this model, and has this rank's values under those names."""
+    stored, live = open_tensors(path), tensors_of(state)
+    return model_difference(stored, live) is None and all(
+        same_values(read_shard(stored[name], live[name]), local(live[name]).cpu()) for name in names
+    )
 
 
 def _weight_difference(

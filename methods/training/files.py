@@ -9,7 +9,7 @@ import json
 import re
 from collections import OrderedDict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,6 +49,10 @@ class Recording:
         except (ValueError, FileNotFoundError):
             return {}
         return mark_of(self.path, contents)
+
+    def placed_in(self, folder: Path) -> "Recording":
+        """The same name and steps, in another folder."""
+        return replace(self, path=folder / self.path.name)
 
 
 def file_name(step: int, first_step: int | None, is_sharded: bool) -> str:
@@ -100,6 +104,11 @@ def open_tensors(path: Path) -> dict[str, LazyTensor]:
         raise ValueError(f"{path} holds no state dict")
     tensors = {key: value for key, value in tree.items() if isinstance(value, Tensor | LazyTensor)}
     return {bare_name(str(key)): as_lazy(tensor) for key, tensor in tensors.items()}
+
+
+def tensors_of(state: State) -> dict[str, Tensor]:
+    """A state dict without its modules' other objects."""
+    return {name: value for name, value in state.items() if isinstance(value, Tensor)}
 
 
 def read_like(checkpoint: Checkpoint, ema: bool, state: State, required: Iterable[str]) -> State:

@@ -20,7 +20,7 @@ from ..checkpoints.state_dicts import State
 from ..checkpoints.trainers.recorded import COPIES_BY_STEP, FORMAT, OTHER_BEST, RESUME, SUPERSEDED
 from ..core.libraries import unwrapped
 from .continuity import why_another_run
-from .files import NAME, Recording, age_order, recordings_in, write_marked
+from .files import NAME, Recording, age_order, file_name, recordings_in, write_marked
 from .lock import LOCK_FILE, WriterLock
 from .ranks import Ranks, require_readable
 from .saved_form import SavedForm
@@ -127,6 +127,11 @@ class RunFolder:
         """The recordings, and the note of a running average's last save."""
         note = [self.path / LAST_SAVE] if (self.path / LAST_SAVE).exists() else []
         return [recording.path for recording in self.recordings()] + note
+
+    def place_of(self, step: int, first_step: int | None, folder: str = "") -> Recording:
+        """Where the weights of a step go, or the mean from `first_step` to it."""
+        name = file_name(step, first_step, self.ranks.is_sharded)
+        return Recording(self.path / folder / name, step, first_step)
 
     def own_mark(self, recording: Recording) -> dict[str, Any]:
         """Its mark, if that says that this run wrote it under this name. Otherwise it is empty."""

@@ -1,32 +1,23 @@
 """A run's interval means: the open one in memory, and the closed ones on disk."""
 
 from collections import OrderedDict
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from ..checkpoints.series import over_intervals
-from ..checkpoints.sources import Source
 from ..checkpoints.state_dicts import State
-from ..checkpoints.tensors import same_values
-from ..checkpoints.trainers.recorded import (
-    OTHER_BEST,
-    RESUME,
-    TRAINER_BEST,
-    TRAINER_BEST_EMA,
-    TRAINER_EMA,
-)
+from ..checkpoints.trainers.recorded import RESUME
 from ..core.batchnorm import batchnorm_layers
 from ..power_ema import PowerEMA
 from . import store
 from .accumulator import Accumulator
-from .continuity import model_difference
-from .files import Recording, file_name, open_tensors, read_like, read_shard, recordings_in
+from .continuity import has_values
+from .files import Recording, open_tensors, read_shard, tensors_of
 from .folder import RunFolder
 from .intervals import Interval, due_length, next_to_give_way
 from .ranks import local, memory_of
@@ -120,13 +111,11 @@ class Means:
         return intervals
 
     def _write_mean(self, interval: Interval, state: State) -> None:
-        self._write(self.accumulator.as_state(state), interval.last, interval.first)
+        place = self.run.place_of(interval.last, interval.first, RESUME)
+        self.write(self.accumulator.as_state(state), place)
 
-    def _write(self, state: State, step: int, first_step: int | None, folder: str = RESUME) -> None:
-        name = file_name(step, first_step, self.run.ranks.is_sharded)
-        self._write_at(state, Recording(self.run.path / folder / name, step, first_step))
-
-    def _write_at(self, state: State, recording: Recording) -> None:
+    def write(self, state: State, recording: Recording) -> None:
+        """Write a state of this model, under the names that its library loads."""
         progress = self.progress
         spacing = round(due_length(recording.step - progress.origin))
         spacing += max(progress.every, progress.stride)
@@ -141,7 +130,7 @@ class Means:
             return
         with evaluated_point(model):
             state = self._state(model)
-            self._write(state, progress.step, None)
+            self.write(state, self.run.place_of(progress.step, None, RESUME))
             if progress.open.length:
                 self._write_mean(progress.open, state)
             try:
@@ -153,50 +142,6 @@ class Means:
         self.run.ranks.on_leader(lambda: store.commit(self.run, progress))
         self._saved_step = progress.step
 
-    def save_ema(self, model: nn.Module, ema: nn.Module) -> None:
-        """Write the trainer's own average in place of the earlier one, even of the same step."""
-        state, step = self._state(ema), self.progress.step
-        if cause := model_difference(_tensors(state), _tensors(self._state(model))):
-            raise ValueError(f"the weights of ema can't be kept: {cause}")
-        self._write(state, step, None, TRAINER_EMA)
-        self.run.ranks.on_leader(lambda: store.keep_only(self.run, TRAINER_EMA, step))
-
-    def keep_as_best(self, step: int | None) -> None:
-        """Keep the latest save's live weights and EMA for good, if they are of that step."""
-        # No rank waits for this, since a trainer may tell only the first which is its best.
-        if step is not None and self.run.ranks.leads:
-            store.keep_as_best(self.run, step)
-
-    def add_best(self, model: nn.Module, path: Path) -> None:
-        """Copy the weights of a trainer's checkpoint and any EMA in it, unless there is a copy."""
-        if not path.exists():
-            raise ValueError(f"{path} doesn't exist")
-        checkpoint, ranks = Source(path).open(), self.run.ranks
-        for is_ema in (False, True) if checkpoint.has_ema else (False,):
-            state = read_like(checkpoint, is_ema, self._state(model), self.accumulator.means)
-            others, by_step = ranks.on_leader(self._copies)
-            if any(self._holds(copy, state, self.accumulator.means) for copy in others + by_step):
-                continue
-            name = f"{len(others) + 1}-{path.stem}{'-ema' if is_ema else ''}"
-            place = self.run.path / OTHER_BEST / (name if ranks.is_sharded else f"{name}.pt")
-            self._write_at(state, Recording(place, int(checkpoint.facts.step or 0), None))
-
-    def _copies(self) -> tuple[list[Path], list[Path]]:
-        """The other bests, and the copies of the best that the trainer goes by."""
-        by_step = []
-        for folder in (TRAINER_BEST, TRAINER_BEST_EMA):
-            by_step += [recording.path for recording in recordings_in(self.run.path / folder)]
-        return self.run.other_bests(), by_step
-
-    def _holds(self, path: Path, state: State, names: Iterable[str]) -> bool:
-        """Whether a file is of this model, and has these values under those names on every rank."""
-        stored, tensors = open_tensors(path), _tensors(state)
-        is_same = model_difference(stored, tensors) is None and all(
-            same_values(read_shard(stored[name], tensors[name]), local(tensors[name]).cpu())
-            for name in names
-        )
-        return self.run.ranks.all(is_same)
-
     def _adopt_if_repeated(self, model: nn.Module, attempt: Path, saved: store.Progress) -> None:
         """Take an abandoned save's means, if training has come to its very weights again.
 
@@ -205,10 +150,10 @@ class Means:
         last = store.find(attempt, saved.step)
         assert last is not None
         with evaluated_point(model):
-            live = _tensors(self._state(model))
+            live = tensors_of(self._state(model))
             trained = {memory_of(parameter) for parameter in model.parameters()}
             names = [name for name, tensor in live.items() if memory_of(tensor) in trained]
-            is_repeated = self._holds(last.path, live, names)
+            is_repeated = self.run.ranks.all(has_values(last.path, live, names))
         if is_repeated:
             self.run.ranks.on_leader(lambda: store.fetch(self.run, attempt, saved.intervals))
             self._take_up(replace(saved), model)
@@ -236,7 +181,3 @@ class Means:
             if progress.open.length:
                 average.lerp_(mean, shares[-1])
             weights.copy_(average)
-
-
-def _tensors(state: State) -> dict[str, Tensor]:
-    return {name: value for name, value in state.items() if isinstance(value, Tensor)}

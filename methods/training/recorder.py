@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from .continuity import CHECKPOINTS
-from .files import Recording, file_name, recordings_in
+from .files import Recording, recordings_in
 from .folder import RunFolder, prepare, whole_step
 from .schedule_free import evaluated_point
 
@@ -67,7 +67,7 @@ class Recorder:
         if self._window and self._window[-1].step == step:
             self._window.pop()
         spacing = max(self.every, step - self._window[-1].step if self._window else 0)
-        new = Recording(self.folder / file_name(step, None, run.ranks.is_sharded), step, None)
+        new = run.place_of(step, None)
         with evaluated_point(model):
             run.write(new, run.form.state(model), int(spacing), k=int(self.k))
         self._window.append(new)

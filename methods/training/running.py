@@ -13,7 +13,9 @@ from ..checkpoints.lora import lora_layers
 from ..core.batchnorm import batchnorm_layers, recompute_batchnorm
 from ..core.libraries import unwrapped
 from ..power_ema import PowerEMA
+from . import baselines
 from .continuity import MEANS
+from .files import tensors_of
 from .folder import RunFolder, prepare, whole_step
 from .means import Means
 from .ranks import (
@@ -105,11 +107,11 @@ class RunningAverage:
         self._require_live_weights("save")
         if self._means and not self._means.run.ranks.is_idle:
             means = self._require_same(model)
-            means.keep_as_best(best_step)  # before this save replaces the weights on show
+            baselines.keep_as_best(means.run, best_step)  # before this save replaces those weights
             means.save(model)
             if ema is not None:
-                means.save_ema(model, ema)
-            means.keep_as_best(best_step)
+                baselines.keep_ema(means, model, ema)
+            baselines.keep_as_best(means.run, best_step)
 
     def add_best(self, model: nn.Module, checkpoint: str | Path) -> None:
         """Keep a further checkpoint as a baseline, such as a best from before the means began.
@@ -123,7 +125,7 @@ class RunningAverage:
         """
         self._require_live_weights("add_best")
         if not (self._means and self._means.run.ranks.is_idle):
-            self._require_same(model).add_best(model, Path(checkpoint).expanduser())
+            baselines.add_best(self._require_same(model), model, Path(checkpoint).expanduser())
 
     @contextmanager
     def applied(
@@ -211,8 +213,7 @@ def _require_averageable(model: nn.Module) -> None:
     """Raise ValueError if the means would leave out part of what trains, or have no use."""
     require_readable(model)
     SavedForm().keys(model)  # it raises if two names clash
-    state = SavedForm().bare_state(model)
-    tensors = {name: value for name, value in state.items() if isinstance(value, Tensor)}
+    tensors = tensors_of(SavedForm().bare_state(model))
     saved = {memory_of(tensor) for tensor in tensors.values()}
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
     if not trained:

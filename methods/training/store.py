@@ -10,15 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from ..checkpoints.folders import read_json
-from ..checkpoints.trainers.recorded import (
-    COPIES_BY_STEP,
-    FORMAT,
-    RESUME,
-    TRAINER_BEST,
-    TRAINER_BEST_EMA,
-    TRAINER_EMA,
-    require_known_format,
-)
+from ..checkpoints.trainers.recorded import COPIES_BY_STEP, FORMAT, RESUME, require_known_format
 from .files import Recording, recordings_in
 from .folder import BEING_WRITTEN, LAST_SAVE, RunFolder, attempts_in
 from .intervals import Interval, latest_chain
@@ -111,12 +103,12 @@ def _show(run: RunFolder, saved: Progress) -> None:
         if _steps(recording) in wanted or not run.own_mark(recording):
             continue
         if find(run.path, recording.step, recording.first_step) == recording:
-            run.move(recording.path, _placed_in(run.path / RESUME, recording))
+            run.move(recording.path, recording.placed_in(run.path / RESUME))
         else:  # it has been made anew since
             run.delete(recording.path)
     for recording in recordings_in(run.path / RESUME):
         if _steps(recording) in wanted:
-            run.move(recording.path, _placed_in(run.path, recording))
+            run.move(recording.path, recording.placed_in(run.path))
 
 
 def delete_unneeded(run: RunFolder, progress: Progress) -> None:
@@ -125,22 +117,6 @@ def delete_unneeded(run: RunFolder, progress: Progress) -> None:
     needed = [*progress.closed, *(saved.intervals if saved else [])]
     for recording in recordings_in(run.path / RESUME):
         if _steps(recording) not in needed and run.own_mark(recording):
-            run.delete(recording.path)
-
-
-def keep_as_best(run: RunFolder, step: int) -> None:
-    """Copy the weights and the EMA of that step, if they are on show, over the earlier best's."""
-    for source, folder in (("", TRAINER_BEST), (TRAINER_EMA, TRAINER_BEST_EMA)):
-        weights = find(run.path / source, step)
-        if weights and not find(run.path / folder, step):
-            run.copy(weights.path, _placed_in(run.path / folder, weights))
-            keep_only(run, folder, step)
-
-
-def keep_only(run: RunFolder, folder: str, step: int) -> None:
-    """Delete this run's files of other steps from one of the folders of copies."""
-    for recording in recordings_in(run.path / folder):
-        if recording.step != step and run.own_mark(recording):
             run.delete(recording.path)
 
 
@@ -163,7 +139,7 @@ def resume(run: RunFolder, step: int, files: int, every: int) -> Progress:
         for folder in COPIES_BY_STEP:
             for copy in recordings_in(attempt / folder):
                 if copy.step < step:
-                    run.copy(copy.path, _placed_in(run.path / folder, copy))
+                    run.copy(copy.path, copy.placed_in(run.path / folder))
     elif chain and chain[-1].last < step - 1:
         warnings.warn(
             f"{run.path} has no save of step {step - 1}, so its means lack the steps from "
@@ -201,7 +177,3 @@ def _is_whole(folder: Path, saved: Progress) -> bool:
 
 def _steps(recording: Recording) -> tuple[int | None, int]:
     return recording.first_step, recording.step
-
-
-def _placed_in(folder: Path, recording: Recording) -> Recording:
-    return replace(recording, path=folder / recording.path.name)
