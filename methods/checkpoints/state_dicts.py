@@ -90,6 +90,11 @@ def bare_name(key: str) -> str:
     return WRAPPERS.sub("", key)
 
 
+def tensors_of(state: State) -> dict[str, Tensor]:
+    """A live state dict without its modules' other objects."""
+    return {name: value for name, value in state.items() if isinstance(value, Tensor)}
+
+
 def assign_roles(tree: Any, source: str, places: Places | None = None) -> Roles:
     """Sort what a file holds. Without a trainer's `places`, the usual keys decide."""
     found = _Search(source).state_dicts(tree)

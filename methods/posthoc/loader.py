@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..checkpoints.series import Series
-from ..checkpoints.state_dicts import State, bare_name
+from ..checkpoints.state_dicts import State, bare_name, tensors_of
 from ..core.batchnorm import batchnorm_layers
 from ..core.copies import private_copy
 from ..core.libraries import saved_name
@@ -33,8 +33,7 @@ class ModelLoader:
         self.model = private_copy(model).eval()
         if device is not None:
             self.model.to(device)
-        state = self.model.state_dict(keep_vars=True)
-        self.state = {key: value for key, value in state.items() if isinstance(value, Tensor)}
+        self.state = tensors_of(self.model.state_dict(keep_vars=True))
         self._renaming: Renaming | None = None
         self._has_library_names = False
         self.keys = self._match(series)

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ..checkpoints.state_dicts import State
+from ..checkpoints.state_dicts import State, tensors_of
 from ..checkpoints.torch_state import has_no_valid_mean
-from .files import open_tensors, read_shard, tensors_of
+from .files import open_tensors, read_shard
 from .ranks import local, memory_of, sharded_like
 
 

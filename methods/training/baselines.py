@@ -5,10 +5,11 @@ from pathlib import Path
 from torch import nn
 
 from ..checkpoints.sources import Source
+from ..checkpoints.state_dicts import tensors_of
 from ..checkpoints.trainers.recorded import OTHER_BEST, TRAINER_BEST, TRAINER_BEST_EMA, TRAINER_EMA
 from . import store
 from .continuity import has_values, model_difference
-from .files import Recording, read_like, recordings_in, tensors_of
+from .files import Recording, read_like, recordings_in
 from .folder import RunFolder
 from .means import Means
 

@@ -8,9 +8,9 @@ from torch import Tensor
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.consistency import TENSORS, unrelated
 from ..checkpoints.lora import PART_OF_AN_ADAPTER
-from ..checkpoints.state_dicts import State, bare_name
+from ..checkpoints.state_dicts import State, bare_name, tensors_of
 from ..checkpoints.tensors import LazyTensor, same_values
-from .files import Recording, open_tensors, read_shard, tensors_of
+from .files import Recording, open_tensors, read_shard
 from .ranks import local
 
 CHECKPOINTS, MEANS = "checkpoints", "means"  # the kinds of run; files with no mark are the first
@@ -52,7 +52,7 @@ def why_another_run(
         stored = open_tensors(nearest.path)
     except ValueError as error:
         return str(error)
-    live = {bare_name(key): value for key, value in state.items() if isinstance(value, Tensor)}
+    live = {bare_name(key): value for key, value in tensors_of(state).items()}
     return model_difference(stored, live) or _weight_difference(stored, live, nearest.path.name)
 
 

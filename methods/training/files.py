@@ -106,11 +106,6 @@ def open_tensors(path: Path) -> dict[str, LazyTensor]:
     return {bare_name(str(key)): as_lazy(tensor) for key, tensor in tensors.items()}
 
 
-def tensors_of(state: State) -> dict[str, Tensor]:
-    """A state dict without its modules' other objects."""
-    return {name: value for name, value in state.items() if isinstance(value, Tensor)}
-
-
 def read_like(checkpoint: Checkpoint, ema: bool, state: State, required: Iterable[str]) -> State:
     """A checkpoint's weights or its EMA, with the names and shards of a live state dict.
 

@@ -10,14 +10,14 @@ import torch
 from torch import nn
 
 from ..checkpoints.series import over_intervals
-from ..checkpoints.state_dicts import State
+from ..checkpoints.state_dicts import State, tensors_of
 from ..checkpoints.trainers.recorded import RESUME
 from ..core.batchnorm import batchnorm_layers
 from ..power_ema import PowerEMA
 from . import store
 from .accumulator import Accumulator
 from .continuity import has_values
-from .files import Recording, open_tensors, read_shard, tensors_of
+from .files import Recording, open_tensors, read_shard
 from .folder import RunFolder
 from .intervals import Interval, due_length, next_to_give_way
 from .ranks import local, memory_of

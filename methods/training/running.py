@@ -10,12 +10,12 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 from ..checkpoints.lora import lora_layers
+from ..checkpoints.state_dicts import tensors_of
 from ..core.batchnorm import batchnorm_layers, recompute_batchnorm
 from ..core.libraries import unwrapped
 from ..power_ema import PowerEMA
 from . import baselines
 from .continuity import MEANS
-from .files import tensors_of
 from .folder import RunFolder, prepare, whole_step
 from .means import Means
 from .ranks import (
