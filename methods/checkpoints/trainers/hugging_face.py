@@ -1,6 +1,7 @@
 """The Trainer of transformers, which also trains for peft, trl and sentence-transformers."""
 
 from pathlib import Path
+from typing import Any
 
 from ..folders import read_json
 from ..formats.base import Contents
@@ -37,8 +38,21 @@ class Transformers(Trainer):
         return Facts(self.name, step=step, run=tuple(losses), scores=scores, best=best)
 
     def _facts_of_final_model(self, run: Path) -> Facts | None:
-        states = [read_json(file) for file in run.glob(f"checkpoint-*/{STATE}")]
-        if not states:
-            return None
-        latest = max(states, key=lambda state: number(state.get("global_step")) or 0)
-        return Facts(self.name, step=number(latest.get("max_steps")))
+        states = {file.parent.name: read_json(file) for file in run.glob(f"checkpoint-*/{STATE}")}
+        return Facts(self.name, step=_final_step(states)) if states else None
+
+
+def _final_step(states: dict[str, dict[str, Any]]) -> float | None:
+    """The latest step at which training can have ended, given each checkpoint's state by name."""
+    steps = {name: number(state.get("global_step")) or 0 for name, state in states.items()}
+    newest = max(steps, key=lambda name: steps[name])
+    planned = number(states[newest].get("max_steps"))
+    # Under `save_strategy="best"`, no save is ever due.
+    are_all_bests = all(
+        stored_name(state.get("best_model_checkpoint")) == name for name, state in states.items()
+    )
+    if planned is None or are_all_bests:
+        return planned
+    previous = max((step for step in steps.values() if step < steps[newest]), default=0)
+    next_save = steps[newest] + (steps[newest] - previous)
+    return min(planned, next_save)

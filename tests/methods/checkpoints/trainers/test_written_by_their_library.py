@@ -66,17 +66,25 @@ def test_lightnings_distributed_folders_load_in_its_own_reader():
     assert (loaded["state_dict"], loaded["global_step"]) == (state(20), 30)
 
 
-def transformers_run(steps, rate=0.01, folder="run", resume=None):
+def transformers_run(steps, rate=0.01, folder="run", resume=None, stop_at=None, **settings):
     import transformers
 
     config = transformers.GPT2Config(n_layer=1, n_head=1, n_embd=4, vocab_size=8, n_positions=4)
     rows = [{"input_ids": [1, 2, i], "labels": [1, 2, i]} for i in range(8)]
+
+    class Stop(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, **kwargs):
+            control.should_training_stop |= state.global_step == stop_at
+
+    settings = {"save_steps": 2, "logging_steps": 1, "use_cpu": True} | settings
     arguments = transformers.TrainingArguments(
-        folder, max_steps=steps, save_steps=2, logging_steps=1, learning_rate=rate, use_cpu=True
+        folder, max_steps=steps, learning_rate=rate, **settings
     )
     torch.manual_seed(0)
     model = transformers.GPT2LMHeadModel(config)
-    trainer = transformers.Trainer(model, arguments, train_dataset=rows)
+    trainer = transformers.Trainer(
+        model, arguments, train_dataset=rows, eval_dataset=rows, callbacks=[Stop()]
+    )
     trainer.train(resume)
     return trainer
 
@@ -99,6 +107,22 @@ def test_a_run_that_was_resumed_elsewhere_is_one_run(sewa):
 def test_the_final_model_in_a_runs_folder_counts_once():
     transformers_run(4).save_model()
     assert open_series("run").steps.tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(("stop_at", "steps"), [(3, [2, 4]), (5, [2, 4, 6])])
+def test_the_final_model_of_a_stopped_run_is_no_later_than_the_next_save(stop_at, steps):
+    trainer = transformers_run(1000, stop_at=stop_at)
+    trainer.save_model()
+    assert open_series("run").steps.tolist() == steps
+    trainer.save_state()
+    assert open_series("run").steps[-1] == stop_at
+
+
+def test_a_run_that_saves_only_its_bests_may_end_long_after_them():
+    highest_loss = {"metric_for_best_model": "loss", "greater_is_better": True}
+    trainer = transformers_run(8, save_strategy="best", eval_strategy="steps", **highest_loss)
+    trainer.save_model()
+    assert open_series("run").steps.tolist() == [1, 8]
 
 
 def test_stable_baselines_loads_the_mean_of_its_agents():
