@@ -100,7 +100,11 @@ class Lookahead(Optimizer):
     @torch.no_grad()
     def _synchronise(self) -> None:
         for slow, fast in zip(self.slow, self.fast, strict=True):
-            fast.copy_(slow.lerp_(fast.to(slow.dtype), self.alpha))
+            if slow.dtype == torch.float64:  # lerp's last bit depends on the CPU
+                slow += self.alpha * (fast - slow)
+            else:
+                slow.lerp_(fast.to(slow.dtype), self.alpha)
+            fast.copy_(slow)
 
     @contextmanager
     def slow_weights(self) -> Iterator[None]:

@@ -4,15 +4,18 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import torch
 
 from .core.directions import Directions, check_rank, leading_directions
 from .core.kinds import Selection, SubsetSelector, require_positive
 from .core.objective import Objective
 from .core.pool import Pool
+from .core.rounding import round_in_place
 
 MARGIN = 1e-6  # keeps s off 0 and 1, where its logit is infinite
 BETA1, BETA2 = 0.9, 0.999  # Adam's
 ADAM_EPSILON = 1e-8
+S_GRID = 2.0**-26  # for a float64 pool: at a low t, the iterations amplify last bits
 
 
 @dataclass(frozen=True)
@@ -72,6 +75,8 @@ class SeWA(SubsetSelector):
             second_moment += (1 - BETA2) * (gradient**2 - second_moment)
             scale = np.sqrt(second_moment / (1 - BETA2**i)) + ADAM_EPSILON
             s = project(s - self.lr / (1 - BETA1**i) * first_moment / scale, self.K)
+            if pool.dtype == torch.float64:
+                round_in_place(s, S_GRID)
         return s
 
     def gradient(

@@ -10,8 +10,11 @@ import torch
 from .core.kinds import Selection, Selector, require_positive
 from .core.objective import Objective
 from .core.pool import Pool, as_array
+from .core.rounding import round_in_place
 
 RANK_TOLERANCE = 1e-13  # of the largest eigenvalue; float32 rounding lies below it
+STEP_TOLERANCE = 1e-10  # the same among the steps of a float64 pool
+COORDINATE_GRID = 2.0**-24  # for a float64 pool
 DROPS = (0.5, 0.8)  # the shares of the steps after which TWA's rate falls to a tenth
 
 
@@ -37,7 +40,8 @@ class TWA(Selector):
         require_positive(self, "max_iteration", "lr")
 
     def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection:
-        basis, to_coefficients = orthonormal_basis(pool)
+        is_exact = pool.dtype == torch.float64
+        basis, to_coefficients = symmetric_basis(pool) if is_exact else orthonormal_basis(pool)
         last = pool.row(-1)
         start = basis.project(last)
         moved = np.zeros(len(basis))
@@ -47,6 +51,8 @@ class TWA(Selector):
             velocity = self.momentum * velocity + gradient + self.weight_decay * (start + moved)
             drops = sum(i >= share * self.max_iteration for share in DROPS)
             moved -= self.lr * 0.1**drops * velocity
+            if is_exact:
+                round_in_place(moved, COORDINATE_GRID)
         coefficients = moved @ to_coefficients
         coefficients[-1] += 1
         return Selection(coefficients, weights=last + basis.mix(moved))
@@ -64,6 +70,32 @@ def orthonormal_basis(pool: Pool) -> tuple[Pool, np.ndarray]:
     for columns, block in pool.blocks():
         basis.write(0, columns.start, whitening @ block.double())
     return basis, as_array(whitening)
+
+
+def symmetric_basis(pool: Pool) -> tuple[Pool, np.ndarray]:
+    """Rows Q = A @ W for which Q.T @ Q projects on the pool's span, and A. Any CPU gives the same.
+
+    It starts from the first checkpoint and the steps between the others, which are far from
+    collinear. Löwdin's symmetric whitening of those is free of the eigenvectors' signs.
+    """
+    k = len(pool)
+    gram = np.zeros((k, k))
+    for _, block in pool.blocks():
+        steps = _first_and_steps(block)
+        gram += as_array(steps @ steps.T)
+    lengths = np.sqrt(gram.diagonal())
+    lengths[lengths == 0] = 1  # a checkpoint that repeats the one before
+    values, vectors = np.linalg.eigh(gram / np.outer(lengths, lengths))
+    kept = values > STEP_TOLERANCE * values[-1]
+    whitening = (vectors[:, kept] / np.sqrt(values[kept])) @ vectors[:, kept].T / lengths
+    basis = pool.empty(k)
+    for columns, block in pool.blocks():
+        basis.write(0, columns.start, pool.as_tensor(whitening) @ _first_and_steps(block))
+    return basis, -np.diff(whitening, axis=1, append=0)
+
+
+def _first_and_steps(block: torch.Tensor) -> torch.Tensor:
+    return torch.cat([block[:1], block.diff(dim=0)])
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A small result for each method, task and maker of data, which no edit may move unnoticed.
 
-They are losses and weights after a few steps. Returns would differ between CPUs.
+They are losses and weights after a few steps, and in behaviour cloning returns too.
 """
 
 import json
@@ -112,11 +112,6 @@ def task_result(name: str, **settings: Any) -> Values:
     """A task's losses, its change of weights and its rates, after a few steps."""
     task: Task = smoke_task(name, **settings)
     task.load()
-    if name.endswith(("medium", "expert")):  # rollouts drift apart between CPUs; these don't
-        rows = np.random.default_rng(0).uniform(-1, 1, task.source.read().shape).astype("f")
-        lengths = np.full(len(rows) // 50, 50)
-        with mock.patch.multiple(task.source, read=lambda: rows, episode_lengths=lambda: lengths):
-            task.load()
     trainer = Trainer(task, 0, "stored", {})
     start = trainer.layout.read()
     with PortableDropout():
@@ -128,17 +123,17 @@ def task_result(name: str, **settings: Any) -> Values:
         metrics["sampled loss"] = float(task.loss(model, task.sample("train", 8, rng)))
     steps = np.linspace(1, task.settings.steps, 12).astype(int).tolist()
     return (
-        {metric: value for metric, value in metrics.items() if metric not in ("return", "score")}
+        metrics
         | probes("change", trainer.layout.read() - start)
         | probes("rates", [task.learning_rate(step) for step in steps])
     )
 
 
 def rollouts(robot: str) -> Values:
-    """The first steps of each level, before the simulator amplifies the last bits."""
+    """The first rows of each level, and the rewards of a steady push."""
     values = {}
     for level in ("medium", "expert"):
-        values |= probes(level, sources.open_source(None, robot, level, 100).read()[:10])
+        values |= probes(level, sources.open_source(None, robot, level, 100).read())
     push = np.full((2, SIZES[robot][1]), 0.3)
     return values | probes("rewards", episode_returns(Robots(robot, 2), lambda _: push, [0, 1], 5))
 

@@ -28,6 +28,7 @@ from .shards import Shard
 Scale = Literal["paper", "medium", "small", "smoke"]
 PRECISIONS = {"cpu": "float32", "cuda": "bfloat16"}  # the defaults. Any CPU can resume in float32
 Split = Literal["train", "validation"]
+Gradient = Callable[[Tensor, Any], Tensor]  # of the loss, at a vector of parameters and on a batch
 BATCH_STREAM = 1
 MOST_LAYERS = 500  # planning builds the network
 # Annotates a setting that is left out of keys and records while it has its default value.
@@ -143,6 +144,7 @@ class Task(ABC, Generic[SettingsType]):
     - `training_batch` and `validation_batches` fix the order of the examples.
     - `training_shard` and `sample_shard` make one rank's examples without reading the others'.
     - `training_loss`, `backpropagate`, `build_optimizer` and `learning_rate` change training.
+    - `direct_gradient` gives selectors a gradient that is quicker than autograd's.
     - `score` and `trial_scores` give the score that searching selectors maximise.
     - `chance` says what guessing scores.
 
@@ -159,6 +161,8 @@ class Task(ABC, Generic[SettingsType]):
         better: "higher" or "lower", for each metric that the benchmark doesn't know.
         evaluation_settings: The fields that training ignores. Changing one retrains nothing.
         libraries: The distributions whose versions go into the records.
+        exact: Whether it trains in float64 by default, with the weights rounded to a grid after
+            each step. Its model and its batches must then be of the type `dtype`.
         uses_gpu: Whether it trains on a GPU when there is one.
         gpu_precision: The only precision that it can train in on a GPU, or None for any.
         spreads: Whether ranks can split a batch. That needs a tuple of tensors, examples first.
@@ -176,6 +180,7 @@ class Task(ABC, Generic[SettingsType]):
     better: ClassVar[dict[str, Literal["higher", "lower"]]] = {}
     evaluation_settings: ClassVar[frozenset[str]] = frozenset()
     libraries: ClassVar[tuple[str, ...]] = ()
+    exact: ClassVar[bool] = False
     uses_gpu: ClassVar[bool] = True
     gpu_precision: ClassVar[str | None] = None
     spreads: ClassVar[bool] = False
@@ -279,14 +284,22 @@ class Task(ABC, Generic[SettingsType]):
             asked: The `precision` setting. None or "auto" takes the default.
 
         Returns:
-            "float32" or "bfloat16".
+            "float64", "float32" or "bfloat16".
         """
         required = self.gpu_precision if device == "cuda" else None
         if asked is None or asked == "auto":
-            return required or PRECISIONS[device]
+            return required or ("float64" if self.exact else PRECISIONS[device])
+        if asked == "float64" and not self.exact:
+            raise ValueError(f"{type(self).__name__} can't train in float64: it isn't `exact`")
         if required and asked != required:
             raise ValueError(f"on a GPU, {type(self).__name__} trains only in {required}")
         return asked
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of the weights: float64 in that precision, and otherwise float32."""
+        is_double = self.precision_on(self.device.type, self.precision) == "float64"
+        return torch.float64 if is_double else torch.float32
 
     def chance(self) -> dict[str, float]:
         """What guessing scores. A run that ends near it has failed.
@@ -332,6 +345,17 @@ class Task(ABC, Generic[SettingsType]):
         if self.settings.clip:
             nn.utils.clip_grad_norm_(model.parameters(), self.settings.clip)
         return total
+
+    def direct_gradient(self, model: nn.Module) -> Gradient | None:
+        """A way to the gradient of `loss` in eval mode that is quicker than autograd.
+
+        Args:
+            model: The network, which it must not change.
+
+        Returns:
+            A function from a vector of parameters and a batch to such a vector, or None.
+        """
+        return None
 
     def training_batch(self, step: int, seed: int) -> Any:
         """The batch of one step.

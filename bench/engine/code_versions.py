@@ -20,6 +20,7 @@ PINS = Path(__file__).with_name("pins.json")
 METHODS = Path(methods.__file__).parent
 TASKS = Path(tasks.__file__).parent
 ENGINE = "engine"
+CORE = ("kinds", "batchnorm", "copies", "directions", "layout", "objective", "pool", "rounding")
 SUPERVISED_HELPERS = ("backbones", "convolutions", "corpus", "images", "shards", "vit")
 METHOD_HELPERS = {
     "decay": ("wsm",),
@@ -37,9 +38,7 @@ def engine_files() -> list[Path]:
     """The source files that every result depends on, whatever its task and method."""
     engine = sorted(path for path in PINS.parent.glob("*.py") if path.stem not in NO_NUMBERS)
     spec = _files(PINS.parents[1] / "spec", "job", "settings")
-    core = _files(
-        METHODS / "core", "kinds", "batchnorm", "directions", "layout", "objective", "pool"
-    )
+    core = _files(METHODS / "core", *CORE)
     bases = _files(TASKS, "base", "schedules", "transfer")
     return engine + spec + core + bases
 

@@ -23,6 +23,7 @@ from ...tasks.base import Task
 from ...tasks.shards import WHOLE, Shard
 from ...tasks.storage import digest
 from ..records.record import LARGEST_RESULT
+from ..spec.commit import commit
 from ..spec.job import Item
 from ..spec.settings import Protocol
 from . import ranks
@@ -179,6 +180,7 @@ def evaluate(
         "episodes": [significant(value, 6) for value in evaluation.episodes],
         "cost": {name: round(value, 3) for name, value in stop.cost.items()},
         "versions": library_versions(task),
+        "commit": commit(),
         "curve": [[step, significant(loss, 4)] for step, loss in trainer.curve],
     }
 
@@ -220,9 +222,15 @@ def build_objective(
     shard = ranks.shard() if spread else WHOLE
     batches = training_batches(task, protocol.select_batch, [OBJECTIVE_STREAM, seed, step], shard)
     validation = task.validation_batches(protocol.validation_size, protocol.select_batch)
-    if not spread:
-        return Objective(model, task.loss, batches, validation, task.trial_scores)
-    return Objective(model, task.loss, batches, validation, task.trial_scores, ranks.mean_array)
+    return Objective(
+        model,
+        task.loss,
+        batches,
+        validation,
+        trial=task.trial_scores,
+        across_ranks=ranks.mean_array if spread else lambda array: array,
+        direct_gradient=task.direct_gradient(model),
+    )
 
 
 def training_batches(

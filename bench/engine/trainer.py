@@ -16,6 +16,7 @@ from torch.utils._pytree import tree_map_only
 
 from ...methods.core.kinds import RATE_RATIO, Averager, Observation, Rule
 from ...methods.core.layout import Layout
+from ...methods.core.rounding import round_in_place
 from ...tasks.base import Task
 from ...tasks.storage import digest
 from ..spec.job import schedule_of
@@ -27,6 +28,7 @@ from .heartbeat import HEARTBEAT, STEP
 from .snapshots import Snapshots
 
 CURVE_POINTS = 40
+WEIGHT_GRID = 2.0**-22  # in float64. It is about as fine as float32 is for a weight of 2
 
 
 class Trainer:
@@ -79,6 +81,7 @@ class Trainer:
         if self.compiled:
             self.training_model = cast(nn.Module, torch.compile(self.training_model))
         self.layout = Layout.of(self.model)
+        self.rounded = list(self.model.parameters()) if self.task.dtype == torch.float64 else []
         self.optimizer = self.task.build_optimizer(self.model.parameters())
         note_rate_ratios(self.optimizer, self.schedule.peak_learning_rate)
         self.step = 0
@@ -128,8 +131,15 @@ class Trainer:
         batch = self.batches.at(self.step)
         loss = self.task.backpropagate(self.training_model, batch)
         self.optimizer.step()
+        self._round_weights()
         self._log(ranks.mean(loss))
         self._collect()
+
+    def _round_weights(self) -> None:
+        for parameter in self.rounded:
+            weights = parameter.detach()
+            # On small tensors, NumPy takes a fraction of torch's time.
+            round_in_place(weights.numpy() if weights.is_cpu else weights, WEIGHT_GRID)
 
     def _set_rate(self, rate: float) -> None:
         for group in self.optimizer.param_groups:

@@ -49,6 +49,7 @@ class Record(Header):
     details: NotRequired[dict[str, Any]]
     landscape: NotRequired[dict[str, Any]]
     versions: NotRequired[dict[str, str]]
+    commit: NotRequired[str]  # of the code that computed it
 
 
 class Failure(Header):

@@ -86,8 +86,10 @@ def load_export(path: str | Path) -> tuple[Task, nn.Module]:
     if data and (directory / data).exists():
         data = str(directory / data)
     task = build_task(_located(note["task"], directory), settings, data)
+    task.precision = note["record"]["precision"]
     task.load()
-    model, is_safe = task.build_model().eval(), path.suffix == ".safetensors"
+    model = task.build_model().eval()
+    is_safe = path.suffix == ".safetensors"
     model.load_state_dict(safetensors.torch.load_file(path) if is_safe else torch.load(path))
     return task, model.requires_grad_(False)
 

@@ -28,7 +28,8 @@ class Protocol(BaseModel):
     bn_batches: PositiveInt = 100
     threads: PositiveInt = 1  # it changes the last bits, so it never follows --workers
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"  # of training's forward pass
+    # That of training's forward pass. float64 also rounds the weights to a grid after each step.
+    precision: Literal["auto", "float64", "float32", "bfloat16"] = "auto"
     # On a GPU, use slower kernels that repeat bit for bit.
     deterministic: Annotated[bool, OMIT_IF_DEFAULT] = False
     compile: Annotated[bool, OMIT_IF_DEFAULT] = False  # train through torch.compile

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from .pool import Pool
+from .rounding import round_in_place
 
 ENERGY = 0.995  # the share of the centred pool's sum of squares that is kept by default
 SLOW_WAVES = 96
+EIGENVECTOR_GRID = 2.0**-22
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,11 @@ class Directions:
     def rank(self) -> int:
         """The number of directions, without the mean."""
         return len(self.basis) - 1
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The type of the pool's weights."""
+        return self.basis.dtype
 
     def mix(self, coefficients: np.ndarray) -> Tensor:
         """`Pool.mix`, on the stand-in."""
@@ -71,6 +78,8 @@ def _principal_directions(
     kept = np.cumsum(values.clip(0)) / total if total else np.ones(count)
     rank = min(rank or int(np.searchsorted(kept, energy)) + 1, count)
     leading = vectors[:, :rank]
+    if pool.dtype == torch.float64:
+        leading = _same_on_any_cpu(leading)
 
     basis = pool.empty(rank + 1)
     basis.write(0, 0, mean[None])
@@ -81,6 +90,13 @@ def _principal_directions(
     coordinates = leading if waves is None else waves.T @ leading
     directions = Directions(np.c_[np.ones(len(pool)), coordinates], basis, float(kept[rank - 1]))
     return directions, float(kept[-1])
+
+
+def _same_on_any_cpu(eigenvectors: np.ndarray) -> np.ndarray:
+    """Fix each column's sign, which a solver leaves open, and round its error away."""
+    largest = np.abs(eigenvectors).argmax(axis=0)
+    signs = np.sign(eigenvectors[largest, np.arange(len(largest))])
+    return round_in_place(eigenvectors * signs, EIGENVECTOR_GRID)
 
 
 def _moments(pool: Pool, waves: np.ndarray | None) -> tuple[Tensor, Tensor, float, Pool | None]:

@@ -36,6 +36,7 @@ class Objective:
         trial: Gives `scores` a measure other than the loss. It takes the model, the parameters of
             each candidate by name, and each candidate's trial, and returns their scores.
         across_ranks: Gives the mean of an array over the processes that split each batch.
+        direct_gradient: Takes autograd's place in `gradient`, with the same arguments.
 
     Attributes:
         model: The private copy.
@@ -55,6 +56,7 @@ class Objective:
         validation: Iterable[Any] | None = None,
         trial: Trial | None = None,
         across_ranks: Callable[[np.ndarray], np.ndarray] = lambda array: array,
+        direct_gradient: Callable[[Tensor, Any], Tensor] | None = None,
     ) -> None:
         self.across_ranks = across_ranks
         self.model, named = self._adopt(model)
@@ -65,6 +67,7 @@ class Objective:
         self.trials = 0
         self._loss = loss
         self._trial = trial
+        self._direct_gradient = direct_gradient
         self._batches = _endless(batches)
         self._validation = batches if validation is None else validation
         self._recurrent = [part for part in self.model.modules() if isinstance(part, nn.RNNBase)]
@@ -136,9 +139,12 @@ class Objective:
             The gradient, in the shape of `weights`.
         """
         if weights.ndim == 2:
-            if len(weights) == 1 or not self._can_stack:
+            if len(weights) == 1 or self._direct_gradient or not self._can_stack:
                 return torch.stack([self.gradient(row, batch) for row in weights])
             return self._stacked_gradient(weights, batch)
+        if self._direct_gradient:
+            self.evaluations += 1
+            return self._direct_gradient(weights.detach().to(self.layout.dtype), batch)
         self.layout.write(weights)
         _, gradient = self._differentiate(batch)
         return gradient

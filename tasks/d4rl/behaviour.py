@@ -6,6 +6,8 @@ from zipfile import BadZipFile
 
 import numpy as np
 
+from .grids import ACTION_GRID, on_grid
+
 LAYERS = ("fc0", "fc1", "last_fc", "last_fc_log_std")
 
 
@@ -21,7 +23,7 @@ class BehaviourPolicy:
         names = [f"{layer}/{part}" for layer in LAYERS for part in ("weight", "bias")]
         try:
             with path.open("rb") as file, np.load(file) as stored:
-                policy = cls({name: stored[name].astype(np.float32) for name in names})
+                policy = cls({name: stored[name].astype(np.float64) for name in names})
             actions = policy.act(np.zeros((1, observation_size)), np.random.default_rng(0))
         except (OSError, EOFError, KeyError, ValueError, BadZipFile) as error:
             raise ValueError(f"{path} is not a readable policy for this robot: {error}") from error
@@ -30,12 +32,12 @@ class BehaviourPolicy:
         return policy
 
     def act(self, observations: np.ndarray, noise: np.random.Generator) -> np.ndarray:
-        """Draw an action for each row of observations."""
-        hidden = np.maximum(self._linear("fc0", observations.astype(np.float32)), 0)
+        """Draw an action for each row of observations. They lie on the actions' grid."""
+        hidden = np.maximum(self._linear("fc0", observations), 0)
         hidden = np.maximum(self._linear("fc1", hidden), 0)
         mean = self._linear("last_fc", hidden)
         std = np.exp(self._linear("last_fc_log_std", hidden).clip(-20, 2))
-        return np.tanh(mean + std * noise.standard_normal(mean.shape, dtype=np.float32))
+        return on_grid(np.tanh(mean + std * noise.standard_normal(mean.shape)), ACTION_GRID)
 
     def _linear(self, layer: str, inputs: np.ndarray) -> np.ndarray:
         return inputs @ self.weights[f"{layer}/weight"].T + self.weights[f"{layer}/bias"]

@@ -107,13 +107,16 @@ def without_deprecation_notices() -> Iterator[None]:
 
 
 def _restore_capsule_inertia(model: Any) -> None:
-    """Up to MuJoCo 2.1.0, a capsule weighed as a cylinder of length 2 * half-length + radius."""
+    """Up to MuJoCo 2.1.0, a capsule weighed as a cylinder of length 2 * half-length + radius.
+
+    It has no matrix product, whose last bits would give each kind of CPU a robot of its own.
+    """
     for body in range(1, model.nbody):
         geoms = np.flatnonzero(model.geom_bodyid == body)
         radius, half_length = model.geom_size[geoms, :2].T
         length = 2 * half_length + radius
         mass = DENSITY * math.pi * radius**2 * length
-        centre = mass @ model.geom_pos[geoms] / mass.sum()
+        centre = (mass[:, None] * model.geom_pos[geoms]).sum(axis=0) / mass.sum()
         across = mass * (3 * radius**2 + length**2) / 12
         along = mass * radius**2 / 2
 
@@ -124,7 +127,7 @@ def _restore_capsule_inertia(model: Any) -> None:
             axis = rotation.reshape(3, 3)[:, 2]
             offset = model.geom_pos[geom] - centre
             inertia += across[i] * np.eye(3) + (along[i] - across[i]) * np.outer(axis, axis)
-            inertia += mass[i] * (offset @ offset * np.eye(3) - np.outer(offset, offset))
+            inertia += mass[i] * (np.square(offset).sum() * np.eye(3) - np.outer(offset, offset))
 
         model.body_mass[body] = mass.sum()
         model.body_ipos[body] = centre

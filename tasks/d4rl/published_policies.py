@@ -21,6 +21,7 @@ D4RL_V0 = (
 )
 DOPE = "paulpak58/data_augmented_ope/ad06511005b727828515e82eb20d13565509bd9b"
 DOWNLOAD_BYTES = 4_000_000
+FOLDER_DIGEST = "2cf7c68d71dbb586"  # of the six files that `make_folder` writes
 ARRAYS = [f"{layer}/{part}" for layer in LAYERS for part in ("weight", "bias")]
 
 

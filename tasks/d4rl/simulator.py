@@ -13,6 +13,7 @@ import mujoco
 import numpy as np
 from mujoco import _callbacks
 
+from .grids import STATE_GRID, on_grid
 from .physics import make_env, with_listed_contacts
 
 EPISODE_STEPS = 1000
@@ -33,7 +34,7 @@ class Simulator(Protocol):
 
 
 class Robots(Simulator):
-    """`make_env(robot)` without gymnasium's per-step overhead; the tests hold the two equal."""
+    """`make_env(robot)` without gymnasium's overhead, and with every state on the states' grid."""
 
     def __init__(self, robot: str, count: int) -> None:
         self.robot = robot
@@ -41,15 +42,17 @@ class Robots(Simulator):
         self.model = self.env.model = with_listed_contacts(robot, self.env)
         self.states = [mujoco.MjData(self.model) for _ in range(count)]
         self._views = [(state, state.ctrl, state.qpos, state.qvel) for state in self.states]
-        self.qpos = np.zeros((count, self.model.nq))
-        self.qvel = np.zeros((count, self.model.nv))
-        self.observations = np.zeros((count, self.model.nq - 1 + self.model.nv))
+        self.coordinates = np.zeros((count, self.model.nq + self.model.nv))
+        self.qpos, self.qvel = np.hsplit(self.coordinates, [self.model.nq])  # views of it
+        self._round_and_observe()
         _stop_profiler()
 
     def reset(self, slot: int, seed: int) -> None:
         self.env.data = self.states[slot]
-        self.observations[slot], _ = self.env.reset(seed=seed)
-        self.qpos[slot], self.qvel[slot] = self.env.data.qpos, self.env.data.qvel
+        self.env.reset(seed=seed)
+        self.qpos[slot] = self.env.data.qpos
+        self.qvel[slot] = self.env.data.qvel
+        self._round_and_observe()
 
     def step(self, actions: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         start = self.qpos[slots, 0]
@@ -60,16 +63,23 @@ class Robots(Simulator):
         for slot in slots.tolist():
             state, ctrl, qpos, qvel = self._views[slot]
             ctrl[:] = actions[slot]
+            qpos[:] = self.qpos[slot]
+            qvel[:] = self.qvel[slot]
             advance(model, state, substeps)
-            self.qpos[slot], self.qvel[slot] = qpos, qvel
+            self.qpos[slot] = qpos
+            self.qvel[slot] = qvel
+        self._round_and_observe()
 
-        velocity = self.qvel if self.robot == "halfcheetah" else self.qvel.clip(-10, 10)
-        self.observations = np.concatenate([self.qpos[:, 1:], velocity], axis=1)
         speed = (self.qpos[slots, 0] - start) / self.env.dt
         effort = np.square(actions[slots]).sum(axis=1)
         if self.robot == "halfcheetah":
             return speed - 0.1 * effort, np.zeros(len(slots), dtype=bool)
         return speed + 1.0 - 1e-3 * effort, ~self._upright()[slots]
+
+    def _round_and_observe(self) -> None:
+        self.coordinates[:] = on_grid(self.coordinates, STATE_GRID)
+        velocity = self.qvel if self.robot == "halfcheetah" else self.qvel.clip(-10, 10)
+        self.observations = np.concatenate([self.qpos[:, 1:], velocity], axis=1)
 
     def _upright(self) -> np.ndarray:
         height = self.qpos[:, 1]
@@ -116,11 +126,7 @@ def episode_returns(
     seeds: list[int],
     horizon: int = EPISODE_STEPS,
 ) -> np.ndarray:
-    """The return of one episode per seed.
-
-    `act` always sees every slot, ended or not: its last bits depend on the batch size, and the
-    simulator would amplify them.
-    """
+    """The return of one episode per seed. `act` sees every slot, ended or not."""
     for slot, seed in enumerate(seeds):
         simulator.reset(slot, seed)
     returns = np.zeros(len(seeds))

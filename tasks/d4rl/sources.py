@@ -1,6 +1,8 @@
 """Where demonstrations come from: rollouts of policies, HDF5 files or Minari."""
 
+import hashlib
 import io
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -22,8 +24,8 @@ from .rollouts import collect_episodes
 from .simulator import GymnasiumEnvs, Robots, Simulator
 
 BUILTIN_POLICIES = Path(__file__).with_name("policies")
-BUILTIN_VERSION = 1
-ROLLOUT_VERSION = 1
+ROW_DIGESTS = Path(__file__).with_name("row_digests.json")  # from scripts/row_digests.py
+ROLLOUT_VERSION = 2
 FEWEST_TRANSITIONS = 100
 
 
@@ -93,7 +95,10 @@ def open_source(data: str | None, robot: str, level: str, transitions: int) -> S
 
 
 class Rollouts(Source):
-    """Episodes of the behaviour policies in a folder, generated once and cached."""
+    """Episodes of the behaviour policies in a folder, generated once and cached.
+
+    Their fingerprint is a digest of the rows. Ours are shipped, so a plan needn't generate those.
+    """
 
     def __init__(self, robot: str, level: str, folder: Path, transitions: int) -> None:
         super().__init__(robot, level)
@@ -106,56 +111,88 @@ class Rollouts(Source):
     def _policy(self, part: str) -> BehaviourPolicy:
         return BehaviourPolicy.load(self._policy_file(part), *SIZES[self.robot])
 
-    def _key(self, part: str) -> str:
-        policy = file_digest(self._policy_file(part))
-        return digest(policy, self.robot, part, self.transitions, ROLLOUT_VERSION)
+    def _policies_digest(self) -> str:
+        return digest([file_digest(path) for path in sorted(self.folder.glob("*.npz"))])
 
-    def _cache_file(self, part: str) -> Path:
-        return cache_folder() / "data" / f"{self.robot}-{part}-{self._key(part)}"
+    def _name_and_owner(self) -> tuple[str, str]:
+        if self.folder == BUILTIN_POLICIES:
+            return f"builtin-v{ROLLOUT_VERSION}", "the built-in policies"
+        policies = self._policies_digest()
+        if policies == published_policies.FOLDER_DIGEST:
+            return f"d4rl-policies-v{ROLLOUT_VERSION}", "D4RL's policies and stand-in experts"
+        return f"rollouts-{policies[:6]}", "a folder of policies"
+
+    def _cache_file(self, part: str, content: str) -> Path:
+        """Where a level's "rows", "lengths" or "digest" are."""
+        policy = file_digest(self._policy_file(part))
+        key = digest(policy, self.robot, part, self.transitions, ROLLOUT_VERSION)
+        return cache_folder() / "data" / f"{self.robot}-{part}-{content}-{key}"
+
+    def _deviation_file(self) -> Path:
+        """It exists once this machine has made other rows from these policies than ours."""
+        key = digest(self._policies_digest(), self.transitions, ROLLOUT_VERSION)
+        return cache_folder() / "data" / f"other-rows-{key}"
+
+    def _expected_digest(self, part: str) -> str | None:
+        """The digest of our rows, if we ship one and this machine isn't known to make others."""
+        if self._deviation_file().exists():
+            return None
+        name, _ = self._name_and_owner()
+        shipped = json.loads(ROW_DIGESTS.read_bytes())
+        return shipped.get(f"{name} {self.robot}-{part} {self.transitions}")
 
     def describe(self) -> DataInfo:
         for part in self.parts:
             self._policy(part)
-        if self.folder == BUILTIN_POLICIES:
-            name = f"builtin-v{BUILTIN_VERSION}"
-            whose = "the built-in policies"
-        else:
-            files = [file_digest(path) for path in sorted(self.folder.glob("*.npz"))]
-            name = f"policies-{digest(files)[:6]}"
-            whose = "a folder of policies"
+        digests = [self._expected_digest(part) or self.rows_digest(part) for part in self.parts]
+        name, whose = self._name_and_owner()
         note = f"rollouts of {whose}, {self.transitions:,} transitions per level; not D4RL's files"
-        return DataInfo("d4rl", name, digest([self._key(part) for part in self.parts]), note)
+        if self._deviation_file().exists():
+            name += "-local"
+            note += ", and not the rows of the committed results"
+        return DataInfo("d4rl", name, digest(digests), note)
 
     def preparations(self) -> dict[str, Callable[[], Any]]:
         steps = {}
         for part in self.parts:
-            if not self._cache_file(part).exists():
+            if not self._cache_file(part, "rows").exists():
                 title = f"generate {self.transitions:,} {self.robot}-{part} transitions"
-                steps[title] = partial(self._get, part)
+                steps[title] = partial(self._get, part, "rows")
         return steps
 
-    def _get(self, part: str, lengths: bool = False) -> np.ndarray:
-        """The rows, or their episodes' lengths. The two are only ever made together."""
-        rows_file = self._cache_file(part)
-        lengths_file = rows_file.with_name(f"lengths-{rows_file.name}")
-        with lock(rows_file.name):
-            if rows_file.exists():
-                content = fetch(lengths_file if lengths else rows_file)
-                if content is not None:
-                    return np.load(io.BytesIO(content))
-            seed = 1 if part == "expert" else 0
-            episodes = collect_episodes(self.robot, self._policy(part), self.transitions, seed)
-            rows = np.concatenate(episodes)
-            episode_lengths = np.array([len(episode) for episode in episodes])
-            _store_array(rows_file, rows)
-            _store_array(lengths_file, episode_lengths)
-            return episode_lengths if lengths else rows
+    def rows_digest(self, part: str) -> str:
+        """The digest of one level's rows and episodes, as this machine generates them."""
+        return str(self._get(part, "digest"))
+
+    def _get(self, part: str, content: str) -> np.ndarray:
+        with lock(self._cache_file(part, "rows").name):
+            stored = fetch(self._cache_file(part, content))
+            if stored is not None:
+                return np.load(io.BytesIO(stored))
+            arrays = self._generate(part)
+            for name, array in arrays.items():
+                _store_array(self._cache_file(part, name), array)
+            return arrays[content]
+
+    def _generate(self, part: str) -> dict[str, np.ndarray]:
+        seed = 1 if part == "expert" else 0
+        episodes = collect_episodes(self.robot, self._policy(part), self.transitions, seed)
+        rows = np.concatenate(episodes)
+        lengths = np.array([len(episode) for episode in episodes])
+        found = digest(hashlib.sha256(rows).hexdigest(), lengths.tolist())
+        if self._expected_digest(part) not in (None, found):
+            store(self._deviation_file(), b"")
+            raise ValueError(
+                f"this machine generates other {self.robot}-{part} rows than ours. Give the "
+                "command again to run on them, under a name of their own"
+            )
+        return {"rows": rows, "lengths": lengths, "digest": np.array(found)}
 
     def read(self) -> np.ndarray:
-        return np.concatenate([self._get(part) for part in self.parts])
+        return np.concatenate([self._get(part, "rows") for part in self.parts])
 
     def episode_lengths(self) -> np.ndarray:
-        return np.concatenate([self._get(part, lengths=True) for part in self.parts])
+        return np.concatenate([self._get(part, "lengths") for part in self.parts])
 
     def check_episodes(self) -> None:
         """Rollouts always have them."""

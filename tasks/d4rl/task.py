@@ -1,27 +1,31 @@
 """Behaviour cloning: fit a small policy to demonstrations, then run it in MuJoCo."""
 
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
-from torch.func import functional_call, vmap
 
-from ..base import OMIT_IF_DEFAULT, DataInfo, Evaluation, Settings, Split, Task
+from ..base import OMIT_IF_DEFAULT, DataInfo, Evaluation, Gradient, Settings, Split, Task
 from ..presets import preset
+from .adamw import LeanAdamW
+from .grids import ACTION_GRID, on_grid
 from .originals import REFERENCE_RETURNS
 from .physics import SIZES
-from .policy import Policy
+from .policy import Policy, predict
 from .simulator import EPISODE_STEPS, Simulator, episode_returns
 from .sources import FEWEST_TRANSITIONS, Source, open_source
 
 HELD_OUT_ROWS = 20_000
 NORMALISING_ROWS = 200_000
+ROWS_A_PASS = 512  # when the held-out loss is measured; these fit the CPU's cache
 SEEDS_PER_RUN = 10**6
 VALIDATION_SEEDS = 10**12  # above every test episode's seed
+
+Actor = Callable[[np.ndarray], np.ndarray]  # gives the actions for rows of inputs
 
 
 class CloningSettings(Settings):
@@ -60,6 +64,7 @@ class BehaviourCloning(Task[CloningSettings]):
     }
     evaluation_settings = frozenset({"episodes", "horizon"})
     libraries = ("mujoco", "gymnasium")
+    exact = True
     uses_gpu = False  # launching its tiny kernels would take longer than running them
 
     @cached_property
@@ -83,12 +88,12 @@ class BehaviourCloning(Task[CloningSettings]):
     def load(self) -> None:
         if self.settings.context > 1:
             self.ages = np.concatenate([np.arange(n) for n in self.source.episode_lengths()])
-        rows = self.source.read()
+        self.rows = self.source.read()
         # Whole stretches are held out, since neighbouring transitions are near copies.
-        stretch = np.arange(len(rows)) * 100 // len(rows) % 20
-        train = np.flatnonzero((stretch != 9) & (stretch != 19))
-        validation = np.flatnonzero(stretch == 9)
-        test = np.flatnonzero(stretch == 19)
+        stretches = np.array_split(np.arange(len(self.rows)), 100)
+        validation = np.concatenate(stretches[9::20])
+        test = np.concatenate(stretches[19::20])
+        train = np.concatenate([part for i, part in enumerate(stretches) if i % 10 != 9])
         self.splits = {"train": train, "validation": validation}
         self.measured_rows = {
             "loss": _thinned(test, HELD_OUT_ROWS),
@@ -96,78 +101,109 @@ class BehaviourCloning(Task[CloningSettings]):
         }
 
         self.observation_size = SIZES[self.settings.robot][0]
-        observations = rows[:, : self.observation_size]
-        seen = observations[_thinned(train, NORMALISING_ROWS)].astype(np.float64)
-        self.mean = seen.mean(axis=0)
-        self.std = seen.std(axis=0) + 1e-3
-        self.observations = (observations - self.mean.astype("f")) / self.std.astype("f")
-        self.actions = rows[:, self.observation_size :].copy()
+        seen = self.rows[_thinned(train, NORMALISING_ROWS), : self.observation_size]
+        self.mean = seen.mean(axis=0, dtype=np.float64)
+        self.std = seen.std(axis=0, dtype=np.float64) + 1e-3
+        self.real = np.float64 if self.dtype == torch.float64 else np.float32
 
     def build_model(self) -> nn.Module:
         settings = self.settings
         observations, actions = SIZES[settings.robot]
-        return Policy(settings.context * observations, actions, settings.width, settings.dropout)
+        policy = Policy(settings.context * observations, actions, settings.width, settings.dropout)
+        return policy.to(self.dtype)
+
+    def build_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
+        recipe = self.settings
+        if recipe.optimizer != "adamw":
+            return super().build_optimizer(parameters)
+        return LeanAdamW(parameters, lr=recipe.lr, weight_decay=recipe.weight_decay, fused=True)
 
     def sample(self, split: Split, size: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
         rows = self.splits[split]
-        return self._batch(rows[rng.integers(len(rows), size=size)])
+        inputs, actions = self._examples(rows[rng.integers(len(rows), size=size)])
+        return torch.from_numpy(inputs), torch.from_numpy(actions)
 
-    def _batch(self, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        back = np.arange(self.settings.context)[::-1]
-        states = self.observations.take(rows[:, None] - back, axis=0, mode="clip")
+    def _examples(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The inputs of these rows, each the last `context` states, and their actions."""
+        back = np.arange(self.settings.context - 1, -1, -1)
+        history = self.rows.take(rows[:, None] - back, axis=0, mode="clip")
+        states = self._normalised(history[:, :, : self.observation_size])
         if len(back) > 1:
             states[back > self.ages[rows, None]] = 0  # before the episode's start
-        inputs = states.reshape(len(rows), -1)
-        actions = self.actions.take(rows, axis=0)
-        return torch.from_numpy(inputs), torch.from_numpy(actions)
+        actions = history[:, -1, self.observation_size :].astype(self.real)
+        return states.reshape(len(rows), -1), actions
+
+    def _normalised(self, observations: np.ndarray) -> np.ndarray:
+        return ((observations - self.mean) / self.std).astype(self.real, copy=False)
 
     def loss(self, model: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
         observations, actions = batch
         return nn.functional.mse_loss(model(observations), actions)
 
     def backpropagate(self, model: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
-        if self.settings.clip or self.precision == "bfloat16" or not isinstance(model, Policy):
+        if self.precision == "bfloat16" or not isinstance(model, Policy):
             return super().backpropagate(model, batch)
-        return model.backpropagate(*batch, model.dropout_masks(len(batch[0])))
+        loss = model.backpropagate(*batch, model.dropout_masks(len(batch[0])))
+        if self.settings.clip:
+            nn.utils.clip_grad_norm_(model.parameters(), self.settings.clip)
+        return loss
+
+    def direct_gradient(self, model: nn.Module) -> Gradient | None:
+        return model.gradient_at if isinstance(model, Policy) else None
 
     def evaluate(self, model: nn.Module, seed: int) -> Evaluation:
+        policy = _on_arrays(model)
         seeds = [seed * SEEDS_PER_RUN + episode for episode in range(self.settings.episodes)]
-        returns = self._returns(model, seeds)
+        returns = self._returns(policy, seeds)
         random, expert = REFERENCE_RETURNS[self.settings.robot]
         metrics = {
             "return": returns.mean(),
             "score": 100 * (returns.mean() - random) / (expert - random),
         }
         for name, rows in self.measured_rows.items():
-            metrics[name] = float(self.loss(model, self._batch(rows)))
+            metrics[name] = self._mean_squared_error(policy, rows)
         return Evaluation(metrics, returns.tolist())
+
+    def _mean_squared_error(self, policy: Actor, rows: np.ndarray) -> float:
+        total = 0.0
+        for start in range(0, len(rows), ROWS_A_PASS):
+            inputs, actions = self._examples(rows[start : start + ROWS_A_PASS])
+            total += float(np.square(policy(inputs) - actions).mean(axis=1).sum())
+        return total / len(rows)
 
     def trial_scores(
         self, model: nn.Module, candidates: Sequence[dict[str, Tensor]], trials: Sequence[int]
     ) -> list[float]:
-        stacked = {}
-        for name in candidates[0]:
-            stacked[name] = torch.stack([candidate[name] for candidate in candidates])
-        policies = vmap(lambda parameters, seen: functional_call(model, parameters, (seen,)))
+        policies = [[tensor.numpy() for tensor in named.values()] for named in candidates]
+
+        def each_by_its_policy(seen: np.ndarray) -> np.ndarray:
+            return np.array([predict(*pair) for pair in zip(policies, seen, strict=True)])
+
         seeds = [VALIDATION_SEEDS + trial for trial in trials]
-        return self._returns(lambda seen: policies(stacked, seen), seeds).tolist()
+        return self._returns(each_by_its_policy, seeds).tolist()
 
     @cached_property
     def _simulators(self) -> dict[int, Simulator]:
         return {}
 
-    def _returns(self, policy: Callable[[Tensor], Tensor], seeds: list[int]) -> np.ndarray:
-        seen = np.zeros((len(seeds), self.settings.context * self.observation_size), np.float32)
+    def _returns(self, policy: Actor, seeds: list[int]) -> np.ndarray:
+        seen = np.zeros((len(seeds), self.settings.context * self.observation_size), self.real)
 
         def act(observations: np.ndarray) -> np.ndarray:
             nonlocal seen
-            normalised = ((observations - self.mean) / self.std).astype(np.float32)
-            seen = np.concatenate([seen[:, self.observation_size :], normalised], axis=1)
-            return policy(torch.from_numpy(seen)).numpy()
+            earlier = seen[:, self.observation_size :]
+            seen = np.concatenate([earlier, self._normalised(observations)], axis=1)
+            return on_grid(policy(seen), ACTION_GRID)
 
         if len(seeds) not in self._simulators:
             self._simulators[len(seeds)] = self.source.simulator(len(seeds))
         return episode_returns(self._simulators[len(seeds)], act, seeds, self.settings.horizon)
+
+
+def _on_arrays(model: nn.Module) -> Actor:
+    if isinstance(model, Policy):
+        return partial(predict, model.arrays())
+    return lambda inputs: model(torch.from_numpy(inputs)).detach().numpy()
 
 
 def _thinned(rows: np.ndarray, about: int) -> np.ndarray:
