@@ -210,6 +210,7 @@ def _conclude(work: Work, views: list[View]) -> None:
     """An experiment with several sources of data ends with what holds on all that have run."""
     if work.declared and work.declared.claims and isinstance(work.declared.data, tuple):
         arms = [view for view in views if view.as_published and not view.overrides]
+        arms = [arm for arm in arms if not arm.is_retired]
         if any(_holds(arm, work.cells) for arm in arms):
             show_text(conclusion(arms))
 

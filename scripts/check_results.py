@@ -3,7 +3,8 @@
 python scripts/check_results.py            # fails if a folder would change, or holds stale records
 python scripts/check_results.py --update   # after a run, or a change to an experiment's declaration
 
-`--update` also gzips the records, and renews the conclusions that the package quotes.
+`--update` also gzips the records, and renews the conclusions and digests that the package quotes.
+Records on retired data can't be computed again, so they only have to name their commit.
 """
 
 import json
@@ -17,7 +18,8 @@ from sewa.bench.plan.cells import Request
 from sewa.bench.plan.review import review
 from sewa.bench.records.folder import RecordFolder
 from sewa.bench.records.loading import experiment_folders, load_views
-from sewa.bench.report.conclusions import COMMITTED, conclusion
+from sewa.bench.records.repeats import is_exact, numbers_digest
+from sewa.bench.report.conclusions import COMMITTED, COMMITTED_NUMBERS, answering_arms, conclusion
 
 RESULTS = Path(__file__).parents[1] / "results"
 
@@ -29,6 +31,8 @@ def contents(folder: Path) -> dict[str, bytes]:
 def folder_problems(folder: Path) -> list[str]:
     before = contents(folder)
     for view in load_views(folder):
+        if view.is_retired:
+            continue
         declared = EXPERIMENTS[folder.name].at(view.scale)
         request = Request(declared, view.scale, None, view.overrides)
         review(RecordFolder(folder), request, declared, [])
@@ -38,13 +42,27 @@ def folder_problems(folder: Path) -> list[str]:
     for view in load_views(folder):
         if left_out := len(view.stale) + len(view.disputed):
             found.append(f"{view.name} leaves {left_out} records out")
+        if view.is_retired and not view.made_at:
+            found.append(f"{view.name} names no commit")
+        if any(commit.endswith("+changes") for commit in view.made_at):
+            found.append(f"{view.name} has records from uncommitted code")
     return [f"{folder.name}: {problem}" for problem in found]
 
 
 def conclusions() -> str:
     names = {experiment.confirmed_by for experiment in EXPERIMENTS.values()} - {""}
-    texts = {name: conclusion(load_views(RESULTS / name), brief=True) for name in sorted(names)}
+    texts = {}
+    for name in sorted(names):
+        folders = sorted(RESULTS.glob(f"{name}*"))  # with any earlier run that still answers
+        arms = [view for folder in folders for view in load_views(folder)]
+        texts[name] = conclusion(answering_arms(arms), brief=True)
     return json.dumps(texts, indent=2, ensure_ascii=False) + "\n"
+
+
+def table2_numbers() -> str:
+    records = RecordFolder(RESULTS / "table2").records()
+    digests = {record["key"]: numbers_digest(record) for record in records if is_exact(record)}
+    return json.dumps(digests, indent=0) + "\n"
 
 
 def main(update: bool) -> None:
@@ -53,10 +71,11 @@ def main(update: bool) -> None:
         for folder in experiment_folders(RESULTS):
             checked = folder if update else shutil.copytree(folder, Path(scratch, folder.name))
             found += folder_problems(checked)
-    if update:
-        COMMITTED.write_text(conclusions(), "utf-8")
-    elif COMMITTED.read_text("utf-8") != conclusions():
-        found.append(f"{COMMITTED.name} is out of date")
+    for path, text in {COMMITTED: conclusions(), COMMITTED_NUMBERS: table2_numbers()}.items():
+        if update:
+            path.write_text(text, "utf-8")
+        elif path.read_text("utf-8") != text:
+            found.append(f"{path.name} is out of date")
     print("\n".join(found) or "every committed record is current")
     sys.exit(bool(found) and not update)
 

@@ -129,3 +129,26 @@ def test_a_pool_with_model_files_replaces_its_earlier_average(sewa, stored_by_th
 
     sewa("average recorded --method latest -K 2 -o mean")
     assert AutoModelForCausalLM.from_pretrained("mean").transformer.ln_f.bias.tolist() == [2.5] * 2
+
+
+@pytest.fixture
+def cloned_in_float32(no_figures):
+    shutil.copytree(RELEASE.with_name("207dea7") / "stored", Path(), dirs_exist_ok=True)
+
+
+def test_results_on_retired_data_stay_whole_and_apart_from_new_ones(
+    sewa, cloned_in_float32, inline
+):
+    (before,) = load_views(Path("results/run-hopper-medium"))
+    sewa("run hopper-medium --scale smoke --seeds 2 --methods sgd --out results")
+    old, new = load_views(Path("results/run-hopper-medium"))
+    assert (old.records, old.stale, new.stale) == (before.records, [], [])
+    assert (list(new.data), len(old.records), len(new.records)) == (["builtin-v2"], 4, 2)
+    assert "no such record" in sewa("verify results --at data=builtin-v1", fails=True).err
+
+
+def test_an_export_of_a_float32_policy_loads(cloned_in_float32):
+    task, model = load_export("policy.pt")
+    torch.testing.assert_close(model.state_dict(), torch.load("policy.pt"), rtol=0, atol=0)
+    recorded = json.loads(Path("policy.pt.json").read_text())["metrics"]["return"]
+    assert task.evaluate(model, 0).metrics["return"] == pytest.approx(recorded, rel=0.1)

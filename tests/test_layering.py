@@ -11,7 +11,9 @@ from pathlib import Path
 
 import pytest
 
+from sewa.bench.engine.code_versions import engine_files, parts_of
 from sewa.methods.core.registry import METHODS
+from sewa.tasks.catalog import TASKS
 
 ROOT = Path(__file__).parents[1]
 ORDERS = {
@@ -92,6 +94,32 @@ def test_each_folder_imports_only_from_those_above_it(package):
         if module.startswith(f"{package}.") and level(module) >= 0:
             within = [other for other in imported if other.startswith(f"{package}.")]
             assert all(level(other) <= level(module) for other in within), module
+
+
+# What a versioned part may import without its version covering that.
+UNVERSIONED = {
+    "bench.engine.code_versions": "it only names versions",
+    "bench.engine.heartbeat": "it only measures time",
+    "bench.records.record": "it only has types and a limit",
+    "bench.spec.commit": "it only names the commit",
+    "bench.spec.lookup": "it only finds tasks",
+    "methods.core.registry": "it only finds methods",
+    "methods.sgd": "the engine only asks whether a method is SGD",
+    "tasks.download": "its files have checksums",
+    "tasks.presets": "their values are in the keys",
+    "tasks.repairs": "their values are in the keys",
+    "tasks.storage": "it only stores",
+}
+ONLY_FINDS_A_FOLDER = {("tasks.d4rl.sources", "tasks.corpus"), ("tasks.ptb.task", "tasks.corpus")}
+
+
+def test_every_import_of_a_part_is_versioned_or_exempt():
+    for plugin in [*METHODS.values(), *(entry.load() for entry in TASKS.values())]:
+        files = [path for part in (engine_files(), *parts_of(plugin).values()) for path in part]
+        versioned = {module_name(path) for path in files}
+        for module in versioned:
+            outside = imports()[module] - versioned - UNVERSIONED.keys()
+            assert {(module, other) for other in outside} <= ONLY_FINDS_A_FOLDER
 
 
 def test_no_modules_import_each_other_in_a_circle():

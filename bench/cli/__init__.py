@@ -14,7 +14,7 @@ import typer
 
 from .checkpoints import average, compare, soup
 from .inventory import cache, list_everything
-from .results import export, publish, report
+from .results import export, publish, report, verify
 from .studies import reproduce, run, sweep
 
 app = typer.Typer(
@@ -25,7 +25,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command("list")(list_everything)
-for command in (reproduce, run, sweep, report, export, publish, cache, compare, average, soup):
+for command in (reproduce, run, sweep, report, export, verify, publish, cache):
+    app.command()(command)
+for command in (compare, average, soup):
     app.command()(command)
 
 

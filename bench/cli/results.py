@@ -1,12 +1,16 @@
-"""The commands that work from records: `report`, `export` and `publish`."""
+"""The commands that work from records: `report`, `export`, `verify` and `publish`."""
 
 import warnings
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from . import options
+
+At = Annotated[
+    list[str] | None, Option(metavar="KEY=VALUE", help="Choose among records: K=10, step=500.")
+]
 
 
 def report(
@@ -37,22 +41,21 @@ def export(
     method: Annotated[str, Option(help="As in the record.")],
     output: Annotated[Path, Option("--output", "-o", help="A .pt or .safetensors file.")],
     seed: int = 0,
-    at: Annotated[
-        list[str] | None, Option(metavar="KEY=VALUE", help="Choose among records: K=10, step=500.")
-    ] = None,
+    at: At = None,
     data: options.Data = None,
     force: Annotated[bool, Option("--force", help="Replace the output.")] = False,
 ) -> None:
     """Write the weights behind a record."""
     from ...methods.core.assignments import read_assignments
-    from ..plan.retracing import find_record, job_behind
+    from ..plan.cells import jobs_for
+    from ..plan.retracing import cell_behind, find_record
     from ..run import cache, exports
 
     exports.check_output(output, force)
     wanted = {"task": task, "method": method, "seed": seed} | read_assignments(at or ())
     view, record = find_record(folder, wanted)
     with cache.in_use() as keep:
-        job = job_behind(view, record, data)
+        (job,) = jobs_for([cell_behind(view, record, data)])
         keep(job.runs)
         metrics = exports.export(job, record, output)
     for name, value in metrics.items():
@@ -60,6 +63,32 @@ def export(
     if metrics != record["metrics"]:
         warnings.warn("they differ, as training does on another kind of machine", stacklevel=1)
     print(f"wrote {output}")
+
+
+def verify(
+    folder: options.Results = options.LOCAL,
+    sample: Annotated[int, Option(min=1, help="How many records to compute again.")] = 5,
+    seed: Annotated[int | None, Option(min=0, help="Fixes which ones are drawn.")] = None,
+    at: At = None,
+    data: options.Data = None,
+    workers: options.Workers = None,
+) -> None:
+    """Compute a random sample of records again, and say which are the same."""
+    from ...methods.core.assignments import read_assignments
+    from ..plan.options import Options
+    from ..run.verification import draw_sample, recompute
+    from ..spec.values import assignments_text
+
+    drawn = draw_sample(folder, read_assignments(at or ()), sample, seed)
+    differing = recompute(drawn, data, Options(workers=workers))
+    for (_, record), fields in zip(drawn, differing, strict=True):
+        place = [record[name] for name in ("experiment", "data", "task", "method")]
+        place += [assignments_text(record["point"]), f"seed {record['seed']}"]
+        outcome = f"differs in {', '.join(fields)}" if fields else "the same"
+        print(f"{', '.join(filter(None, place))}: {outcome}")
+    print(f"{differing.count([])} of {len(drawn)} records are the same")
+    if any(differing):
+        raise Exit(1)
 
 
 def publish(folder: options.Results = options.LOCAL) -> None:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from ... import methods
 from ...tasks import base as tasks
+from ...tasks.repairs import Repair
 from ...tasks.storage import digest
 
 PINS = Path(__file__).with_name("pins.json")
@@ -21,7 +22,8 @@ METHODS = Path(methods.__file__).parent
 TASKS = Path(tasks.__file__).parent
 ENGINE = "engine"
 CORE = ("kinds", "batchnorm", "copies", "directions", "layout", "objective", "pool", "rounding")
-SUPERVISED_HELPERS = ("backbones", "convolutions", "corpus", "images", "shards", "vit")
+SUPERVISED_HELPERS = ("backbones", "convolutions", "corpus", "images", "vit")
+TASK_HELPERS = {"gpt": ("corpus",)}
 METHOD_HELPERS = {
     "decay": ("wsm",),
     "newton": ("core/quadratic",),
@@ -39,7 +41,7 @@ def engine_files() -> list[Path]:
     engine = sorted(path for path in PINS.parent.glob("*.py") if path.stem not in NO_NUMBERS)
     spec = _files(PINS.parents[1] / "spec", "job", "settings")
     core = _files(METHODS / "core", *CORE)
-    bases = _files(TASKS, "base", "schedules", "transfer")
+    bases = _files(TASKS, "base", "schedules", "shards", "transfer")
     return engine + spec + core + bases
 
 
@@ -62,7 +64,8 @@ def parts_of(plugin: type) -> dict[str, list[Path]]:
         if path in engine_files():
             continue
         if path.parent.parent == TASKS:
-            parts[f"tasks.{path.parent.name}"] = sorted(path.parent.glob("*.py"))
+            helpers = _files(TASKS, *TASK_HELPERS.get(path.parent.name, ()))
+            parts[f"tasks.{path.parent.name}"] = sorted(path.parent.glob("*.py")) + helpers
         elif path.parent == TASKS:
             parts["tasks.supervised"] = _files(TASKS, "supervised", *SUPERVISED_HELPERS)
         elif path.parent == METHODS:
@@ -154,19 +157,16 @@ def code_of_task(
 
 
 def _repairs(plugin: type) -> list[str]:
-    """A mark for each repair of the engine that changed this plug-in's results.
-
-    The marks go into its keys, so the results from before a repair are stale and no others are.
-    """
+    """The mark of each repair of the engine that changed this plug-in's results."""
     parents = [parent for parent in plugin.__mro__ if not parent.__module__.startswith("sewa.")]
     defined = {name for parent in parents for name in vars(parent)}
     builds_optimizer = "build_optimizer" in defined or "optimizer" in defined
     selects_in_fork = issubclass(plugin, methods.Rule) and issubclass(plugin, methods.Selector)
     marks = []
     if builds_optimizer or selects_in_fork:
-        marks.append("mended")  # groups had lost their own rates, and a fork its own pool
+        marks.append(Repair.GROUP_RATES_AND_FORK_POOLS)
     if issubclass(plugin, methods.Selector) and plugin.select_at is not methods.Selector.select_at:
-        marks.append("real-steps")  # it had been given the steps 1, 2, 3 and so on
+        marks.append(Repair.REAL_STEPS)
     return marks
 
 

@@ -2,13 +2,16 @@
 
 from ..spec.claims import Claim, all_beat, beats
 from ..spec.experiment import Experiment, Figure, Table
-from .d4rl import AVERAGING, BASELINES, METHODS, SEWA, TASKS, table2
+from .d4rl import AVERAGING, BASELINES, METHODS, SEWA, TASKS
+from .trial import ENTRANTS, TUNED, published_for
+
+LOWEST_LOSS = "has the lowest held-out loss"
 
 confirm = Experiment(
     "confirm",
     "The confirmation of Table 2: does SeWA beat every baseline?",
     TASKS,
-    METHODS,
+    (*METHODS, TUNED),
     settings={"K": 20},
     seeds=200,
     first_seed=2000,
@@ -23,19 +26,16 @@ confirm = Experiment(
         Table("loss", versus=SEWA, average=True),
     ),
     figures=(Figure("differences", "return", where=SEWA),),
-    published=table2.published,
-    notes=(
-        "In the committed records, the first seeds ran from the commit that registered the study. "
-        "Most of those from 2045 on ran from later commits, which simulate faster, under another "
-        "build of Python and with several jobs in one process. Some jobs of the first seeds were "
-        "run again in those ways, and gave the same results bit for bit. The table of cost mixes "
-        "these speeds.",
-    ),
+    labels={TUNED: ENTRANTS[TUNED]},
+    published=published_for(TUNED),
+    main_claims=2,
     claims=(
         Claim("SeWA beats every baseline", "5.1", beats("sewa", BASELINES, "return")),
+        Claim("SeWA (tuned) beats every baseline", "5.1", beats(TUNED, BASELINES, "return")),
         Claim("SeWA beats SGD", "5.1", beats("sewa", ["sgd"], "return")),
         Claim("Every averaging baseline beats SGD", "5.1", all_beat(AVERAGING, "sgd", "return")),
-        Claim("SeWA has the lowest held-out loss", "ours", beats("sewa", BASELINES, "loss")),
+        Claim(f"SeWA {LOWEST_LOSS}", "ours", beats("sewa", BASELINES, "loss")),
+        Claim(f"SeWA (tuned) {LOWEST_LOSS}", "ours", beats(TUNED, BASELINES, "loss")),
     ),
 )
 

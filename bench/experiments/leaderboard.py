@@ -58,11 +58,7 @@ d4rl = Experiment(
             beats("search", CONTROLS, "return"),
         ),
     ),
-    notes=(
-        "Search and its two controls have the same budget of episodes, none a test episode.",
-        "In the committed records, Decay, Settle and SLRLA's three medium-expert rows were trained "
-        "on another kind of CPU than the rest. Rounding differs, which loosens their pairing.",
-    ),
+    notes=("Search and its two controls have the same budget of episodes, none a test episode.",),
 )
 
 supervised = Experiment(

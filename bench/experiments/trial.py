@@ -32,10 +32,10 @@ def beats_lawa_by_task(method: str) -> tuple[Beats, ...]:
     )
 
 
-def published_for_entrants() -> tuple[Published, ...]:
-    """The paper's Table 2, with SeWA's numbers repeated for each other form of SeWA."""
+def published_for(*entrants: str) -> tuple[Published, ...]:
+    """The paper's Table 2, with SeWA's numbers repeated for each of these other forms of SeWA."""
     cells = list(table2.published)
-    for entrant in (TUNED, CODE, GENERAL):
+    for entrant in entrants:
         for cell in table2.published:
             if cell.where["method"] == "sewa":
                 cells.append(replace(cell, where={**cell.where, "method": entrant}))
@@ -62,7 +62,7 @@ policies = Experiment(
     ),
     figures=(Figure("differences", "return", where=SEWA), Figure("lookalike")),
     lookalike=Lookalike("return", method="sewa", rivals=BASELINES),
-    published=published_for_entrants(),
+    published=published_for(TUNED, CODE, GENERAL),
     claims=(
         *(
             Claim(f"{name} beats every baseline", "5.1", beats(entrant, BASELINES, "return"))

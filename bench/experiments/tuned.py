@@ -23,7 +23,7 @@ TUNED: dict[str, dict[str, float]] = {
     "ptb": {"slrla.beta": 1e-06, "twa.lr": 2.0},
 }
 
-# Fixed with the trial, which alone uses it. It is near the best of `make tuning-sewa`.
+# Fixed with the trial. It is near the best of `make tuning-sewa`.
 TUNED_SEWA = {"t": 0.3, "lr": 0.01}
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from ...methods.core.kinds import Method
 from ...tasks.base import Task
+from ...tasks.repairs import Repair
 from ...tasks.storage import digest
 from ..spec.job import schedule_of
 from ..spec.settings import TRAINING_SWITCHES, Protocol
@@ -41,7 +42,7 @@ def training_key(
     if (device, precision) != ("cpu", "float32"):
         key = digest(key, device, precision)
     if (device, precision) == ("cuda", "float32"):
-        key = digest(key, "without TF32")  # stored results may have had it
+        key = digest(key, Repair.NO_TF32)
     switches = [name for name in TRAINING_SWITCHES if getattr(protocol, name)]
     if switches:
         key = digest(key, switches)

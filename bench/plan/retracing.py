@@ -1,4 +1,4 @@
-"""From a record back to the job that computed it."""
+"""From a record back to the cell that computed it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -6,23 +6,32 @@ from pathlib import Path
 from typing import Any
 
 from ..records.loading import experiment_folders, load_views
+from ..records.migration import is_retired
 from ..records.record import Record, identity
 from ..records.views import View
-from ..spec.job import Job
 from ..spec.values import assignments_text
-from .cells import Request, jobs_for, plan
+from .cells import Cell, Request, plan
+
+
+def matching_records(root: Path, wanted: Mapping[str, Any]) -> Iterator[tuple[View, Record]]:
+    """The current records under `root` that fit `wanted`, each with its view.
+
+    `wanted` has fields of a record, axes of its grid or overrides.
+    """
+    for folder in experiment_folders(root):
+        for view in load_views(folder):
+            tuning_records = view.development.records if view.development else []
+            for record in [*view.records, *tuning_records]:
+                description = _description(record)
+                if all(description.get(name) == value for name, value in wanted.items()):
+                    yield view, record
 
 
 def find_record(root: Path, wanted: Mapping[str, Any]) -> tuple[View, Record]:
-    """The one current record under `root` that fits `wanted`, and its view.
-
-    `wanted` has fields of a record, axes of its grid or overrides. The default step is the last.
-    """
+    """The one of `matching_records`. The default step is the last."""
     found = {}
-    for view, record in _current_records(root):
-        description = _description(record)
-        right_step = "step" in wanted or record["window"] == record["windows"]
-        if right_step and all(description.get(name) == value for name, value in wanted.items()):
+    for view, record in matching_records(root, wanted):
+        if "step" in wanted or record["window"] == record["windows"]:
             found[record["experiment"], identity(record)] = view, record
     asked = ", ".join(f"{name} = {value}" for name, value in wanted.items())
     if not found:
@@ -31,14 +40,6 @@ def find_record(root: Path, wanted: Mapping[str, Any]) -> tuple[View, Record]:
     if len({record["key"] for record in records}) > 1:
         raise ValueError(f"{len(found)} records have {asked}; choose with --at {_choices(records)}")
     return next(iter(found.values()))
-
-
-def _current_records(root: Path) -> Iterator[tuple[View, Record]]:
-    for folder in experiment_folders(root):
-        for view in load_views(folder):
-            tuning_records = view.development.records if view.development else []
-            for record in [*view.records, *tuning_records]:
-                yield view, record
 
 
 def _choices(records: list[Record]) -> str:
@@ -59,8 +60,13 @@ def _description(record: Record) -> dict[str, Any]:
     return record["overrides"] | record["point"] | described
 
 
-def job_behind(view: View, record: Record, data: str | None) -> Job:
-    """A job that computes just this record again. It raises if today's plan has another key."""
+def cell_behind(view: View, record: Record, data: str | None) -> Cell:
+    """The cell that computes this record again. It raises if today's plan has another key."""
+    if is_retired(record):
+        raise ValueError(
+            f"the record's data ({record['data']}) can no longer be generated; use the commit "
+            "that made it, or run the experiment again"
+        )
     experiment = replace(
         view.experiment,
         tasks=(record["task"],),
@@ -83,4 +89,4 @@ def job_behind(view: View, record: Record, data: str | None) -> Job:
         )
     if not cell or cell.item.key != record["key"]:
         raise ValueError("the record was made by other code or settings, or under torchrun")
-    return jobs_for([cell])[0]
+    return cell

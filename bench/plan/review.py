@@ -10,6 +10,7 @@ from ...methods.core.registry import METHODS, method_names
 from ...tasks.base import DataInfo
 from ...tasks.catalog import TASKS
 from ..records.folder import RecordFolder, Study
+from ..records.migration import is_retired
 from ..records.record import Header, identity
 from ..records.staleness import current_values, stale_reasons
 from ..spec.declarations import to_json
@@ -144,7 +145,8 @@ def _lines(folder: RecordFolder, request: Request) -> list[list[Header]]:
     reasons = stale_reasons(headers, folder.study().current)
     lines = defaultdict(list)
     for header, _ in sorted(zip(headers, reasons, strict=True), key=lambda pair: bool(pair[1])):
-        if (header["scale"], header["overrides"]) == (request.scale, request.overrides):
+        is_asked = (header["scale"], header["overrides"]) == (request.scale, request.overrides)
+        if is_asked and not is_retired(header):
             *line, _seed, _step = identity(header)
             lines[tuple(line)].append(header)
     return list(lines.values())

@@ -26,6 +26,7 @@ class Study(BaseModel):
         current: By scope, the value that a record must have to be current; see staleness.py.
         rules: By scale, the verdict rule under which its runs began.
         chance: By the records' `recipe`, what a guess scores in each metric.
+        commits: By the data's name, the commit behind records that don't name theirs.
     """
 
     format: int = FORMAT
@@ -37,6 +38,7 @@ class Study(BaseModel):
     current: dict[str, str] = {}
     rules: dict[str, int] = {}
     chance: dict[str, dict[str, float]] = {}
+    commits: dict[str, str] = {}
 
 
 class RecordFolder:

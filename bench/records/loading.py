@@ -85,6 +85,7 @@ def _view_of(
         better=study.better,
         sources=study.sources,
         rule=study.rules.get(lines[0]["scale"], FIRST_RULE),
+        commits=study.commits,
     )
 
 

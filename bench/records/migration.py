@@ -2,8 +2,10 @@
 
 from typing import Any
 
-from .record import FORMAT
+from .record import FORMAT, Header
 
+# Rollouts in float32, which differed from CPU to CPU, and the sources that have taken their place.
+SUCCESSORS = {"builtin-v1": "builtin-v2", "policies-2cf7c6": "d4rl-policies-v2"}
 # Format 1 stored no headings. These are the ones that it was shown with, in their order.
 FORMAT_1_LABELS = {
     "sgd": "SGD",
@@ -39,6 +41,11 @@ FORMAT_1_LABELS = {
     "adabelief": "AdaBelief",
     "lookahead-adam": "Lookahead (Adam)",
 }
+
+
+def is_retired(line: Header) -> bool:
+    """Whether its data can no longer be generated. Nothing renews such a record."""
+    return line["dataset"] == "d4rl" and line["data"].startswith(("builtin-v1", "policies-"))
 
 
 def migrated(line: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,12 @@
 """Which records may go into one mean, and which are stale.
 
 A record has a value in each of several scopes, such as the engine's version among all records of
-its scale. One value per scope is current: the latest run's, or else the commonest.
+its scale and source of data. One value per scope is current: the latest run's, or else the
+commonest.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from ...tasks.storage import digest
@@ -14,14 +15,19 @@ from .record import Header, identity
 Scope = tuple[str, str]  # what it is about, in words, and a digest of where that holds
 
 
-def facets(record: Header) -> dict[Scope, str]:
-    """A record's value in each of its scopes, with the most telling reason to be stale first."""
+def facets(record: Header, by_source: bool = True) -> dict[Scope, str]:
+    """A record's value in each of its scopes, with the most telling reason to be stale first.
+
+    Without `by_source`, they are the scopes that earlier releases noted, which span all sources.
+    """
     scale, data, overrides, task, method, point, *_ = identity(record)
+    source = (data,) if by_source else ()
     values: dict[tuple[str, ...], str] = {}
     for part, version in record["code"].items():
-        values[(f"code of {part}",)] = version
+        values[f"code of {part}", *source] = version
     for setting in ("device", "precision"):
-        values[setting, record["dataset"], _swept_values(record, setting)] = record[setting]
+        swept = _swept_values(record, setting)
+        values[setting, record["dataset"], swept, *source] = record[setting]
     values["data", data, task, point] = record["fingerprint"]
     values["recipe", data, task, point] = record["recipe"]
 
@@ -50,10 +56,15 @@ def current_values(headers: Iterable[Header]) -> dict[str, str]:
     return values
 
 
-def stale_reasons(records: Iterable[Header], current: Mapping[str, str]) -> list[str]:
+def stale_reasons(records: Sequence[Header], current: Mapping[str, str]) -> list[str]:
     """For each record, what about it differs from the current ones; empty if nothing does."""
     all_facets = [facets(record) for record in records]
-    expected = _commonest_values(all_facets) | dict(current)
+    expected = _commonest_values(all_facets)
+    for record, scopes in zip(records, all_facets, strict=True):
+        if any(scope not in current for _, scope in scopes):
+            for (_, scope), (_, wider) in zip(scopes, facets(record, False), strict=True):
+                expected[scope] = current.get(wider, expected[scope])
+    expected |= current
     return [_first_difference(record_facets, expected) for record_facets in all_facets]
 
 

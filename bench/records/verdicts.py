@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 
 from ..spec.claims import Beats, Claim, Comparison, Pairs
-from ..spec.intervals import ALPHA, TAIL, Interval, critical_value
+from ..spec.experiment import FIRST_RULE, SECOND_RULE
+from ..spec.intervals import ALPHA, TAIL, Interval, critical_value, mean_interval
 from ..spec.metrics import TIMES, Metric
 from .answers import Answers, PublishedLead, answer, is_equivalent
 from .views import View
@@ -18,6 +19,7 @@ Status = Literal["supported", "fails", "contradicted", "not replicated", "inconc
 Standing = Literal["verdict", "indication", "ours"]  # only verdicts count for or against a paper
 WORST_FIRST: tuple[Status, ...] = ("fails", "contradicted", "not replicated")
 SMALL = "small"  # starts the reason of a lead that is within the margin
+EQUIVALENT = "equivalent"  # starts the reason of a difference that is within the margin
 BEHIND = "behind"  # the reason of a difference that fails by its sign
 
 
@@ -122,7 +124,19 @@ VerdictRule = Callable[[Sample, Claim], tuple[Status, str, Interval]]
 
 
 def one_sided_tests(sample: Sample, claim: Claim) -> tuple[Status, str, Interval]:
-    """The rule in force. An outcome that any one comparison can cause is corrected for them."""
+    """The rule in force: a paper's negligible lead fails only if it is below the published one."""
+    status, reason, shown = tests_against_the_margin(sample, claim)
+    if status != "fails" or not reason.startswith(EQUIVALENT) or claim.source == "ours":
+        return status, reason, shown
+    ways_to_fail = len(claim.comparisons) if claim.needs_all else 1
+    largest = mean_interval(sample.leads, ALPHA / ways_to_fail).high
+    if sample.paper and largest < sample.paper.value:
+        return status, reason, shown
+    return "inconclusive", f"{reason}; {_largest_lead(sample)}", shown
+
+
+def tests_against_the_margin(sample: Sample, claim: Claim) -> tuple[Status, str, Interval]:
+    """The second rule. An outcome that any one comparison can cause is corrected for them."""
     count = len(claim.comparisons)
     ways_to_hold, ways_to_fail = (1, count) if claim.needs_all else (count, 1)
     region = sample.comparison.region
@@ -140,7 +154,7 @@ def one_sided_tests(sample: Sample, claim: Claim) -> tuple[Status, str, Interval
     if sample.interval(TAIL / ways_to_fail).outside(*region):
         return "fails", BEHIND if is_difference else "outside the claimed range", shown
     if is_difference and is_equivalent(sample.leads, bound, ALPHA / ways_to_fail):
-        return "fails", f"equivalent within {margin_text(sample.margin)}", shown
+        return "fails", f"{EQUIVALENT} within {margin_text(sample.margin)}", shown
     return "inconclusive", _largest_lead(sample) if is_difference else "", shown
 
 
@@ -154,7 +168,7 @@ def _largest_lead(sample: Sample) -> str:
 
 
 def widened_intervals(sample: Sample, claim: Claim) -> tuple[Status, str, Interval]:
-    """The first rule, which the studies that were registered under it keep."""
+    """The first rule, which widens each interval for the number of comparisons."""
     tail = TAIL / len(claim.comparisons)
     region = sample.comparison.region
     interval = sample.interval(tail)
@@ -178,6 +192,13 @@ def _falls_short(leads: np.ndarray, paper: PublishedLead, tail: float) -> bool:
         freedom = (ours + theirs) ** 2 / (ours**2 / (n - 1) + theirs**2 / (2 * (paper.seeds - 1)))
     shortfall = paper.value - float(leads.mean())
     return shortfall > critical_value(freedom, tail) * math.sqrt(ours + theirs)
+
+
+# The studies that were registered under one of these keep its verdicts.
+EARLIER_RULES: dict[int, VerdictRule] = {
+    FIRST_RULE: widened_intervals,
+    SECOND_RULE: tests_against_the_margin,
+}
 
 
 def margin_text(margin: float) -> str:

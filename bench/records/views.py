@@ -5,7 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from ..spec.claims import ALL, Where
 from ..spec.experiment import RULE, Experiment
 from ..spec.metrics import Metric, metric_named
 from .bounds import convex_bound
+from .migration import is_retired
 from .record import Curve, Failure, Header, Record
 
 LONGEST_NAME = 60
@@ -49,6 +50,7 @@ class View:
         development: In a tuned study, the view of the seeds that chose the settings.
         left: In a tuned study, all that was recorded, at any setting.
         rule: The version of the verdict rule under which its runs began.
+        commits: By the data's name, the commit behind records that don't name theirs.
     """
 
     experiment: Experiment
@@ -62,6 +64,7 @@ class View:
     development: "View | None" = None
     left: Sequence[Header] = ()
     rule: int = RULE
+    commits: Mapping[str, str] = field(default_factory=dict)
 
     @cached_property
     def cells(self) -> list[Header]:
@@ -87,6 +90,35 @@ class View:
     def as_published(self) -> bool:
         """Whether it ran at the paper's scale, with no setting changed but the recipe."""
         return bool(self.headers) and self.scale == "paper" and self.overrides.keys() <= {"recipe"}
+
+    @property
+    def is_retired(self) -> bool:
+        """Whether it has data that can no longer be generated."""
+        return any(is_retired(header) for header in self.headers)
+
+    @cached_property
+    def made_at(self) -> list[str]:
+        """The commits that its records are known to be from."""
+        commits = {
+            record.get("commit") or self.commits.get(record["data"]) for record in self.records
+        }
+        return sorted(commit for commit in commits if commit)
+
+    def without(self, task: str) -> "View":
+        """The view of the same experiment on its other tasks."""
+        experiment = replace(
+            self.experiment,
+            tasks=tuple(other for other in self.experiment.tasks if other != task),
+            published=tuple(
+                one for one in self.experiment.published if one.where.get("task") != task
+            ),
+        )
+        return replace(
+            self,
+            experiment=experiment,
+            records=[record for record in self.records if record["task"] != task],
+            failures=[failure for failure in self.failures if failure["task"] != task],
+        )
 
     @cached_property
     def data(self) -> dict[str, str]:

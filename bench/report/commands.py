@@ -3,12 +3,13 @@
 import shlex
 
 from ..experiments import EXPERIMENTS
+from ..records.migration import SUCCESSORS
 from ..records.views import View
 from ..spec.experiment import Experiment
 from .notices import setting_text
 
 # By the data's name, what --data is. Records from before sources were noted don't say.
-SOURCES = {"builtin-v1": "builtin", "policies-2cf7c6": "d4rl-policies"}
+SOURCES = {"builtin-v2": "builtin", "d4rl-policies-v2": "d4rl-policies"}
 
 
 def rebuild_command(view: View) -> str:
@@ -51,6 +52,8 @@ def _seeds(view: View, declared: Experiment) -> str:
 
 
 def _source(view: View, declared: Experiment) -> str:
-    sources = {SOURCES.get(name) or view.sources.get(name) for name in view.data}
+    sources = {
+        SOURCES.get(SUCCESSORS.get(name, name)) or view.sources.get(name) for name in view.data
+    }
     source = min(filter(None, sources), default="")
     return "" if source == (declared.data or "builtin") else source

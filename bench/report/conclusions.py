@@ -1,4 +1,4 @@
-"""An experiment's first claim, answered in plain sentences."""
+"""An experiment's main claims, answered in plain sentences."""
 
 import json
 from collections import defaultdict
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
+from ..records.repeats import is_exact, numbers_digest
 from ..records.verdicts import Finding, Verdict, margin_text
 from ..records.views import View
 from .labels import counted, data_text, describe, label, listed
@@ -14,6 +15,8 @@ from .scorecard import verdicts
 # By experiment, what its committed records say. `scripts/check_results.py` keeps it current, and
 # it is in the package so that an install can quote it.
 COMMITTED = Path(__file__).with_name("conclusions.json")
+# The same for the numbers of the committed Table 2: a digest of each record's, by its key.
+COMMITTED_NUMBERS = Path(__file__).with_name("table2_numbers.json")
 OUTCOMES = {"supported": "is supported", "fails": "fails", "inconclusive": "is inconclusive"}
 SMALLER = "smaller than published"
 UNDECIDED = "neither shown to lead nor to match"
@@ -47,6 +50,16 @@ def is_complete(arm: View) -> bool:
     return all(finding.answers for finding in verdicts(arm)[0].findings)
 
 
+def answering_arms(arms: Sequence[View]) -> list[View]:
+    """Those on today's data. Until they are complete, a complete run on retired data stands."""
+    todays = [arm for arm in arms if not arm.is_retired]
+    retired = [arm for arm in arms if arm.is_retired]
+    for run in (todays, retired):
+        if run and all(is_complete(arm) for arm in run):
+            return run
+    return todays or retired
+
+
 def conclusion(arms: Sequence[View], brief: bool = False) -> str:
     """State what a registered experiment found, as the tests behind its verdict have it.
 
@@ -55,13 +68,29 @@ def conclusion(arms: Sequence[View], brief: bool = False) -> str:
         brief: Whether to keep to the verdict and what every arm's tests show.
 
     Returns:
-        Its first claim's verdict and comparisons, or how many seeds are in if any is missing.
+        Each main claim's verdict and comparisons, or how many seeds are in if any is missing.
     """
     experiment = arms[0].experiment
-    decided = [verdicts(arm)[0] for arm in arms]
+    name = f"`make {experiment.name}`"
+    if arms[0].is_retired:
+        name = f"the first run of {name}"
+    by_claim = list(zip(*(verdicts(arm)[: experiment.main_claims] for arm in arms), strict=True))
     if not all(is_complete(arm) for arm in arms):
-        return f"`make {experiment.name}` has no answer yet: {_progress(arms, decided)}."
+        return f"{name[0].upper()}{name[1:]} has no answer yet: {_progress(arms, by_claim[0])}."
 
+    data = data_text(arms[0]) if len(arms) == 1 else f"each of {len(arms)} sources of data"
+    text = f"In {name}, with {experiment.seeds} seeds on {data}, the "
+    first, *others = by_claim
+    texts = [text + _claim_conclusion(arms, first, brief)]
+    for decided in others:
+        if all(verdict.status != "not run" for verdict in decided):
+            texts.append(f"The {_claim_conclusion(arms, decided, brief)}")
+    return " ".join(texts)
+
+
+def _claim_conclusion(arms: Sequence[View], decided: Sequence[Verdict], brief: bool) -> str:
+    """One claim's verdict on each arm. It starts with the word "claim"."""
+    experiment = arms[0].experiment
     shared, by_arm, smaller = {}, [{} for _ in arms], []
     for findings in zip(*(verdict.findings for verdict in decided), strict=True):
         rival = _rival(arms[0], findings[0])
@@ -75,9 +104,7 @@ def conclusion(arms: Sequence[View], brief: bool = False) -> str:
             smaller.append(rival)
 
     subject = _subject(arms[0], decided[0].findings[0])
-    data = data_text(arms[0]) if len(arms) == 1 else f"each of {len(arms)} sources of data"
-    text = f"In `make {experiment.name}`, with {experiment.seeds} seeds on {data}, "
-    text += f"the claim that {decided[0].claim.text} {_outcome(arms, decided)}"
+    text = f"claim that {decided[0].claim.text} {_outcome(arms, decided)}"
     sentences = [f"{text}: {_sentence(subject, shared)}." if shared else f"{text}."]
     if smaller and not brief:
         sentences.append(f"Any lead over {listed(smaller)} is smaller than published.")
@@ -92,6 +119,20 @@ def conclusion(arms: Sequence[View], brief: bool = False) -> str:
 def committed_conclusion(experiment: str) -> str:
     """The brief `conclusion` of that experiment's committed records."""
     return json.loads(COMMITTED.read_text("utf-8"))[experiment]
+
+
+def agreement(view: View) -> str:
+    """Whether a view's numbers equal those of the committed records with the same keys."""
+    committed = json.loads(COMMITTED_NUMBERS.read_bytes())
+    known = [record for record in view.records if is_exact(record) and record["key"] in committed]
+    if not known:
+        return "No committed record has the scale, data, seeds and settings of any of these."
+    same = sum(numbers_digest(record) == committed[record["key"]] for record in known)
+    count = f"All {same:,}" if same == len(known) else f"Only {same:,} of {len(known):,}"
+    text = f"{count} records equal the committed ones, in metrics, episodes and selections."
+    if len(known) < len(view.records):
+        text += f" The other {len(view.records) - len(known):,} have no committed counterpart."
+    return text
 
 
 def _progress(arms: Sequence[View], decided: Sequence[Verdict]) -> str:

@@ -8,12 +8,25 @@ from typing import Any
 
 from ..records.record import Header
 from ..records.views import View
-from .labels import counted, label
+from .labels import counted, label, listed
 
 
 def warnings(view: View) -> list[str]:
     """A note for each kind of record that is stale, disputed, or holds no average yet."""
     return [*_stale(view), *_disputed(view), *_unaveraged(view)]
+
+
+def origin(view: View) -> list[str]:
+    """A note on the commits behind the records, and on data that can't be had again."""
+    sentences = []
+    if view.made_at:
+        sentences.append(f"Computed by the code of {listed(view.made_at)}.")
+    if view.is_retired:
+        sentences.append(
+            "These rollouts differed from CPU to CPU, and can no longer be generated. The same "
+            "command now runs on exact ones, which are never paired with these."
+        )
+    return [" ".join(sentences)] if sentences else []
 
 
 def _stale(view: View) -> list[str]:

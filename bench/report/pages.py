@@ -62,6 +62,7 @@ class Page:
         failed = [f"Failed: {failure_text(failure)}." for failure in self.view.failures]
         return [
             provenance(self.view),
+            *notices.origin(self.view),
             *self.warnings,
             *self.view.experiment.notes,
             *dict.fromkeys(failed),

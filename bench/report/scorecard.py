@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ..records.answers import Answers
 from ..records.gains import FEWEST_FOR_EMPHASIS
-from ..records.verdicts import Finding, Standing, Verdict, judge, margin_text, widened_intervals
+from ..records.verdicts import EARLIER_RULES, Finding, Standing, Verdict, judge, margin_text
 from ..records.views import View
-from ..spec.experiment import FIRST_RULE
+from ..spec.claims import Claim
+from ..spec.experiment import FIRST_RULE, RULE
 from .labels import data_text, describe, scale_text
 from .sheet import Entry, Sheet
 
@@ -16,9 +18,12 @@ CAPTION = (
     "The comparison shown is the one that decides the claim, with its plain 95% interval. A signed "
     "number is a difference, and × marks a ratio."
 )
-REGISTERED_CAPTION = (
-    "These are the verdicts of the rule that was fixed with the study. Its intervals are widened "
-    "for the number of a claim's comparisons."
+REGISTERED_CAPTION = "These are the verdicts of the rule that was fixed with the study."
+WIDENED = " Its intervals are widened for the number of a claim's comparisons."
+CHECKS_CAPTION = (
+    "The claim is judged again without each task in turn, and in D4RL's normalised score, which "
+    "weighs the tasks otherwise. These checks don't change its verdict. Each entry is the first "
+    "method's difference from the column's, with its plain 95% interval."
 )
 AFTER_THE_FACT = "after the fact"
 QUESTIONS = ["is there a lead?", "is it as large as published?", "is it negligible?"]
@@ -50,24 +55,44 @@ def verdicts(view: View) -> list[Verdict]:
 
 
 def claim_sheets(view: View) -> list[Sheet]:
-    """A page's verdicts, any that were registered under the first rule, and each comparison."""
+    """A page's verdicts, any that were registered under an earlier rule, and each comparison."""
     if not view.experiment.claims:
         return []
     sheets = []
     title = "Claims"
     caption = CAPTION
-    if view.rule == FIRST_RULE:
+    if view.rule < RULE:
         title = f"Claims, {AFTER_THE_FACT}"
         caption += " The rule that gives these verdicts was adopted after the runs began."
-    if view.rule == FIRST_RULE and view.experiment.registered:
-        registered = [judge(claim, view, widened_intervals) for claim in view.experiment.claims]
-        rows = [verdict_row(view, verdict) for verdict in registered]
-        sheets.append(
-            _sheet("registered", "Claims, as registered", HEADER, rows, REGISTERED_CAPTION)
-        )
+    if view.rule < RULE and view.experiment.registered:
+        rule = EARLIER_RULES[view.rule]
+        rows = [verdict_row(view, judge(claim, view, rule)) for claim in view.experiment.claims]
+        text = REGISTERED_CAPTION + (WIDENED if view.rule == FIRST_RULE else "")
+        sheets.append(_sheet("registered", "Claims, as registered", HEADER, rows, text))
     rows = [verdict_row(view, verdict) for verdict in verdicts(view)]
-    sheets += [_sheet("claims", title, HEADER, rows, caption), _comparisons_sheet(view)]
+    sheets.append(_sheet("claims", title, HEADER, rows, caption))
+    if view.experiment.registered and isinstance(view.experiment.data, tuple):
+        for verdict in verdicts(view)[: view.experiment.main_claims]:
+            if verdict.status != "not run":
+                sheets.append(_checks_sheet(view, verdict.claim))
+    sheets.append(_comparisons_sheet(view))
     return [sheet for sheet in sheets if sheet.rows]
+
+
+def _checks_sheet(view: View, claim: Claim) -> Sheet:
+    """Whether a verdict rests on one task, or on how the tasks are weighed."""
+    checks = {}
+    if len(view.tasks) > 1:
+        checks = {f"without {task}": judge(claim, view.without(task)) for task in view.tasks}
+    if "score" in view.records[0]["metrics"]:
+        in_score = tuple(replace(comparison, metric="score") for comparison in claim.comparisons)
+        checks["in normalised score"] = judge(replace(claim, comparisons=in_score), view)
+    rows = []
+    for name, verdict in checks.items():
+        texts = [estimate_text(view, finding) for finding in verdict.findings]
+        rows.append([Entry(text) for text in (name, status_text(verdict), *texts)])
+    header = ["check", "outcome", *(describe(view, one.b) for one in claim.comparisons)]
+    return _sheet("checks", f"Checks: {claim.text}", header, rows, CHECKS_CAPTION)
 
 
 def _comparisons_sheet(view: View) -> Sheet:
@@ -125,7 +150,7 @@ def scorecards(views: Sequence[View], link: Callable[[View], str]) -> list[Sheet
 
 
 def _scorecard_row(view: View, verdict: Verdict, link: Callable[[View], str]) -> list[Entry]:
-    remarks = [AFTER_THE_FACT] if view.rule == FIRST_RULE else []
+    remarks = [AFTER_THE_FACT] if view.rule < RULE else []
     entries = verdict_row(view, verdict, remarks)
     if not view.cells:
         return [Entry(view.experiment.name), *entries, Entry(""), Entry("")]

@@ -4,7 +4,7 @@ from rich.text import Text
 
 from ..records.verdicts import Verdict
 from ..records.views import View
-from .conclusions import committed_conclusion, what_a_run_can_tell
+from .conclusions import agreement, committed_conclusion, what_a_run_can_tell
 from .pages import Page
 from .scorecard import verdict_row, verdicts
 from .sheet import Sheet, plain_console
@@ -34,6 +34,7 @@ def show_page(page: Page) -> None:
         show_text("Smoke scale only shows that everything runs, so these numbers mean nothing.")
     if confirmation:
         show_text(committed_conclusion(confirmation))
+        show_text(agreement(view))
 
 
 def _verdicts_on_papers(view: View) -> list[Verdict]:

@@ -14,7 +14,8 @@ from pathlib import Path
 from filelock import Timeout
 
 from ...tasks.storage import cache_folder, claim_file, fetch, lock, store
-from ..spec.job import error_file, outcome_file
+from ..engine import heartbeat
+from ..spec.job import Job, error_file, outcome_file
 from .backends import squeue
 
 DEFAULT_LIMIT_GB = 50
@@ -118,6 +119,16 @@ def clear() -> None:
     for kind in KINDS:
         for entry in entries(kind):
             _remove(entry.path)
+
+
+def forget(job: Job) -> None:
+    """Remove a job's saved states and outcomes."""
+    for run in job.runs:
+        _remove(cache_folder() / "runs" / f"{run}-{job.device}")
+    for item in job.items:
+        _remove(outcome_file(item.key))
+        _remove(error_file(item.key))
+    heartbeat.forget(job.name)
 
 
 def busy() -> bool:

@@ -50,7 +50,7 @@ def _compute(
     wanted = by_job(cells)
     work = cells + _on_the_way(later, cells)
     require_space(work, workers)
-    _prepare(cells, folder, workers)
+    prepare(cells, folder, workers)
     for cell in cells:
         error_file(cell.item.key).unlink(missing_ok=True)
 
@@ -89,7 +89,7 @@ def _count_cached(cells: list[Cell]) -> int:
     return sum(outcome_file(cell.item.key).exists() for cell in cells)
 
 
-def _prepare(cells: list[Cell], folder: RecordFolder, workers: int) -> None:
+def prepare(cells: list[Cell], folder: RecordFolder, workers: int) -> None:
     """Run the tasks' slow preparations, once for all jobs."""
     steps = {}
     for task in tasks_of(cells):

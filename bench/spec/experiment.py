@@ -9,7 +9,8 @@ from .claims import Claim, Where
 DEVELOPMENT_SEED = 100  # methods are developed and tuned from here on
 # Versions of the rule that gives verdicts; see docs/statistics.md.
 FIRST_RULE = 1
-RULE = 2
+SECOND_RULE = 2
+RULE = 3
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,7 @@ class Experiment:
         figures: Its figures. Without tables, there is one by default.
         published: The paper's numbers.
         claims: What gets a verdict.
+        main_claims: How many of the first claims its conclusion states.
         notes: Paragraphs for its page.
         recipe_assumed: Whether the paper leaves the training settings open. Verdicts then say so.
         data: The default of --data. Several sources run in turn.
@@ -187,6 +189,7 @@ class Experiment:
     reference: str = "sgd"
     declared_in: str = ""
     part_of: str = ""
+    main_claims: int = 1
 
     def at(self, scale: str) -> "Experiment":
         """The experiment as it runs at a scale.

@@ -58,7 +58,7 @@ def report(count: int) -> dict[str, float]:
     from sewa.bench.records.folder import RecordFolder
 
     one = [
-        r for r in RecordFolder(COMMITTED).records() if (r["seed"], r["data"]) == (0, "builtin-v1")
+        r for r in RecordFolder(COMMITTED).records() if (r["seed"], r["data"]) == (0, "builtin-v2")
     ]
     with tempfile.TemporaryDirectory() as folder:
         copies = [record | {"seed": seed} for seed in range(count // len(one)) for record in one]

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..corpus import Corpus, data_folder, files_digest
+from ..repairs import Repair
 from ..storage import digest
 
 TABLES = {".parquet": "parquet", ".jsonl": "json", ".json": "json", ".csv": "csv", ".tsv": "csv"}
@@ -103,7 +104,7 @@ class Text:
             return f"{self.on_the_hub} {self.hub.revision}"
         revision = files_digest(self.files, self.path if self.path.is_dir() else self.path.parent)
         if any(self._was_read_as_text(file) for file in self.files):
-            return digest(revision, "as a table")
+            return digest(revision, Repair.TEXT_FROM_TABLES)
         return revision
 
     def _was_read_as_text(self, file: Path) -> bool:

@@ -39,8 +39,33 @@ def test_damaged_rollouts_are_made_again():
 def test_a_folder_of_policies_goes_through_the_same_code_under_another_name():
     shutil.copytree(BUILTIN_POLICIES, "mine")
     mine, builtin = (open_source(data, "hopper", "medium", 200) for data in ("mine", None))
-    assert (builtin.describe().name, mine.describe().name[:9]) == ("builtin-v1", "policies-")
+    assert (builtin.describe().name, mine.describe().name[:9]) == ("builtin-v2", "rollouts-")
     np.testing.assert_array_equal(mine.read(), builtin.read())
+
+
+def test_other_rows_never_pass_under_our_name_or_fingerprint(monkeypatch):
+    source = open_source(None, "hopper", "medium", 500)
+    ours = source.describe()
+    assert source.preparations()  # the shipped digest has spared the plan from generating them
+    monkeypatch.setattr("sewa.tasks.d4rl.simulator.STATE_GRID", 2.0**-17)
+    with pytest.raises(ValueError, match="other hopper-medium rows than ours"):
+        source.read()
+    theirs = source.describe()
+    assert (theirs.name, len(source.read())) == ("builtin-v2-local", 500)
+    assert theirs.fingerprint != ours.fingerprint
+    assert open_source(None, "walker2d", "medium", 500).describe().name == theirs.name
+
+
+def test_rows_without_a_shipped_digest_are_their_own_fingerprint(monkeypatch):
+    ours = open_source(None, "hopper", "medium", 200).describe()
+    monkeypatch.setenv("SEWA_CACHE", "elsewhere")
+    monkeypatch.setattr("sewa.tasks.d4rl.simulator.STATE_GRID", 2.0**-17)
+    assert open_source(None, "hopper", "medium", 200).describe().fingerprint != ours.fingerprint
+
+
+def test_d4rls_policies_give_the_shipped_rows(real_data):
+    source = open_source(str(real_data / "d4rl/policies"), "walker2d", "medium-expert", 500)
+    assert (source.describe().name, len(source.read())) == ("d4rl-policies-v2", 1000)
 
 
 def test_an_unreadable_policy_is_named():

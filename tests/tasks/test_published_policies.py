@@ -34,7 +34,7 @@ def served(server, monkeypatch):
 def test_without_a_folder_the_policies_are_downloaded(served):
     source = open_source("d4rl-policies", "hopper", "medium-expert", 100)
     assert source.downloads()
-    assert source.describe().name.startswith("policies-")
+    assert source.describe().name.startswith("rollouts-")
     assert not source.downloads()
     expected = open_source("builtin", "hopper", "medium-expert", 100).read()
     np.testing.assert_array_equal(source.read(), expected)

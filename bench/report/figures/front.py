@@ -27,7 +27,7 @@ ARM_SPACING = 0.26  # of a row
 
 def leads(headline: Headline) -> Canvas:
     """Draw a row for each baseline, with SeWA's lead over it on each arm and in the paper."""
-    canvas, grid = panels(1, 1, height=2.9)
+    canvas, grid = panels(1, 1, height=0.9 + 0.4 * len(headline.rows))
     canvas.set_figwidth(0.85 * PAGE_INCHES)
     axes = grid[0, 0]
     rows = list(headline.rows.values())
@@ -63,7 +63,7 @@ def leads(headline: Headline) -> Canvas:
     )
     handles.append(band)
 
-    label_rows(axes, [f"SeWA minus {rival}" for rival in headline.rows])
+    label_rows(axes, list(headline.rows))
     axes.locator_params(axis="x", nbins=8)
     axes.use_sticky_edges = False
     axes.set_xlabel("difference in return, in the mean of six tasks (right: SeWA is better)")

@@ -9,6 +9,7 @@ from typing import ClassVar
 
 from ...experiments import anneal, d4rl
 from ...records.gains import FEWEST_FOR_EMPHASIS, full_gain, ranked_shares, relative_gain
+from ...records.migration import SUCCESSORS
 from ...records.views import View
 from ...spec.intervals import Interval, mean_interval
 from ..labels import counted, data_text, label, listed, seed_count, share_text
@@ -16,7 +17,8 @@ from ..labels import counted, data_text, label, listed, seed_count, share_text
 # Each gain is read from the first of these that has enough seeds of it, at its largest scale.
 SOURCES = (
     *("confirm", "trial-policies", "trial-builtin", "table2"),
-    *("figure3", "figure4", "figure6", "table5", "anneal-methods"),
+    *("figure3", "figure4", "figure6", "table4", "table5", "table12"),
+    *("anneal-methods", "leaderboard-supervised"),
 )
 SCALES = ("paper", "medium", "small")
 
@@ -81,8 +83,8 @@ class Findings:
             if is_source and view.scale in SCALES and not view.overrides:
                 usable.append(view)
 
-        def preference(view: View) -> tuple[int, int]:
-            return SOURCES.index(view.experiment.name), SCALES.index(view.scale)
+        def preference(view: View) -> tuple[int, int, bool]:
+            return SOURCES.index(view.experiment.name), SCALES.index(view.scale), view.is_retired
 
         return sorted(usable, key=preference)
 
@@ -92,12 +94,14 @@ class Findings:
         by_task: dict[str, list[Case]] = defaultdict(list)
         for view in self.sources:
             alike = [
-                one for one in self.sources if (one.scale, one.data) == (view.scale, view.data)
+                one
+                for one in self.sources
+                if one.scale == view.scale and _sources(one) == _sources(view)
             ]
             for task in view.tasks:
                 alone = Case(task, [view])
                 is_new = all(
-                    known.view.scale == view.scale and known.view.data != view.data
+                    known.view.scale == view.scale and not _sources(known.view) & _sources(view)
                     for known in by_task[task]
                 )
                 if is_new and alone.gain(AVERAGING) and alone.gain(SELECTING):
@@ -159,13 +163,14 @@ class Findings:
     def _losses(self) -> str:
         places = []
         for case in self.cases:
-            deficits = []
+            deficits = {}
             for rival in RIVALS:
                 gain = case.gain(("sewa", rival))
                 if gain and gain.high < 0:
-                    deficits.append(f"{label(case.view, 'method', rival)} ({_signed(gain)})")
+                    deficits[rival] = f"{label(case.view, 'method', rival)} ({_signed(gain)})"
             if deficits:
-                places.append(f"behind {listed(deficits)} in {case.metric} on {self._name(case)}")
+                place = f"behind {listed(deficits.values())} in {case.metric} on {self._name(case)}"
+                places.append(f"{place}, where {_windows(case)}" if "swa" in deficits else place)
         if not places:
             return "At the end of training, in none of these cases."
         return f"At the end of training, by uncorrected intervals, it is {'; '.join(places)}."
@@ -249,6 +254,20 @@ class Findings:
         pairs = (AVERAGING, SELECTING, SOLVING)
         gains = [str(case.gain(pair)) for case in self.cases for pair in pairs]
         return [*map(self.row_label, self.cases), *gains]
+
+
+def _sources(view: View) -> set[str]:
+    """A retired source and its successor are one case, since the same policies are behind both."""
+    return {SUCCESSORS.get(name, name) for name in view.data}
+
+
+def _windows(case: Case) -> str:
+    """How many steps SeWA's pool spans, and how many SWA averages over."""
+    sewa = case.view.select({"task": case.task, "method": "sewa"})[0]
+    swa = case.view.select({"task": case.task, "method": "swa"})[0]
+    pool = sewa["params"]["k"] * sewa["params"]["stride"]
+    averaged = round((1 - swa["params"]["start"]) * swa["step"])
+    return f"SWA averages over {averaged:,} steps, and SeWA over {pool:,}"
 
 
 def _named(names: list[str], among: dict[str, Interval]) -> str:

@@ -8,7 +8,7 @@ from functools import cached_property
 from ...experiments import confirm, d4rl
 from ...records.verdicts import Finding
 from ...records.views import View
-from ..conclusions import conclusion, is_complete, what_a_run_can_tell
+from ..conclusions import answering_arms, conclusion, is_complete, what_a_run_can_tell
 from ..labels import counted, data_text, describe
 from ..scorecard import verdicts
 
@@ -27,8 +27,8 @@ class Headline:
 
     @cached_property
     def confirmation(self) -> list[View]:
-        """The arms of the confirmation, complete or not."""
-        return self._views_of(confirm.confirm.name)
+        """The arms of the confirmation that answers, complete or not."""
+        return answering_arms(self._views_of(confirm.confirm.name))
 
     @cached_property
     def is_confirmed(self) -> bool:
@@ -51,11 +51,13 @@ class Headline:
 
     @cached_property
     def rows(self) -> dict[str, list[Finding]]:
-        """By baseline, SeWA's difference from it on each arm."""
+        """By the name of each difference between SeWA and a baseline, its finding on each arm."""
         rows = defaultdict(list)
         for arm in self.arms:
-            for finding in verdicts(arm)[0].findings:
-                rows[describe(arm, finding.comparison.b)].append(finding)
+            for verdict in verdicts(arm)[: arm.experiment.main_claims]:
+                for finding in verdict.findings if verdict.status != "not run" else ():
+                    cells = finding.comparison.a, finding.comparison.b
+                    rows[" minus ".join(describe(arm, cell) for cell in cells)].append(finding)
         return dict(rows)
 
     def arm_text(self, arm: View) -> str:
@@ -71,6 +73,9 @@ class Headline:
     def answer(self) -> str:
         """The answer in a few sentences, or nothing if no view bears on it."""
         if self.is_confirmed:
+            rerun = [arm for arm in self._views_of(confirm.confirm.name) if not arm.is_retired]
+            if rerun and self.confirmation[0].is_retired:
+                return f"{conclusion(self.confirmation)} On exact data, {conclusion(rerun)}"
             return conclusion(self.confirmation)
         sentences = [
             f"Table 2 on {data_text(arm)}: {what_a_run_can_tell(arm)}" for arm in self.arms

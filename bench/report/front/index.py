@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...experiments import EXPERIMENTS
 from ...records.views import View
-from ...spec.experiment import FIRST_RULE
+from ...spec.experiment import RULE
 from ..figures import drawing, front
 from ..figures.style import Canvas
 from ..pages import Page
@@ -19,8 +19,9 @@ from .headline import QUESTION, Headline
 
 TERMS = (
     "SGD is a run's last checkpoint. SWA, EMA, LAWA and Random are simple averages of its "
-    "checkpoints, and SeWA learns which K of the last k to average. A return is a robot's total "
-    "reward in an episode. Brackets hold 95% intervals, paired by seed."
+    "checkpoints, and SeWA learns which K of the last k to average. It has our default "
+    "settings, unless it is called tuned. A return is a robot's total reward in an episode. "
+    "Brackets hold 95% intervals, paired by seed."
 )
 HOW_TO_READ = (
     "Each row has the result's main claim, and its page has the others. Only a run at `paper` "
@@ -142,7 +143,7 @@ class Index:
 
     @property
     def _how_to_read(self) -> str:
-        if any(view.rule == FIRST_RULE for view in self.views):
+        if any(view.rule < RULE for view in self.views):
             return (
                 f'{HOW_TO_READ} A page says "after the fact" if its runs are older than the rule.'
             )

@@ -40,6 +40,7 @@ class Result:
 SEWA_RESULTS = (
     Result("Table 1", "table1", "SeWA is more stable than SGD and LAWA"),
     Result("Table 2, confirmation", "confirm", "SeWA beats every baseline"),
+    Result("Table 2, confirmation", "confirm", "SeWA (tuned) beats every baseline"),
     Result("Table 2", "table2", "SeWA beats every baseline"),
     Result("Table 3", "table3", "SeWA beats every baseline at every K"),
     Result("Table 4", "table4", "SeWA beats SGD, SWA, LAWA and EMA"),

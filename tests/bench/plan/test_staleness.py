@@ -134,7 +134,7 @@ def test_two_records_that_disagree_are_named_and_the_first_counts(sewa, records)
 def test_setting_an_axis_leaves_the_experiments_own_table_alone(sewa):
     command = "reproduce table9 --scale smoke --seeds 2 --tasks hopper-medium"
     sewa(command)
-    page = Path("results/local/table9/smoke-builtin-v1.md")
+    page = Path("results/local/table9/smoke-builtin-v2.md")
     before = page.read_text()
     assert "with k=70" in sewa(command, "--set k=70").out
     assert page.read_text() == before

@@ -29,14 +29,19 @@ def trial(request):
     return returns[0].mean(), np.cov(returns), published[0] - published[1:]
 
 
+def printed(**returns):
+    return [Published({"method": method}, "return", value) for method, value in returns.items()]
+
+
 def simulated_statuses(trial, leads, studies=400, seeds=200):
     """The share of each verdict on `BEATS_ALL`, where SeWA truly has those leads."""
-    mean, covariance, _ = trial
+    mean, covariance, published = trial
     rng = np.random.default_rng(0)
     counts = Counter()
+    paper = printed(sewa=mean, **dict(zip(BASELINES, mean - published, strict=True)))
     for _ in range(studies):
         returns = rng.multivariate_normal(mean - np.array([0, *leads]), covariance, seeds).T
-        data = view(dict(zip(("sewa", *BASELINES), returns, strict=True)))
+        data = view(dict(zip(("sewa", *BASELINES), returns, strict=True)), published=paper)
         counts[judge(BEATS_ALL, data).status] += 1
     return Counter({status: count / studies for status, count in counts.items()})
 
@@ -88,7 +93,7 @@ def test_identical_methods_are_called_behind_in_at_most_one_claim_in_forty():
         (5, 1000, "supported", "small: within ±1%"),
         (0.85, 10, "supported", "by one-sided tests, though not by the 95% interval"),
         (-5, 10, "fails", "behind"),
-        (0, 1000, "fails", "equivalent within ±1%"),
+        (0, 1000, "inconclusive", "equivalent within ±1%; a lead of up to 0.98 is possible"),
         (0, 10, "inconclusive", "a lead of up to 0.98 is possible"),
     ],
 )
@@ -96,6 +101,32 @@ def test_a_verdict_and_its_reason(lead, baseline, status, reason):
     paired = baseline + 5 * NOISE
     verdict = judge(X_BEATS_Y, view({"x": paired + lead + NOISE, "y": paired}))
     assert (verdict.status, verdict.deciding.reason) == (status, reason)
+
+
+@pytest.mark.parametrize(
+    ("source", "published_lead", "status"),
+    [
+        ("5.1", 5, "fails"),
+        ("5.1", 0.5, "inconclusive"),
+        ("5.1", 0, "inconclusive"),
+        ("ours", 0, "fails"),
+    ],
+)
+def test_a_negligible_lead_fails_only_below_the_published_one(source, published_lead, status):
+    paper = printed(x=1000 + published_lead, y=1000)
+    data = view({"x": 1000 + NOISE, "y": [1000] * 5}, published=paper)
+    assert judge(replace(X_BEATS_Y, source=source), data).status == status
+
+
+@pytest.mark.parametrize("seeds", [3, 30])
+def test_a_published_lead_that_is_true_but_tiny_fails_at_most_once_in_twenty(seeds):
+    rng = np.random.default_rng(0)
+    paper = printed(x=94.26, y=94.16)  # Table 12
+    failures = 0
+    for _ in range(1000):
+        returns = {"x": rng.normal(94.26, 0.02, seeds), "y": rng.normal(94.16, 0.14, seeds)}
+        failures += judge(X_BEATS_Y, view(returns, published=paper)).status == "fails"
+    assert failures <= 50
 
 
 def test_a_claim_on_all_tasks_is_not_run_without_one_of_them():

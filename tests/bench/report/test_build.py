@@ -11,7 +11,7 @@ from sewa.tasks.storage import cache_folder
 
 TABLE = "reproduce table2 --scale smoke --seeds 3 --tasks hopper-medium --out out"
 FOLDER = Path("out/table2")
-PAGE = FOLDER / "smoke-builtin-v1.md"
+PAGE = FOLDER / "smoke-builtin-v2.md"
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,7 @@ def reported(sewa, inline, first_report):
 
 
 def table(name):
-    with (FOLDER / f"smoke-builtin-v1-{name}.csv").open() as file:
+    with (FOLDER / f"smoke-builtin-v2-{name}.csv").open() as file:
         return list(csv.DictReader(file))
 
 

@@ -85,7 +85,7 @@ def test_the_offline_wandb_run_holds_the_tables_and_curves(sewa, inline, no_figu
     (run,) = FOLDER.glob("wandb/offline-run-*")
     (stored,) = run.glob("files/media/table/tables/return_*.json")
     stored = json.loads(stored.read_text())
-    (means,) = csv.DictReader((FOLDER / "smoke-builtin-v1-return.csv").read_text().splitlines())
+    (means,) = csv.DictReader((FOLDER / "smoke-builtin-v2-return.csv").read_text().splitlines())
     assert stored["data"][0][stored["columns"].index("SeWA")] == float(means["SeWA"])
 
     command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", run]
