@@ -25,7 +25,7 @@ CORE = ("kinds", "batchnorm", "copies", "directions", "layout", "objective", "po
 SUPERVISED_HELPERS = ("backbones", "convolutions", "corpus", "images", "vit")
 TASK_HELPERS = {"gpt": ("corpus",)}
 METHOD_HELPERS = {
-    "decay": ("wsm",),
+    "decay": ("ema_tuned", "wsm"),
     "newton": ("core/quadratic",),
     "optimizers": ("lookahead",),
     "settle": ("power_ema",),

@@ -149,7 +149,10 @@ class Trainer:
         """Hand the optimizer to the rule."""
         peak = self.schedule.peak_learning_rate
         self._set_rate(peak)  # so the rule finds the same, whether or not the run resumed
-        self.optimizer = self.rule.optimizer(self.optimizer, self.schedule)
+        plain = self.optimizer
+        self.optimizer = self.rule.optimizer(plain, self.schedule)
+        if self.rounded and self.optimizer is not plain:  # a wrapper may feed back what it sees
+            plain.register_step_post_hook(lambda *_: self._round_weights())
         self.forked = True
         note_rate_ratios(self.optimizer, peak)
 

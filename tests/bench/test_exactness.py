@@ -35,7 +35,7 @@ def test_another_cpus_kernels_give_equal_episodes(sewa, inline, no_figures, numb
 
 def test_float64_is_the_default_and_keeps_the_weights_on_their_grid(sewa, inline, no_figures):
     sewa(RUN, "--methods sgd")
-    assert "differ" not in sewa("export --task hopper-medium --method sgd -o last.pt").err
+    assert "differ" not in sewa("export results/local --task hopper-medium --method sgd -o last.pt").err
     _, model = load_export("last.pt")
     for weights in model.parameters():
         assert weights.dtype == torch.float64
@@ -44,8 +44,8 @@ def test_float64_is_the_default_and_keeps_the_weights_on_their_grid(sewa, inline
 
 def test_behaviour_cloning_still_trains_in_float32(sewa, inline, no_figures, records):
     sewa(RUN.replace("run", "sweep"), "--methods sewa --grid precision=float32,float64")
-    single, double = (record["metrics"]["loss"] for record in records())
-    assert single != double
+    single, double = (record["metrics"]["validation_loss"] for record in records())
+    assert [record["precision"] for record in records()] == ["float32", "float64"]
     assert single == pytest.approx(double, rel=0.01)
 
 

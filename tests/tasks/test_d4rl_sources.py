@@ -151,17 +151,17 @@ def test_context_never_crosses_an_episodes_start(tmp_path):
     with h5py.File(path, "a") as file:
         file["terminals"], file["timeouts"] = np.arange(300) == 6, np.arange(300) == 99
     task = cloning(str(tmp_path))
-    inputs = task._batch(np.arange(300))[0].view(300, 20, 11).numpy()
+    inputs = task._examples(np.arange(300))[0].reshape(300, 20, 11)
     for row in range(300):
         start = max(row - 19, max(first for first in (0, 7, 100) if first <= row))
-        states = task.observations[start : row + 1]
+        states = (task.rows[start : row + 1, :11] - task.mean) / task.std
         np.testing.assert_array_equal(inputs[row], np.pad(states, ((20 - len(states), 0), (0, 0))))
 
 
 def test_rollouts_know_their_episodes_even_from_a_cache_that_lacks_them():
     source = open_source(None, "hopper", "medium", 1500)
     rows = source.read()
-    next(cache_folder().glob("data/lengths-*")).unlink()
+    next(cache_folder().glob("data/*-lengths-*")).unlink()
     lengths = source.episode_lengths()
     at_rest = np.flatnonzero(np.abs(rows[:, 1:11]).max(axis=1) <= 0.005)  # the noise of a reset
     assert (lengths.sum(), at_rest.tolist()) == (1500, [0, *lengths.cumsum()[:-1]])
@@ -171,8 +171,8 @@ def test_a_policy_in_the_simulator_sees_its_context_as_in_training():
     contexts = []
 
     def policy(inputs):
-        contexts.append(inputs[0].view(3, 11))
-        return torch.zeros(1, 3)
+        contexts.append(torch.tensor(inputs[0]).view(3, 11))
+        return np.zeros((1, 3))
 
     cloning(context=3)._returns(policy, [0])
     states = [torch.zeros(11)] * 2 + [context[-1] for context in contexts]
