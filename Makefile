@@ -8,7 +8,7 @@ EXPERIMENTS := confirm \
 	table12 figure1 figure2 figure3 figure4 figure5 figure6 figure7 \
 	lookahead slrla ptb newton leaderboard leaderboard-d4rl leaderboard-supervised \
 	tuning tuning-d4rl tuning-supervised tuning-sewa tuning-iterations \
-	tuning-medium tuning-table12 tuning-vit tuning-slrla \
+	tuning-medium tuning-table12 tuning-vit tuning-slrla tuning-batchnorm \
 	trial trial-policies trial-author trial-builtin trial-planted trial-rates trial-rank \
 	anneal anneal-methods anneal-length networks iterations
 

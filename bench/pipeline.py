@@ -2,12 +2,12 @@
 
 import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 from .engine import ranks
-from .plan.cells import Cell, Request, plan
+from .plan.cells import Cell, Request, plan, sketch
 from .plan.options import Options
 from .plan.review import review
 from .plan.tuning import development_cells, with_picks
@@ -71,29 +71,54 @@ def run_experiments(experiments: Sequence[Experiment], options: Options) -> bool
 
 def _run_all(experiments: Sequence[Experiment], options: Options) -> bool:
     cache.limit_bytes()
-    succeeded = True
     with cache.in_use() as keep:
-        queue = plan_all(experiments, options)  # so that any mistake shows before any training
-        keep(runs := _runs(queue))
-        for position, planned in enumerate(queue):
-            work = tune(planned)
-            keep(runs := runs | _runs([work]))
-            earlier_views = load_views(work.folder.path)
-            computed = run(work, options.reference, later=queue[position + 1 :])
-            succeeded &= report(work, earlier_views, publish=computed)
+        waiting = _tasks_with_long_downloads(experiments, options)
+        if waiting:
+            _run_queue(plan_all(experiments, options, leave_out=waiting), options, keep)
+        # All is planned first, so that any mistake shows before any training.
+        succeeded = _run_queue(plan_all(experiments, options), options, keep)
     cache.trim()
     return succeeded
 
 
-def plan_all(experiments: Sequence[Experiment], options: Options) -> list[Work]:
-    """Step 1: from experiments and options to the cells that they want."""
-    shared_backend, queue = _shared_backend(options), []
+def _run_queue(queue: list[Work], options: Options, keep: Callable[[set[str]], None]) -> bool:
+    succeeded = True
+    keep(runs := _runs(queue))
+    for position, planned in enumerate(queue):
+        work = tune(planned)
+        keep(runs := runs | _runs([work]))
+        earlier_views = load_views(work.folder.path)
+        computed = run(work, options.reference, later=queue[position + 1 :])
+        succeeded &= report(work, earlier_views, publish=computed)
+    return succeeded
+
+
+def _tasks_with_long_downloads(experiments: Sequence[Experiment], options: Options) -> set[str]:
+    """Planning fetches a task's data, so these are planned once the others have run."""
+    names = set()
     for experiment in experiments:
         for request in options.requests(experiment):
+            tasks = {cell.task: cell.header["task"] for cell in sketch(request)}
+            for task, name in tasks.items():
+                if sum(task.downloads().values()) > cache.COSTLY_BYTES:
+                    names.add(name)
+    return names
+
+
+def plan_all(
+    experiments: Sequence[Experiment], options: Options, leave_out: Collection[str] = ()
+) -> list[Work]:
+    """Step 1: from experiments and options to the cells that they want, but for some tasks'."""
+    shared_backend = _shared_backend(options)
+    queue = []
+    for experiment in experiments:
+        for whole in options.requests(experiment):
+            tasks = tuple(task for task in whole.experiment.tasks if task not in leave_out)
+            if not tasks:
+                continue
+            request = replace(whole, experiment=replace(whole.experiment, tasks=tasks))
             tuning_cells, cells = development_cells(request), plan(request)
-            workers = options.worker_count(max(cell.item.protocol.threads for cell in cells))
-            if not options.workers and any(cell.header["device"] == "cuda" for cell in cells):
-                workers = len(gpus.visible()) or workers
+            workers = gpus.local_workers(cells, options)
             work = Work(
                 request=request,
                 declared=experiment.at(request.scale) if experiment.title else None,

@@ -166,7 +166,12 @@ class Polyak(OtherOptimizer):
             raise ValueError(f"start must be at least 0 and below 1, but is {self.start}")
 
     def build(self, parameters: list[Tensor], schedule: Schedule, **rates: Any) -> Optimizer:
-        return torch.optim.ASGD(parameters, lambd=0, t0=int(self.start * schedule.steps), **rates)
+        optimizer = torch.optim.ASGD(
+            parameters, lambd=0, t0=int(self.start * schedule.steps), **rates
+        )
+        for group in optimizer.param_groups:  # or it would wait for a GPU to read its own counters
+            group["capturable"] = all(parameter.is_cuda for parameter in group["params"])
+        return optimizer
 
     @contextmanager
     def reported_weights(self, optimizer: Optimizer) -> Iterator[None]:

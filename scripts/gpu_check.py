@@ -17,8 +17,10 @@ import torch
 from sewa.bench import load_results
 from sewa.bench.engine.conformance import unplanned_item
 from sewa.bench.engine.evaluation import averagers_of, evaluate
+from sewa.bench.engine.memory import fit_to_machine
 from sewa.bench.engine.pools import collect_pool
 from sewa.bench.engine.trainer import Trainer
+from sewa.bench.engine.worker import has_bfloat16
 from sewa.bench.plan.variants import resolve
 from sewa.bench.spec.lookup import build_task, find_task
 from sewa.tasks.catalog import TASKS
@@ -83,6 +85,7 @@ def loss_of(name: str, method: str, device: str, stop: int | None = None) -> flo
             stopped.kept_steps = {stop}
             stopped.seek(stop)
         trainer = Trainer(task, 0, "check", averagers, chosen.training_rule())
+        trainer.room = fit_to_machine(task, trainer.model, task.settings.batch_size, 1, 1)
         pool = None
         if chosen.needs_pool:
             pool = collect_pool(trainer, item.protocol.window(steps), 2**30)
@@ -98,6 +101,8 @@ def examples_per_second(name: str, device: str, scale: str) -> float:
         task = loaded(name, settings, device, None)
     with tempfile.TemporaryDirectory() as cache, mock.patch.dict(os.environ, SEWA_CACHE=cache):
         trainer = Trainer(task, 0, "speed", {})
+        task.precision = task.precision_on(device, None, has_bfloat16())
+        fit_to_machine(task, trainer.model, settings.batch_size // settings.accumulate, 1, 1)
         trainer.seek(3)
         steps = 2
         seconds = 0.0
@@ -130,8 +135,13 @@ def worker_problems(name: str, device: str) -> Iterator[str]:
 
 
 def problems(name: str, device: str) -> Iterator[str]:
-    """A line for each method that fails on the device, or whose loss isn't the CPU's."""
+    """All that goes wrong with a task on the device."""
     yield from worker_problems(name, device)
+    yield from method_problems(name, device)
+
+
+def method_problems(name: str, device: str) -> Iterator[str]:
+    """A line for each method that fails on the device, or whose loss isn't the CPU's."""
     for method in METHODS:
         try:
             expected = loss_of(name, method, "cpu")
@@ -144,21 +154,28 @@ def problems(name: str, device: str) -> Iterator[str]:
 
 
 def main(names: list[str], device: str = "cuda", scale: str = "paper") -> None:
-    """Check and time the named tasks, or all that use a GPU. Exit with any problems."""
+    """Check and time the named tasks, or all that use a GPU. Problems are printed as they come."""
     if device == "cuda" and not torch.cuda.is_available():
         sys.exit("torch finds no GPU, so nothing was checked")
-    found = []
-    if not names:  # CIFAR-10's tasks have the code of CIFAR-100's
-        names = [name for name in TASKS if find_task(name).uses_gpu and "cifar10-" not in name]
-    for name in names:
-        task_problems = list(problems(name, device))
-        found += task_problems
-        speed = examples_per_second(name, device, scale)
-        print(
-            f"{name}: {len(task_problems)} problems; {speed:,.0f} examples per second", flush=True
-        )
-    if found:
-        sys.exit("\n".join(found))
+    count = 0
+    for name in names or gpu_tasks():
+        before = count
+        for problem in problems(name, device):
+            print(problem, flush=True)
+            count += 1
+        try:
+            speed = f"{examples_per_second(name, device, scale):,.0f} examples per second"
+        except Exception as error:  # such as too little memory, which mustn't end the check
+            speed = f"its speed failed: {type(error).__name__}: {error}"
+            count += 1
+        print(f"{name}: {count - before} problems; {speed}", flush=True)
+    if count:
+        sys.exit(f"{count} problems")
+
+
+def gpu_tasks() -> list[str]:
+    """Those that use a GPU, without CIFAR-10's, which have the code of CIFAR-100's."""
+    return [name for name in TASKS if find_task(name).uses_gpu and "cifar10-" not in name]
 
 
 if __name__ == "__main__":

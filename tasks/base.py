@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, Generic, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from pydantic import (
 )
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
 
 from .presets import Preset
 from .schedules import SHAPES, Shape
@@ -140,7 +141,8 @@ class Task(ABC, Generic[SettingsType]):
 
     It may also override these optional ones:
 
-    - `downloads` and `preparations` announce the slow steps that come before `load`.
+    - `downloads`, `disk_for_data` and `preparations` announce the slow steps before `load`.
+    - `stand_in` and `simulation_seconds` let a dry run give the hours.
     - `training_batch` and `validation_batches` fix the order of the examples.
     - `training_shard` and `sample_shard` make one rank's examples without reading the others'.
     - `training_loss`, `backpropagate`, `build_optimizer` and `learning_rate` change training.
@@ -169,6 +171,8 @@ class Task(ABC, Generic[SettingsType]):
         prefetches: Whether to make batches ahead on a thread. They must not use torch's generator.
         blow_up: A run has failed if its loss is above this, and this many times the untrained one.
         precision: That of training's forward pass. None is the device's default.
+        largest_pass: The most examples that fit into one pass, if the runner finds that a batch
+            is too large for its GPU.
         scored_examples: Roughly how many examples `evaluate` reads. `load` may set it, for the
             estimate of the time left.
         smoke_data: What `--data` means by default at smoke scale.
@@ -187,6 +191,7 @@ class Task(ABC, Generic[SettingsType]):
     prefetches: ClassVar[bool] = False
     blow_up: float = 100
     precision: str | None = None
+    largest_pass: int | None = None
     scored_examples: int | None = None
     smoke_data: ClassVar[str | None] = None
 
@@ -218,6 +223,52 @@ class Task(ABC, Generic[SettingsType]):
             The rough number of bytes, by source.
         """
         return {}
+
+    def disk_for_data(self) -> int:
+        """How much disk it takes at the peak to fetch and decode what is still missing.
+
+        Returns:
+            The rough number of bytes. By default, a download is unpacked once beside itself.
+        """
+        return 2 * sum(self.downloads().values())
+
+    def stand_in(self) -> Self | None:
+        """The task on made-up data that is there at once, for a dry run to time.
+
+        Returns:
+            A `loaded_copy` whose `scored_examples` is the real data's, or None for no estimate.
+        """
+        return None
+
+    def loaded_copy(self, data: str | None, **changes: Any) -> Self:
+        """Make this task again, on the same device and in the same precision, and load it.
+
+        Args:
+            data: Its source of data.
+            **changes: Settings that differ. Pretrained weights are never fetched for it.
+
+        Returns:
+            The new task.
+        """
+        if getattr(self.settings, "pretrained", False):
+            changes["pretrained"] = False
+        task = type(self)(self.settings.model_copy(update=changes), data)
+        task.device = self.device
+        task.precision = self.precision
+        task.rate_shape = self.rate_shape
+        task.load()
+        return task
+
+    def simulation_seconds(self, model: nn.Module) -> float:
+        """Time what an evaluation does beside scoring examples, such as running episodes.
+
+        Args:
+            model: An untrained network, in eval mode.
+
+        Returns:
+            The seconds that it would take for a trained one.
+        """
+        return 0.0
 
     def preparations(self) -> dict[str, Callable[[], Any]]:
         """The slow steps that are still to do before `load`.
@@ -276,17 +327,22 @@ class Task(ABC, Generic[SettingsType]):
             Its metrics.
         """
 
-    def precision_on(self, device: str, asked: str | None = None) -> str:
+    def precision_on(self, device: str, asked: str | None = None, bfloat16: bool = True) -> str:
         """The precision that training runs in.
 
         Args:
             device: "cpu" or "cuda".
             asked: The `precision` setting. None or "auto" takes the default.
+            bfloat16: Whether a GPU has that type. Those before the A100 don't.
 
         Returns:
             "float64", "float32" or "bfloat16".
         """
         required = self.gpu_precision if device == "cuda" else None
+        if device == "cuda" and not bfloat16:
+            if asked == "bfloat16":
+                raise ValueError("this GPU has no bfloat16; set precision=float32")
+            required = required or "float32"
         if asked is None or asked == "auto":
             return required or ("float64" if self.exact else PRECISIONS[device])
         if asked == "float64" and not self.exact:
@@ -326,7 +382,7 @@ class Task(ABC, Generic[SettingsType]):
 
         Args:
             model: The network, in training mode.
-            batch: The step's batch. It is split over `settings.accumulate` passes.
+            batch: The step's batch. It is split over `settings.accumulate` passes or more.
 
         Returns:
             The batch's training loss, without a gradient.
@@ -334,16 +390,39 @@ class Task(ABC, Generic[SettingsType]):
         model.zero_grad()
         use_bfloat16 = self.precision_on(self.device.type, self.precision) == "bfloat16"
         total = torch.zeros((), device=self.device)
-        for micro_batch in _micro_batches(batch, self.settings.accumulate):
+        passes = max(self.settings.accumulate, self._passes_to_fit(batch))
+        for micro_batch in _micro_batches(batch, passes):
             with _in_bfloat16(self.device) if use_bfloat16 else nullcontext():
                 loss = self.training_loss(model, micro_batch)
-            if self.settings.accumulate > 1:
+            if passes > 1:
                 share = len(micro_batch[0]) / len(batch[0])
                 loss = loss * share
             loss.backward()
             total = total + loss.detach()
         if self.settings.clip:
             nn.utils.clip_grad_norm_(model.parameters(), self.settings.clip)
+        return total
+
+    def _passes_to_fit(self, batch: Any) -> int:
+        return math.ceil(len(batch[0]) / self.largest_pass) if self.largest_pass else 1
+
+    def loss_in_passes(self, model: nn.Module, batch: Any) -> Tensor:
+        """`loss`, within the memory of `largest_pass` examples. Each part's pass is then repeated.
+
+        Args:
+            model: The network.
+            batch: A batch as `sample` makes it.
+
+        Returns:
+            The mean over the batch, as a scalar with a gradient.
+        """
+        passes = self._passes_to_fit(batch)
+        if passes == 1:
+            return self.loss(model, batch)
+        total = torch.zeros((), device=self.device)
+        for part in _micro_batches(batch, passes):
+            loss: Any = checkpoint(self.loss, model, part, use_reentrant=False)
+            total = total + loss * (len(part[0]) / len(batch[0]))
         return total
 
     def direct_gradient(self, model: nn.Module) -> Gradient | None:

@@ -1,5 +1,6 @@
 """A data set from the Hugging Face hub or from a folder, decoded once into arrays in the cache."""
 
+import gc
 import json
 import logging
 import os
@@ -7,7 +8,8 @@ import shutil
 import sys
 import tarfile
 import tempfile
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,11 +22,14 @@ from .storage import cache_folder, claim, digest, downloads_folder, fetch, file_
 
 Arrays = dict[str, np.ndarray]
 Allocate = Callable[[str, tuple[int, ...], Any], np.ndarray]
+Decode = Callable[[Any, Any, Allocate], None]  # given the training split and the test split
+Splits = Mapping[str, Any]  # by name: a table of columns, or a `datasets.Dataset`
 
 HUB_SECONDS = 5
 READER_VERSION = 2
 HELD_OUT_SPLITS = ("test", "validation", "val")  # the first that has labels is tested on
 PASSED_OVER = "validation_split"  # an array that marks a folder with a test split beside that one
+PACKED = "decoded.json"  # in a folder that holds the decoded arrays, and not the data set's files
 LARGEST_HASHED = 2**31  # beyond this many bytes, files are told apart by name and size
 
 
@@ -64,7 +69,8 @@ class Corpus:
     name: str  # of its folder under SEWA_DATA_DIR
     hub_id: str
     data: str | None  # "hub", a folder, or None for SEWA_DATA_DIR and then the hub
-    read_csv: Callable[[Path], dict[str, list[Any]]] | None = None  # gives the hub's columns
+    # Gives a folder's splits in the hub's columns, or None to leave that to `datasets`.
+    read_files: Callable[[Path], Splits | None] = lambda folder: None
     archive: Archive | None = None
 
     @cached_property
@@ -73,8 +79,22 @@ class Corpus:
         return data_folder(self.name, self.data)
 
     @cached_property
+    def _packed(self) -> dict[str, Any]:
+        """What `pack` noted, if the folder is one that it wrote."""
+        if self.folder and (self.folder / PACKED).exists():
+            return json.loads((self.folder / PACKED).read_bytes())
+        return {}
+
+    @property
+    def is_local(self) -> bool:
+        """Whether the examples are from a folder of the user's, and not from a download."""
+        return self._packed.get("is_local", self.folder is not None)
+
+    @cached_property
     def revision(self) -> str:
         """A name for the data's content: a digest, a checksum or the hub's commit."""
+        if self._packed:
+            return self._packed["revision"]
         if self.folder:
             return folder_digest(self.folder)
         return self.archive.checksum if self.archive else self._hub_revision()
@@ -112,6 +132,11 @@ class Corpus:
         return revision
 
     def _unavailable(self, error: Exception) -> ValueError:
+        if type(error).__name__ == "GatedRepoError":
+            return ValueError(
+                f"{self.hub_id} is gated: accept its terms at https://huggingface.co/datasets/"
+                f"{self.hub_id}, and log in with `hf auth login`. Or pass a copy as --data."
+            )
         if type(error) is ValueError:
             cause = str(error).strip()[:200]
         else:
@@ -121,37 +146,61 @@ class Corpus:
             f"files as --data, or put it at SEWA_DATA_DIR/{self.name}."
         )
 
-    def decoded(self, decode: Callable[[Any, Any, Allocate], None], form: Any) -> Arrays:
+    def decoded(self, decode: Decode, form: Any) -> Arrays:
         """The arrays that `decode(train, test, allocate)` fills. `form` names what it does."""
+        folder = self._decoded_folder(decode, form)
+        return {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
+
+    def pack(self, decode: Decode, form: Any, root: Path) -> None:
+        """Copy the decoded arrays into a folder under `root`, which then stands for the data."""
+        decoded = self._decoded_folder(decode, form)
+        note = root / self.name / PACKED
+        packed = json.loads(note.read_bytes()) if note.exists() else {}
+        if note.parent.exists() and packed.get("revision") != self.revision:
+            raise ValueError(f"{note.parent} holds other data")
+        shutil.copytree(decoded, note.parent / decoded.name, dirs_exist_ok=True)
+        seals = packed.get("seals", {}) | {decoded.name: folder_digest(decoded)}
+        packed = {"revision": self.revision, "is_local": self.is_local, "seals": seals}
+        note.write_text(json.dumps(packed), "utf-8")
+
+    def _decoded_folder(self, decode: Decode, form: Any) -> Path:
         name = f"{self.name}-{digest(self.revision, form, READER_VERSION)}"
+        if self.folder and self._packed:
+            if name not in self._packed["seals"]:
+                raise ValueError(f"{self.folder} was decoded for other settings; pack it for these")
+            if folder_digest(self.folder / name) != self._packed["seals"][name]:
+                raise ValueError(f"{self.folder / name} is damaged or incomplete; copy it again")
+            return self.folder / name
         folder = sealed_folder(name, self.name, lambda folder: self._decode_into(folder, decode))
         if not (self.folder or self._fetched.exists()):
             store(self._fetched, b"")
-        return {path.stem: np.load(path, mmap_mode="r") for path in folder.glob("*.npy")}
+        return folder
 
-    def _decode_into(self, folder: Path, decode: Callable[[Any, Any, Allocate], None]) -> None:
-        import datasets
+    def _decode_into(self, folder: Path, decode: Decode) -> None:
+        # Windows and NFS can't remove a file that is mapped, so nothing may outlive `_decode`.
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+            try:
+                self._decode(folder, decode, scratch)
+            except Exception as error:
+                traceback.clear_frames(error.__traceback__)
+                raise self._unavailable(error) from error
+            finally:
+                gc.collect()
 
-        datasets.disable_progress_bars()
-        logging.getLogger("huggingface_hub.repocard").setLevel("ERROR")  # a README without a header
-
+    def _decode(self, folder: Path, decode: Decode, scratch: str) -> None:
         def allocate(name: str, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
             needed = int(np.prod(shape)) * np.dtype(dtype).itemsize
             if needed > shutil.disk_usage(folder).free:
                 raise OSError(f"decoding needs {needed / 1e9:.1f} GB more disk in {folder.parent}")
             return np.lib.format.open_memmap(folder / f"{name}.npy", "w+", dtype, shape)
 
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-            try:
-                splits = self._splits(scratch)
-                held_out = [name for name in HELD_OUT_SPLITS if _labelled(splits.get(name))]
-                if not held_out:
-                    raise ValueError("it has no test or validation split with labels")
-                decode(splits["train"], splits[held_out[0]], allocate)
-                if held_out[0] == "test" and len(held_out) > 1:
-                    allocate(PASSED_OVER, (1,), bool)
-            except Exception as error:
-                raise self._unavailable(error) from error
+        splits = self._splits(scratch)
+        held_out = [name for name in HELD_OUT_SPLITS if _labelled(splits.get(name))]
+        if not held_out:
+            raise ValueError("it has no test or validation split with labels")
+        decode(splits["train"], splits[held_out[0]], allocate)
+        if held_out[0] == "test" and len(held_out) > 1:
+            allocate(PASSED_OVER, (1,), bool)
 
     def _hub_files(self) -> str:
         """Download into our cache, which is counted and trimmed, and not into Hugging Face's."""
@@ -163,31 +212,32 @@ class Corpus:
         )
         return str(folder)
 
-    def _splits(self, scratch: str) -> Any:
-        import datasets
-
-        if self.folder is None and self.archive:
+    def _splits(self, scratch: str) -> Splits:
+        folder = self.folder
+        if folder is None and self.archive:
             mirror, _, name = self.archive.url.rpartition("/")
             packed = download(name, [f"{mirror}/"], self.archive.checksum, "")
             with tarfile.open(packed) as archive:
                 archive.extractall(scratch, filter="data")
-            root = next(Path(scratch).glob("*/train")).parent
-            files = {"train": f"{root}/train/**", "validation": f"{root}/val/**"}
-            return datasets.load_dataset("imagefolder", data_files=files, cache_dir=scratch)
-        if self.folder is None:
-            return datasets.load_dataset(self._hub_files(), cache_dir=scratch)
-        if self.read_csv and (self.folder / "train.csv").exists():
-            paths = [self.folder / f"{name}.csv" for name in ("train", *HELD_OUT_SPLITS)]
-            tables = {path.stem: self.read_csv(path) for path in paths if path.exists()}
-            return {name: datasets.Dataset.from_dict(table) for name, table in tables.items()}
-        return datasets.load_dataset(str(self.folder), cache_dir=scratch)
+            folder = next(Path(scratch).glob("*/train")).parent
+        splits = self.read_files(folder) if folder else None
+        if splits:
+            return splits
+
+        import datasets
+
+        datasets.disable_progress_bars()
+        logging.getLogger("huggingface_hub.repocard").setLevel("ERROR")  # a README without a header
+        loaded: Any = datasets.load_dataset(str(folder or self._hub_files()), cache_dir=scratch)
+        return loaded
 
 
 def _labelled(rows: Any) -> bool:
     """ImageNet's test split is there, but its labels are -1 or missing."""
-    if rows is None or len(rows.column_names) < 2:
+    if rows is None:
         return False
-    return "label" not in rows.column_names or rows["label"][0] not in (None, -1)
+    columns = getattr(rows, "column_names", rows)
+    return len(columns) > 1 and ("label" not in columns or rows["label"][0] not in (None, -1))
 
 
 def sealed_folder(name: str, what: str, fill: Callable[[Path], None]) -> Path:
@@ -208,8 +258,15 @@ def sealed_folder(name: str, what: str, fill: Callable[[Path], None]) -> Path:
 
 def folder_digest(folder: Path) -> str:
     """A digest of a folder's files, without hidden ones and Markdown."""
-    files = [path for path in folder.rglob("[!.]*") if path.is_file() and path.suffix != ".md"]
-    return files_digest(files, folder)
+    return files_digest([path for path in files_under(folder) if path.suffix != ".md"], folder)
+
+
+def files_under(folder: Path) -> list[Path]:
+    """The files in a folder and below it, also behind links, but for the hidden ones."""
+    files = []
+    for parent, _, names in os.walk(folder, followlinks=True):
+        files += [Path(parent, name) for name in names if not name.startswith(".")]
+    return [path for path in files if path.is_file()]
 
 
 def files_digest(files: list[Path], folder: Path) -> str:

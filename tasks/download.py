@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pooch
-
 from .storage import claim, downloads_folder
 
 
@@ -24,6 +22,8 @@ def download(
     Returns:
         The cached file.
     """
+    import pooch
+
     pooch.get_logger().setLevel("WARNING")
     problems = []
     for mirror in mirrors:

@@ -11,15 +11,17 @@ from .transfer import sent
 
 
 def crop_and_flip(images: Tensor, size: int, rng: np.random.Generator) -> Tensor:
-    """A random square of each N x H x W x C image, mirrored half of the time, in one gather."""
-    count, height, width, _ = images.shape
-    span = np.arange(size)
-    rows = rng.integers(height - size + 1, size=(count, 1)) + span
-    columns = rng.integers(width - size + 1, size=(count, 1)) + span
-    columns = np.where(rng.random((count, 1)) < 0.5, columns[:, ::-1], columns)
-    pixels = (np.arange(count)[:, None] * height + rows)[:, :, None] * width + columns[:, None, :]
-    chosen = sent(pixels.ravel(), images.device)
-    return images.flatten(0, 2).index_select(0, chosen).view(count, size, size, -1)
+    """A random square of each N x H x W x C image, mirrored half of the time."""
+    count, height, width, channels = images.shape
+    tops = rng.integers(height - size + 1, size=(count, 1))
+    lefts = rng.integers(width - size + 1, size=(count, 1))
+    mirrored = rng.random((count, 1)) < 0.5
+    # Each row of a square is one stretch of the images, or of their mirror images.
+    rows = (mirrored * count + np.arange(count)[:, None]) * height + tops + np.arange(size)
+    starts = rows * width + np.where(mirrored, width - size - lefts, lefts)
+    both = torch.cat([images, images.flip(2)]).flatten()
+    stretches = both.unfold(0, size * channels, channels)
+    return stretches[sent(starts, images.device)].view(count, size, size, channels)
 
 
 def normalised(images: Tensor, mean: tuple[float, ...], std: tuple[float, ...]) -> Tensor:

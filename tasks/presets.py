@@ -33,3 +33,9 @@ def preset(*parts: BaseModel | Preset, **run: Unpack[RunPreset]) -> Preset:
     for part in (*parts, dict(run)):
         merged |= part if isinstance(part, dict) else part.model_dump(exclude_unset=True)
     return merged
+
+
+def one_pass(examples: int, select_batch: int = 128) -> Preset:
+    """Give SeWA one pass over the training data, as the scripts of one of its authors do."""
+    iterations = examples // select_batch
+    return {f"{name}.max_iteration": iterations for name in ("sewa", "sewa-code", "sgd-extended")}

@@ -3,7 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, TypeVar
+from pathlib import Path
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
@@ -51,6 +52,7 @@ class Supervised(Task[SettingsType]):
     spreads = True
     smoke_data = "generated"
     decoder_version: ClassVar[int] = 1
+    usual_test_size: ClassVar[int | None] = None  # for a dry run, which has no data
 
     @abstractmethod
     def corpus_names(self) -> tuple[str, str]:
@@ -94,6 +96,18 @@ class Supervised(Task[SettingsType]):
             arrays[f"{split}_inputs"], arrays[f"{split}_targets"] = self.generate(count, rng)
         return arrays
 
+    def pack_data(self, root: Path) -> None:
+        """Write the decoded data under `root`, which any machine then takes as SEWA_DATA_DIR."""
+        self.corpus.pack(self.decode_both, [self.decoded_form, self.decoder_version], root)
+
+    def stand_in(self) -> Self | None:
+        if self.usual_test_size is None:
+            return None
+        task = self.loaded_copy("generated")
+        tested = min(self.settings.test_examples or self.usual_test_size, self.usual_test_size)
+        task.scored_examples = tested + VALIDATION_METRIC_EXAMPLES
+        return task
+
     def downloads(self) -> dict[str, int]:
         return {} if self.data == "generated" else self.corpus.downloads()
 
@@ -103,11 +117,11 @@ class Supervised(Task[SettingsType]):
             return DataInfo(corpus.name, "generated", "generated", "made-up examples, for tests")
         train = len(self.arrays["train_targets"])
         test = len(self.arrays["test_targets"])
-        origin = "a local copy" if corpus.folder else corpus.origin
+        origin = "a local copy" if corpus.is_local else corpus.origin
         note = f"{origin} with {train:,} training and {test:,} test examples"
         if 0 < self.settings.test_examples < test:
             note += f", tested on {self.settings.test_examples:,} of those"
-        place = f"local-{corpus.revision[:6]}" if corpus.folder else "hub"
+        place = f"local-{corpus.revision[:6]}" if corpus.is_local else "hub"
         fingerprint = digest(corpus.revision, self.decoded_form, self.decoder_version)
         if PASSED_OVER in self.arrays:  # release 0.1 tested on that split, under the key above
             fingerprint = digest(fingerprint, "test")

@@ -1,81 +1,18 @@
-"""What commands show without computing: the catalog, a dry run, and the cache."""
+"""What commands show without computing: the catalog, a task's settings, and the cache."""
 
 import dataclasses
 import inspect
-from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import replace
 
 from ...methods.core.registry import find_method, method_names
 from ...tasks.catalog import TASKS
 from ...tasks.storage import cache_folder
 from ..experiments import EXPERIMENTS, GROUPS
 from ..experiments.tuned import tuned_settings
-from ..plan.cells import Cell, Request, checked_variants, plan
-from ..plan.footprint import disk_needed, downloads, footprints
-from ..plan.options import Options
-from ..plan.tuning import development
 from ..plan.variants import resolve
 from ..report.sheet import Entry, Sheet
 from ..run import cache
-from ..run.backends.slurm import SlurmSettings
-from ..spec.experiment import Experiment
 from ..spec.lookup import find_task, task_names
 from ..spec.settings import SCALES, Protocol
-from ..spec.values import validated
-
-
-def show_dry_run(experiments: list[Experiment], options: Options) -> None:
-    """Print what a run would take. All is planned first, so that a mistake shows at once."""
-    cache.limit_bytes()
-    validated(SlurmSettings, options.slurm_settings, "slurm")
-    sheets = []
-    for experiment in experiments:
-        for request in options.requests(experiment):
-            if request.experiment.tuning:
-                sheets.append(dry_run(development(request), options.worker_count))
-            sheets.append(dry_run(request, options.worker_count))
-    for sheet in sheets:
-        sheet.show()
-
-
-def dry_run(request: Request, worker_count: Callable[[int], int]) -> Sheet:
-    """Seeds are alike, so one is planned."""
-    checked_variants(request)
-    experiment = request.experiment
-    cells = plan(replace(request, experiment=replace(experiment, seeds=1)), check_data=False)
-    workers = worker_count(max(cell.item.protocol.threads for cell in cells))
-    sheet = dry_run_sheet(experiment, cells, workers, experiment.seeds)
-    return replace(sheet, title=f"{sheet.title}, on {request.data}") if request.data else sheet
-
-
-def dry_run_sheet(
-    experiment: Experiment, cells: list[Cell], workers: int, copies: int = 1
-) -> Sheet:
-    """What each task's jobs take, if there are `copies` of each of these cells."""
-    jobs, by_task = footprints(cells) * copies, defaultdict(list)
-    for job in jobs:
-        by_task[job.cell.header["task"], job.parameters].append(job)
-    rows = []
-    for (task, parameters), group in by_task.items():
-        evaluations = sum(job.evaluations for job in group)
-        counts = parameters, len(group), evaluations, sum(job.steps for job in group)
-        sizes = disk_needed(group, workers), max(job.memory_bytes for job in group)
-        texts = task, *(f"{count:,}" for count in counts), *(f"{size / 1e9:.2f}" for size in sizes)
-        rows.append([Entry(text) for text in texts])
-    header = ["task", "parameters", "jobs", "evaluations", "steps", "disk (GB)", "memory (GB)"]
-    caption = (
-        f"In all {len(jobs):,} jobs, {sum(job.steps for job in jobs):,} training steps and "
-        f"{disk_needed(jobs, workers) / 1e9:.1f} GB of cache. Memory is per job. Both count "
-        "weights and pools, and not data or activations."
-        + "".join(
-            f" It downloads {n}, about {round(size / 1e9, 2):g} GB."
-            for n, size in downloads(cells).items()
-        )
-    )
-    return Sheet(
-        "", f"{experiment.name} at {cells[0].header['scale']} scale", caption, header, rows
-    )
 
 
 def show_catalog() -> None:

@@ -77,7 +77,7 @@ def _run_with(experiments: list[Any], arguments: dict[str, Any]) -> None:
     """Run the experiments with those of a command's arguments that are options of a run."""
     from ..pipeline import run_experiments
     from ..plan.options import Options
-    from .overviews import show_dry_run
+    from .dry_run import show_dry_run
 
     given = {}
     for name, value in arguments.items():

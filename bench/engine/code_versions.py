@@ -23,7 +23,12 @@ TASKS = Path(tasks.__file__).parent
 ENGINE = "engine"
 CORE = ("kinds", "batchnorm", "copies", "directions", "layout", "objective", "pool", "rounding")
 SUPERVISED_HELPERS = ("backbones", "convolutions", "corpus", "images", "vit")
-TASK_HELPERS = {"gpt": ("corpus",)}
+TASK_HELPERS = {
+    "agnews": ("tables",),
+    "cifar": ("pickles",),
+    "d4rl": ("pickles",),
+    "gpt": ("corpus", "tables"),
+}
 METHOD_HELPERS = {
     "decay": ("ema_tuned", "wsm"),
     "newton": ("core/quadratic",),

@@ -1,5 +1,6 @@
 """From a trained run to one method's weights, and from those to its numbers."""
 
+import hashlib
 import itertools
 import math
 import platform
@@ -19,7 +20,7 @@ from ...methods.core.layout import Layout
 from ...methods.core.objective import Objective
 from ...methods.core.pool import Pool
 from ...methods.sgd import SGD
-from ...tasks.base import Task
+from ...tasks.base import Evaluation, Task
 from ...tasks.shards import WHOLE, Shard
 from ...tasks.storage import digest
 from ..records.record import LARGEST_RESULT
@@ -136,11 +137,9 @@ def evaluate(
     """
     if not (ranks.leading() or method.spreads):
         return {}
-    task, seed = trainer.task, trainer.seed
+    task = trainer.task
     protocol = item.protocol
-    model = initial_model(task, seed).eval()
-    with trainer.reported_weights():
-        model.load_state_dict(trainer.model.state_dict())
+    model = trainer.model_to_evaluate()
     last_statistics = [(buffer, buffer.clone()) for buffer in running_statistics(model)]
     if pool:  # it was collected for the largest k at this stop
         pool = pool.part(min(protocol.k, len(pool)), pool.size)
@@ -158,18 +157,18 @@ def evaluate(
     if weights is not None:
         Layout.of(model).write(weights)
 
-    started = seconds(task.device)
     policy = method.batchnorm or protocol.batchnorm
-    if policy == "recompute":
-        _recompute_statistics(task, model, seed, protocol.bn_batches)
-    elif policy == "last":
+    if policy == "last":
         for buffer, last in last_statistics:
             buffer.copy_(last)
-    with torch.no_grad():
-        evaluation = task.evaluate(model, seed)
-    stop.cost["evaluate_seconds"] = seconds(task.device) - started
+    bn_batches = protocol.bn_batches if policy == "recompute" and last_statistics else 0
+    name = digest(_weights_digest(model), trainer.step, bn_batches)
+    if name not in trainer.evaluations or keep or protocol.landscape:  # those need the model too
+        trainer.evaluations[name] = _measure(task, model, trainer.seed, bn_batches)
+    evaluation, stop.cost["evaluate_seconds"] = trainer.evaluations[name]
+    if task.largest_pass:
+        stop.cost["largest_pass"] = task.largest_pass
     metrics = evaluation.metrics
-    require_sane(task, model, seed, metrics)
     if keep:
         keep(model)
     if protocol.landscape:
@@ -185,9 +184,21 @@ def evaluate(
     }
 
 
-def _recompute_statistics(task: Task, model: nn.Module, seed: int, batch_count: int) -> None:
-    batches = training_batches(task, task.settings.batch_size, [BATCHNORM_STREAM, seed])
-    recompute_batchnorm(model, itertools.islice(batches, batch_count), task.loss)
+def _weights_digest(model: nn.Module) -> str:
+    return hashlib.sha256(Layout.of(model).read().cpu().numpy().data).hexdigest()
+
+
+def _measure(task: Task, model: nn.Module, seed: int, bn_batches: int) -> tuple[Evaluation, float]:
+    """Recompute BatchNorm on that many batches, if any, and evaluate. Also gives the seconds."""
+    started = seconds(task.device)
+    if bn_batches:
+        batches = training_batches(task, task.settings.batch_size, [BATCHNORM_STREAM, seed])
+        recompute_batchnorm(model, itertools.islice(batches, bn_batches), task.loss)
+    with torch.no_grad():
+        evaluation = task.evaluate(model, seed)
+    spent = seconds(task.device) - started
+    require_sane(task, model, seed, evaluation.metrics)
+    return evaluation, spent
 
 
 def scoring_steps(task: Task, model: nn.Module, protocol: Protocol) -> int | None:
@@ -206,9 +217,9 @@ def require_sane(task: Task, model: nn.Module, seed: int, metrics: dict[str, flo
     if not all(abs(value) <= LARGEST_RESULT for value in metrics.values()):
         raise FloatingPointError(f"the result blew up, or is not finite: {metrics}")
     batch = next(training_batches(task, task.settings.batch_size, [SANITY_STREAM, seed]))
-    loss = float(task.loss(model, batch))
+    loss = float(task.loss_in_passes(model, batch))
     if loss > task.blow_up:
-        untrained = float(task.loss(initial_model(task, seed).eval(), batch))
+        untrained = float(task.loss_in_passes(initial_model(task, seed).eval(), batch))
         if loss > task.blow_up * abs(untrained):
             raise FloatingPointError(
                 f"the loss blew up to {loss:.3g}, from {untrained:.3g} untrained"
@@ -224,12 +235,13 @@ def build_objective(
     validation = task.validation_batches(protocol.validation_size, protocol.select_batch)
     return Objective(
         model,
-        task.loss,
+        task.loss_in_passes,
         batches,
         validation,
         trial=task.trial_scores,
         across_ranks=ranks.mean_array if spread else lambda array: array,
         direct_gradient=task.direct_gradient(model),
+        stacks=task.largest_pass is None,
     )
 
 

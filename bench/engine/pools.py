@@ -2,45 +2,90 @@
 
 import json
 import zlib
+from pathlib import Path
+from weakref import WeakSet
 
 import numpy as np
 import torch
 
-from ...methods.core.pool import DiskPool, MemoryPool, Pool, require_disk
+from ...methods.core.pool import DiskPool, MemoryPool, Pool, StreamedPool, require_disk
 from ...tasks.storage import fetch, store
 from . import ranks
 from .trainer import Trainer
 
-GPU_SHARE = 0.4  # of the free device memory; a selector may need a second pool as large
+GPU_SHARE = 0.6  # of what is free there, so that the basis that a selector makes of it fits too
 
 
-def collect_pool(trainer: Trainer, pool_steps: range, budget_bytes: float) -> Pool:
-    """The run's weights at those steps: on the GPU, in memory, or beyond the budget on disk.
+def collect_pool(trainer: Trainer, pool_steps: range, whole_bytes: float) -> Pool:
+    """The run's weights at those steps: on its GPU if they fit, else on the host, else on disk.
+
+    On a CPU, a pool beyond `whole_bytes` is worked on in strips, wherever it is stored. So its
+    numbers don't depend on the machine's memory.
 
     Consecutive steps are cheap to replay, so only pools with a stride stay in the cache.
     """
-    layout = trainer.layout
-    device = trainer.task.device
     k = len(pool_steps)
-    needed = k * layout.size * layout.dtype.itemsize
-    if device.type == "cuda" and needed > GPU_SHARE * torch.cuda.mem_get_info()[0]:
-        device = torch.device("cpu")
-    fits = device.type == "cuda" or needed <= budget_bytes
-    trainer.snapshots.folder.mkdir(parents=True, exist_ok=True)
-
-    if pool_steps.step > 1:
-        kept = _kept_pool(trainer, pool_steps)
-        if not fits:
-            return kept
-        return MemoryPool(kept.read(slice(0, k), slice(0, layout.size)).to(device))
-    if fits:
-        pool: Pool = MemoryPool(torch.empty(k, layout.size, dtype=layout.dtype, device=device))
+    size = trainer.layout.size
+    storage = Storage(trainer)
+    kept = _kept_pool(trainer, pool_steps) if pool_steps.step > 1 else None
+    if storage.device.type == "cpu" and storage.bytes_of(k, size) <= whole_bytes:
+        pool = MemoryPool(torch.empty(k, size, dtype=storage.dtype))
     else:
-        pool = DiskPool.temporary(trainer.snapshots.folder, k, layout.size, layout.dtype)
+        pool = storage.allocate(k, size, gpu_share=GPU_SHARE, on_disk=kept)
+    if isinstance(pool, StreamedPool) and pool.stored is kept:
+        return pool
     for row, step in enumerate(pool_steps):
-        trainer.seek(step)
-        pool.write(row, 0, _reported(trainer)[None])
+        if kept:
+            weights = kept.row(row).to(pool.device)
+        else:
+            trainer.seek(step)
+            weights = _reported(trainer)
+        pool.write(row, 0, weights[None])
     return pool
+
+
+class Storage:
+    """Finds the quickest place for a pool of one run, and for those that selectors make of it."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.device = trainer.task.device
+        self.dtype = trainer.layout.dtype
+        self.room = trainer.room
+        self.folder = trainer.snapshots.folder
+        self.on_host: WeakSet[MemoryPool] = WeakSet()
+
+    def bytes_of(self, k: int, size: int) -> int:
+        """What a pool of k rows of that size takes."""
+        return k * size * self.dtype.itemsize
+
+    def allocate(
+        self, k: int, size: int, gpu_share: float = 1.0, on_disk: Pool | None = None
+    ) -> Pool:
+        """A pool with nothing written yet, unless it falls back on the one that is `on_disk`."""
+        needed = self.bytes_of(k, size)
+        if self.device.type == "cuda" and needed <= gpu_share * self.room.free_on_gpu():
+            matrix = torch.empty(k, size, dtype=self.dtype, device=self.device)
+            return MemoryPool(matrix, self.allocate)
+        if needed + sum(pool.matrix.nbytes for pool in self.on_host) <= self.room.host:
+            stored = MemoryPool(torch.empty(k, size, dtype=self.dtype))
+            self.on_host.add(stored)
+        else:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            stored = on_disk or DiskPool.temporary(self.folder, k, size, self.dtype)
+        return StreamedPool(stored, self.device, self.allocate)
+
+
+def discard_pool(trainer: Trainer, pool_steps: range) -> None:
+    """Remove the pool of those steps from the cache, if it is there."""
+    ranks.meet()
+    if ranks.leading():
+        path = _kept_file(trainer, pool_steps)
+        path.unlink(missing_ok=True)
+        path.with_suffix(".checksums").unlink(missing_ok=True)
+
+
+def _kept_file(trainer: Trainer, pool_steps: range) -> Path:
+    return trainer.snapshots.folder / f"{pool_steps.start}-{pool_steps[-1]}-{pool_steps.step}.pool"
 
 
 def _reported(trainer: Trainer) -> torch.Tensor:
@@ -62,7 +107,8 @@ def _kept_pool(trainer: Trainer, pool_steps: range) -> Pool:
     """Rows are checksummed one by one, so a run that was stopped carries on where it was."""
     layout = trainer.layout
     folder = trainer.snapshots.folder
-    path = folder / f"{pool_steps.start}-{pool_steps[-1]}-{pool_steps.step}.pool"
+    folder.mkdir(parents=True, exist_ok=True)
+    path = _kept_file(trainer, pool_steps)
     path.touch()
     row_bytes = layout.size * layout.dtype.itemsize
     require_disk(folder, len(pool_steps) * row_bytes - path.stat().st_size)

@@ -1,6 +1,7 @@
 """Saved states of one training run."""
 
 import io
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from ...tasks.storage import cache_folder, fetch, store
 
 
 class Snapshots:
-    """A run's saved states: all that later work will start from, and the newest of the rest."""
+    """A run's saved states: the kept ones, which later commands start from, and a few rolling."""
 
     def __init__(self, run: str, device: torch.device) -> None:
         self.folder = cache_folder() / "runs" / f"{run}-{device.type}"
@@ -27,8 +28,8 @@ class Snapshots:
             return None
         return torch.load(io.BytesIO(content), map_location="cpu", weights_only=True)
 
-    def save(self, state: dict[str, Any], keep: bool) -> None:
-        """Write a state, and delete earlier ones that weren't saved with `keep`."""
+    def save(self, state: dict[str, Any], keep: bool, return_steps: Collection[int]) -> None:
+        """Write a state. Earlier rolling ones go, unless they lead to `return_steps`."""
         suffix = "kept" if keep else "rolling"
         path = self.folder / f"{state['step']}.{suffix}"
         earlier = self.load(path)
@@ -41,6 +42,11 @@ class Snapshots:
         except OSError as error:  # a snapshot only saves time
             print(f"step {state['step']} was not saved: {error}")
             return
-        for other in self.folder.glob("*.rolling"):
-            if int(other.stem) <= state["step"] and other != path:
+
+        saved = self.newest_first()
+        needed = {path}
+        for goal in return_steps:
+            needed.add(next((other for step, other in saved if step <= goal), path))
+        for step, other in saved:
+            if other.suffix == ".rolling" and step <= state["step"] and other not in needed:
                 other.unlink(missing_ok=True)

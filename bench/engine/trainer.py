@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
+from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
@@ -17,7 +18,7 @@ from torch.utils._pytree import tree_map_only
 from ...methods.core.kinds import RATE_RATIO, Averager, Observation, Rule
 from ...methods.core.layout import Layout
 from ...methods.core.rounding import round_in_place
-from ...tasks.base import Task
+from ...tasks.base import Evaluation, Task
 from ...tasks.storage import digest
 from ..spec.job import schedule_of
 from . import ranks
@@ -25,6 +26,7 @@ from .batches import Batches
 from .clock import seconds
 from .code_versions import version_of
 from .heartbeat import HEARTBEAT, STEP
+from .memory import Room
 from .snapshots import Snapshots
 
 CURVE_POINTS = 40
@@ -45,6 +47,14 @@ class Trainer:
         rule: What changes training from its fork on. None is the plain run.
         plain: The plain run's trainer, whose snapshots serve up to the fork.
         compiled: Whether to train through `torch.compile`.
+
+    Attributes:
+        kept_steps: Those whose states stay in the cache, for later commands.
+        return_steps: Those that this job will come back to, or resume from if it is killed. The
+            nearest state before each stays in the cache until they change.
+        saved_steps: Further steps whose states are saved, for as long as `return_steps` need them.
+        room: The memory that its pools may take.
+        evaluations: What its models have scored, and in how many seconds, by their digests.
     """
 
     def __init__(
@@ -71,6 +81,10 @@ class Trainer:
         }
         self.snapshots = Snapshots(run, task.device)
         self.kept_steps: set[int] = set()
+        self.return_steps: set[int] = set()
+        self.saved_steps: set[int] = set()
+        self.room = plain.room if plain else Room()
+        self.evaluations: dict[str, tuple[Evaluation, float]] = {}
         self.furthest = self.fork_step if plain else 0  # a fork's earlier steps are the plain run's
         self.snapshot_interval = float(os.environ.get("SEWA_SNAPSHOT_SECONDS", 120))
         self._restart()
@@ -108,10 +122,10 @@ class Trainer:
             with HEARTBEAT.timing(STEP):
                 self._train_step()
             keep = self.step in self.kept_steps
-            due = keep or time.monotonic() - self.saved_at > self.snapshot_interval
-            if due and ranks.leading():
+            is_due = time.monotonic() - self.saved_at > self.snapshot_interval
+            if (keep or is_due or self.step in self.saved_steps) and ranks.leading():
                 self.seconds += seconds(self.task.device) - started
-                self.snapshots.save(self._state(), keep)
+                self.snapshots.save(self._state(), keep, self.return_steps)
                 started = seconds(self.task.device)
                 self.saved_at = time.monotonic()
         self.seconds += seconds(self.task.device) - started
@@ -197,6 +211,18 @@ class Trainer:
         with self.rule.reported_weights(self.optimizer) if self.forked else nullcontext():
             yield
 
+    def model_to_evaluate(self) -> nn.Module:
+        """A second model with the reported weights, in eval mode. Each call overwrites it."""
+        model = (self.plain or self).spare.reset()
+        with self.reported_weights():
+            model.load_state_dict(self.model.state_dict())
+        return model
+
+    @cached_property
+    def spare(self) -> "SpareModel":
+        """What `model_to_evaluate` fills. Forks use their plain run's."""
+        return SpareModel(self.task, self.seed)
+
     def _state(self) -> dict[str, Any]:
         return {
             "step": self.step,
@@ -239,6 +265,25 @@ class Trainer:
         if self.step > self.fork_step and not self.forked:
             self._fork()
         self.optimizer.load_state_dict(state["optimizer"])
+
+
+class SpareModel:
+    """Serves as a newly built model again and again, since drawing its weights is slow."""
+
+    def __init__(self, task: Task, seed: int) -> None:
+        self.task = task
+        self.seed = seed
+        self.model = initial_model(task, seed)
+        self.random_state = torch.get_rng_state()
+        self.buffers = [buffer.clone() for buffer in self.model.buffers()]
+
+    def reset(self) -> nn.Module:
+        """The model, with its buffers and torch's generators as building it left them."""
+        seed_torch(self.seed, 0, self.task.device)
+        torch.set_rng_state(self.random_state)
+        for buffer, initial in zip(self.model.buffers(), self.buffers, strict=True):
+            buffer.copy_(initial)
+        return self.model.eval()
 
 
 def starting_averagers(rule: Rule) -> dict[str, Averager]:

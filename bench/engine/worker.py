@@ -23,7 +23,8 @@ from . import ranks
 from .code_versions import ENGINE, code_of_task, engine_version, version_of
 from .evaluation import averagers_of, evaluate, scoring_steps
 from .heartbeat import HEARTBEAT
-from .pools import collect_pool
+from .memory import fit_to_machine
+from .pools import collect_pool, discard_pool
 from .trainer import Trainer, starting_averagers
 
 Work = list[tuple[Item, Method]]
@@ -106,6 +107,7 @@ def _set_up_device(task: Task, job: Job, protocol: Protocol) -> None:
     task.device = torch.device(job.device)
     task.precision = job.precision
     if job.device == "cuda":
+        task.precision_on("cuda", job.precision, has_bfloat16())  # it raises if the GPU lacks that
         os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats only with it
         torch.use_deterministic_algorithms(protocol.deterministic, warn_only=True)
         torch.backends.cudnn.allow_tf32 = job.precision != "float32"
@@ -122,17 +124,26 @@ def _walk_all(
     for run, rule in rules.items():
         needed = watching[run] | starting_averagers(rule)
         watching[job.plain_run] |= _started_by(fork_steps[run], needed, schedule)
+        # Up to its fork, a run is the plain one.
+        work = runs.pop(run)
+        for item, method in work:
+            has_forked = method.last_step(item.step) > fork_steps[run]
+            runs.setdefault(run if has_forked else job.plain_run, []).append((item, method))
 
     plain = Trainer(
         task, job.seed, job.plain_run, watching[job.plain_run], compiled=protocol.compile
     )
     plain.kept_steps |= set(fork_steps.values())
+    examples = max(task.settings.batch_size // task.settings.accumulate, protocol.select_batch)
+    jobs = job.on_machine * ranks.world_size()
+    plain.room = fit_to_machine(task, plain.model, examples, jobs, job.on_gpu)
+    task.largest_pass = ranks.agreed(task.largest_pass)
     scoring = scoring_steps(task, plain.model, protocol)
     if scoring:
         HEARTBEAT.expect_scoring(scoring)
     _walk(plain, runs[job.plain_run], finish)
 
-    for run in sorted(rules, key=lambda run: fork_steps[run]):
+    for run in sorted((run for run in rules if run in runs), key=lambda run: fork_steps[run]):
         with failing_together([item for item, _ in runs[run]]):
             first_stop = min(method.last_step(item.step) for item, method in runs[run])
             if plain.step < fork_steps[run] < first_stop:
@@ -199,29 +210,43 @@ def _walk(trainer: Trainer, work: Work, finish: Finish) -> None:
             pool_from_plain_run=trainer.plain is not None and not method.needs_pool,
         )
         stops[stop].append((item, method))
-        trainer.kept_steps.add(stop.step)
-        if protocol.needs_pool(method):
-            trainer.kept_steps.add(protocol.window(item.step)[0])
+        if item.step == trainer.schedule.steps:  # a later sweep starts from the last window
+            trainer.kept_steps.add(stop.step)
+            if protocol.needs_pool(method):
+                trainer.kept_steps.add(protocol.window(item.step)[0])
 
-    for stop in sorted(stops):
+    in_order = sorted(stops)
+    windows = [_largest_window(stop, stops[stop]) for stop in in_order]
+    for position, (stop, window) in enumerate(zip(in_order, windows, strict=True)):
+        # Later windows may overlap this one. The run then goes back to the next or the earliest.
+        starts = [later.start for later in windows[position + 1 :] if later]
+        starts = [start for start in starts if start < stop.step]
+        trainer.saved_steps = {starts[0], min(starts)} if starts else set()
+        trainer.return_steps = trainer.saved_steps | {window.start if window else stop.step}
         with failing_together([item for item, _ in stops[stop]]):
-            pool = _pool_at(stop, trainer, stops[stop])
-            trainer.seek(stop.step)
-            for item, method in stops[stop]:
-                with failing_together([item]), HEARTBEAT.timing(kind_of_work(item)):
-                    finish(item, method, trainer, pool)
-            del pool  # before the next one is allocated
+            _evaluate_at(stop, window, trainer, stops[stop], finish)
 
 
-def _pool_at(stop: StopKey, trainer: Trainer, work: Work) -> Pool | None:
-    """The largest pool that any of this work needs. The others take its end."""
+def _largest_window(stop: StopKey, work: Work) -> range | None:
+    """The steps of the largest pool that any of this work needs. The others take its end."""
     wanted = [
         item.protocol.window(stop.step) for item, method in work if item.protocol.needs_pool(method)
     ]
-    if not wanted:
-        return None
+    return max(wanted, key=len, default=None)
+
+
+def _evaluate_at(
+    stop: StopKey, window: range | None, trainer: Trainer, work: Work, finish: Finish
+) -> None:
     source = trainer.plain if trainer.plain and stop.pool_from_plain_run else trainer
-    return collect_pool(source, max(wanted, key=len), stop.pool_gb * 2**30)
+    pool = collect_pool(source, window, stop.pool_gb * 2**30) if window else None
+    trainer.seek(stop.step)
+    for item, method in work:
+        with failing_together([item]), HEARTBEAT.timing(kind_of_work(item)):
+            finish(item, method, trainer, pool)
+    del pool  # it holds its file open
+    if window and stop.step < trainer.schedule.steps:
+        discard_pool(source, window)
 
 
 def kind_of_work(item: Item) -> str:
@@ -240,6 +265,11 @@ def failing_together(items: list[Item]) -> Iterator[None]:
             store(error_file(item.key), f"{type(error).__name__}: {error}".encode())
         if ranks.world_size() > 1 and not isinstance(error, FloatingPointError):
             raise  # the other ranks may not have seen it, and would wait for this one
+
+
+def has_bfloat16() -> bool:
+    """Whether this machine's GPU, if any, has that type. cuDNN's convolutions can't emulate it."""
+    return not torch.cuda.is_available() or torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def choose_device(task: Task, wanted: str, gpu: bool | None = None) -> torch.device:

@@ -174,6 +174,25 @@ tuning_slrla = replace(
     tables=(Table("validation_loss", columns=("slrla.beta",)),),
 )
 
+tuning_batchnorm = Experiment(
+    "tuning-batchnorm",
+    "How many batches BatchNorm's statistics need, for the ResNet on CIFAR-100",
+    ("cifar100-resnet",),
+    ("sgd", "lawa"),
+    {"bn_batches": (5, 10, 20, 50, 100, 371)},
+    settings={"steps": 2000, "windows": 2, "spacing": 1000},
+    seeds=1,
+    first_seed=DEVELOPMENT_SEED,
+    default_scale="medium",
+    scales={"smoke": {"settings": {"steps": 60, "spacing": 10}, "grid": {"bn_batches": (1, 2)}}},
+    tables=(Table("accuracy", ("method", "window"), ("bn_batches",)),),
+    notes=(
+        "371 batches are one pass over the data. The `paper` presets of CIFAR take the fewest "
+        "batches from which on these four models' accuracy stays within 0.1 points of its value "
+        "at 371, in the mean of the absolute differences. That rule was fixed before the run.",
+    ),
+)
+
 tuning_sewa = Experiment(
     "tuning-sewa",
     "Tuning SeWA on validation data: t, its rate and its normalisation",
@@ -212,6 +231,7 @@ EXPERIMENTS = (
     tuning_table12,
     tuning_vit,
     tuning_slrla,
+    tuning_batchnorm,
     tuning_sewa,
     tuning_iterations,
 )

@@ -15,7 +15,7 @@ from ...methods.core.pool import require_disk
 from ...tasks.base import DataInfo, Task
 from ...tasks.storage import cache_folder
 from ..engine.code_versions import ENGINE, code_of, code_of_task, engine_version
-from ..engine.worker import choose_device
+from ..engine.worker import choose_device, has_bfloat16
 from ..records.record import FORMAT, Header, identity
 from ..records.tuning import Pick, Place, place_of
 from ..spec.experiment import Experiment
@@ -24,7 +24,6 @@ from ..spec.lookup import build_task
 from . import keys
 from .variants import Variant, check_keys, check_presets, resolve
 
-DOWNLOAD_COPIES = 2  # a download is unpacked beside itself before it is decoded
 MOST_JOBS = 100_000
 MOST_EVALUATIONS = 1_000_000
 UNCHECKED = DataInfo(dataset="", name="", fingerprint="", note="")
@@ -41,6 +40,7 @@ class Request:
     data: str | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)
     gpu: bool | None = None  # whether the workers have one, if they are on other machines
+    bfloat16: bool = True  # whether that GPU has the type
     picks: Mapping[Place, Pick] = field(default_factory=dict)  # from the experiment's tuning
 
 
@@ -67,11 +67,14 @@ class Line:
     task: Task
     data: DataInfo
     device: str
+    has_bfloat16: bool  # whether a GPU that it trains on does
 
     @property
     def precision(self) -> str:
         """The precision that it trains in."""
-        return self.task.precision_on(self.device, self.variant.protocol.precision)
+        return self.task.precision_on(
+            self.device, self.variant.protocol.precision, self.has_bfloat16
+        )
 
 
 def plan(request: Request, check_data: bool = True) -> list[Cell]:
@@ -86,25 +89,35 @@ def plan(request: Request, check_data: bool = True) -> list[Cell]:
                 task.data = task.smoke_data
             tasks[task_name, variant.task] = task, _checked_data(task) if check_data else UNCHECKED
         task, data = tasks[task_name, variant.task]
+        device = choose_device(task, variant.protocol.device, request.gpu).type
+        on_this_gpu = device == "cuda" and request.gpu is None
         line = Line(
             task_name=task_name,
             method_name=method_name,
             variant=variant,
             task=task,
             data=data,
-            device=choose_device(task, variant.protocol.device, request.gpu).type,
+            device=device,
+            has_bfloat16=has_bfloat16() if on_this_gpu else request.bfloat16,
         )
         for cell in cells_of(line, request, request.experiment.seed_range, code):
             cells[identity(cell.header)] = cell
     return list(cells.values())
 
 
+def sketch(request: Request) -> list[Cell]:
+    """The cells of one seed, planned without any data. All of the request is checked."""
+    checked_variants(request)
+    one_seed = dataclasses.replace(request.experiment, seeds=1)
+    return plan(dataclasses.replace(request, experiment=one_seed), check_data=False)
+
+
 def _checked_data(task: Task) -> DataInfo:
     """Describing the data may download it, so the disk must have room first."""
-    size = sum(task.downloads().values())
+    size = task.disk_for_data()
     if size:
         cache_folder().mkdir(parents=True, exist_ok=True)
-        require_disk(cache_folder(), DOWNLOAD_COPIES * size)
+        require_disk(cache_folder(), size)
     return task.describe_data()
 
 

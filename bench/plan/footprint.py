@@ -8,72 +8,113 @@ import torch
 from ...methods.core.kinds import Averager
 from ...methods.core.layout import Layout
 from ...methods.core.pool import require_disk
+from ...tasks.base import Task
 from ...tasks.storage import cache_folder
+from ..engine.memory import HOST_SHARE, host_memory
 from ..spec.job import schedule_of
 from .cells import Cell, by_job, tasks_of
 
 TRAINER_COPIES = 3  # the weights and two moments
-FLOAT_BYTES = 4
+ROLLING_SNAPSHOTS = 2  # the newest, and the last one before the window at hand
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """What one job takes. Memory counts weights and pools, and not data or activations."""
+    """What one job takes.
+
+    Attributes:
+        cell: One of its cells.
+        evaluations: The number of its cells.
+        parameters: The size of its network.
+        steps: The steps that it trains.
+        kept_bytes: What stays in the cache after it.
+        passing_bytes: What it has in the cache besides while it runs.
+        state_bytes: The memory of its networks, optimizers and running means.
+        pool_bytes: Its largest pool, with the most that a selector may make of it.
+    """
 
     cell: Cell
     evaluations: int
     parameters: int
     steps: int
     kept_bytes: int
-    scratch_bytes: int
-    memory_bytes: int
+    passing_bytes: int
+    state_bytes: int
+    pool_bytes: int
+
+    def spills(self, workers: int) -> bool:
+        """Whether its pools may go to disk, with that many jobs at a time on this machine."""
+        is_whole = self.pool_bytes / 2 <= self.cell.item.protocol.pool_gb * 2**30
+        return not is_whole and self.pool_bytes > HOST_SHARE * host_memory() / workers
+
+    def memory_bytes(self, workers: int) -> int:
+        """It counts weights and pools, and not data or activations."""
+        return self.state_bytes + (0 if self.spills(workers) else self.pool_bytes)
+
+    def scratch_bytes(self, workers: int) -> int:
+        """The disk that it takes only while it runs."""
+        return self.passing_bytes + (self.pool_bytes if self.spills(workers) else 0)
 
 
 def footprints(cells: list[Cell]) -> list[Footprint]:
     """The footprint of each job behind these cells."""
-    sizes = {}
-    for task in tasks_of(cells):
-        with torch.device("meta"):
-            sizes[id(task)] = Layout.of(task.build_model()).size
+    sizes = {id(task): parameter_count(task) for task in tasks_of(cells)}
     return [_footprint(group, sizes[id(group[0].task)]) for group in by_job(cells).values()]
+
+
+def parameter_count(task: Task) -> int:
+    """The number of weights of its network, which is built without any."""
+    with torch.device("meta"):
+        return Layout.of(task.build_model()).size
 
 
 def _footprint(cells: list[Cell], parameters: int) -> Footprint:
     """Sizes are counted in rows, each of which is one copy of the weights."""
-    row_bytes = FLOAT_BYTES * parameters
-    averagers = {cell.header["setup"] for cell in cells if isinstance(cell.method, Averager)}
-    state_rows = TRAINER_COPIES + 2 * len(averagers)  # a running mean is in float64
-    snapshots = {(cell.item.run, cell.item.step) for cell in cells}
+    row_bytes = parameters * (8 if cells[0].header["precision"] == "float64" else 4)
+    means = defaultdict(set)  # by run
+    snapshots = set()
     kept_pools = defaultdict(int)
-    scratch_rows = 0
-    memory_rows = 0
+    pool_rows = 0
     for cell in cells:
         item = cell.item
         protocol = item.protocol
+        if isinstance(cell.method, Averager):
+            means[item.run].add(cell.header["setup"])
+        if cell.header["window"] < cell.header["windows"]:
+            continue  # only the last window leaves anything behind
+        snapshots.add((item.run, cell.method.last_step(item.step)))
+        if fork_step(cell):
+            snapshots.add((cell.plain_run, fork_step(cell)))
         if not protocol.needs_pool(cell.method):
             continue
         snapshots.add((item.run, protocol.window(item.step)[0]))
-        rows = protocol.k
-        if cell.method.needs_objective or protocol.landscape:
-            rows *= 2  # it may hold a basis as large as the pool
-        kept_rows = 0
+        may_make_a_basis = cell.method.needs_objective or protocol.landscape
+        pool_rows = max(pool_rows, protocol.k * (2 if may_make_a_basis else 1))
         if protocol.stride > 1:
-            kept_rows = protocol.k
-            place = item.run, item.step, protocol.stride
-            kept_pools[place] = max(kept_pools[place], kept_rows)
-        if protocol.k * row_bytes > protocol.pool_gb * 2**30:
-            scratch_rows = max(scratch_rows, rows - kept_rows)
-        else:
-            memory_rows = max(memory_rows, rows)
+            place = item.run, protocol.stride
+            kept_pools[place] = max(kept_pools[place], protocol.k)
+
+    def state_rows(run: str) -> int:
+        return TRAINER_COPIES + 2 * len(means[run])  # a running mean is in float64
+
+    largest_state = max(state_rows(cell.item.run) for cell in cells)
+    kept_rows = sum(state_rows(run) for run, _ in snapshots) + sum(kept_pools.values())
     return Footprint(
         cell=cells[0],
         evaluations=len(cells),
         parameters=parameters,
         steps=training_steps(cells),
-        kept_bytes=row_bytes * (len(snapshots) * state_rows + sum(kept_pools.values())),
-        scratch_bytes=row_bytes * scratch_rows,
-        memory_bytes=row_bytes * (2 * state_rows + memory_rows),
+        kept_bytes=row_bytes * kept_rows,
+        passing_bytes=row_bytes * ROLLING_SNAPSHOTS * largest_state,
+        state_bytes=row_bytes * 2 * largest_state,
+        pool_bytes=row_bytes * pool_rows,
     )
+
+
+def fork_step(cell: Cell) -> int:
+    """The last step that a rule shares with the plain run. It is 0 for any other method."""
+    rule = cell.method.training_rule()
+    return rule.fork_step(schedule_of(cell.task)) if rule else 0
 
 
 def training_steps(cells: list[Cell]) -> int:
@@ -81,8 +122,7 @@ def training_steps(cells: list[Cell]) -> int:
     steps = defaultdict(int)
     for cell in cells:
         item = cell.item
-        rule = cell.method.training_rule()
-        fork = rule.fork_step(schedule_of(cell.task)) if rule else 0
+        fork = fork_step(cell)
         steps[item.run] = max(steps[item.run], cell.method.last_step(item.step) - fork)
         steps[cell.plain_run] = max(steps[cell.plain_run], fork)
     return sum(steps.values())
@@ -90,7 +130,8 @@ def training_steps(cells: list[Cell]) -> int:
 
 def disk_needed(jobs: list[Footprint], workers: int) -> int:
     """The bytes that all jobs keep, and the scratch space of the largest that run at once."""
-    scratch = sorted(job.scratch_bytes for job in jobs)[-workers:]
+    workers = min(workers, len(jobs))
+    scratch = sorted(job.scratch_bytes(workers) for job in jobs)[-workers:]
     return sum(job.kept_bytes for job in jobs) + sum(scratch)
 
 

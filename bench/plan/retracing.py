@@ -81,6 +81,7 @@ def cell_behind(view: View, record: Record, data: str | None) -> Cell:
         data=data or view.sources.get(record["data"]),
         overrides=record["overrides"],
         gpu=record["device"] == "cuda",
+        bfloat16=record["precision"] != "float32",
     )
     cell = next((cell for cell in plan(request) if cell.item.step == record["step"]), None)
     if cell and cell.header["fingerprint"] != record["fingerprint"]:

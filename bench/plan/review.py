@@ -81,7 +81,10 @@ def replanned(
         (cell.header["task"], cell.header["data"], cell.task.settings): cell.header
         for cell in planned
     }
-    devices = {cell.header["dataset"]: cell.header["device"] for cell in planned}
+    machines = {cell.header["dataset"]: cell.header for cell in planned}
+    with_bfloat16 = {
+        cell.header["dataset"] for cell in planned if cell.header["precision"] == "bfloat16"
+    }
     for records in lines:
         first = records[0]
         task_name, method = first["task"], first["method"]
@@ -101,13 +104,15 @@ def replanned(
                 fingerprint=source["fingerprint"],
                 note=source["data_note"],
             )
+            machine = machines.get(first["dataset"], first)
             line = Line(
                 task_name=task_name,
                 method_name=method,
                 variant=variant,
                 task=task,
                 data=info,
-                device=devices.get(first["dataset"], first["device"]),
+                device=machine["device"],
+                has_bfloat16=machine["precision"] != "float32" or first["dataset"] in with_bfloat16,
             )
             yield from cells_of(line, request, {record["seed"] for record in records}, code)
 

@@ -19,6 +19,7 @@ from ..spec.job import Job, error_file, outcome_file
 from .backends import squeue
 
 DEFAULT_LIMIT_GB = 50
+COSTLY_BYTES = 10e9  # data of this size may take hours to fetch or decode, so it is never trimmed
 KINDS = {
     "runs": "saved states and pools of training runs",
     "data": "generated and decoded data sets",
@@ -97,6 +98,8 @@ def _unfinished(array: Path) -> bool:
 def trim() -> None:
     """Remove what was used longest ago until the limit is met, sparing what a study needs."""
     held = {kind: entries(kind) for kind in KINDS}
+    for kind in ("data", "downloads"):
+        held[kind] = [entry for entry in held[kind] if entry.size < COSTLY_BYTES]
     excess = sum(entry.size for entry in chain.from_iterable(held.values())) - limit_bytes()
     if excess <= 0:
         return

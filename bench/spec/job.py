@@ -39,6 +39,9 @@ class Job:
     code: dict[str, str]  # of the engine and the task
     fingerprint: str
     precision: str
+    # How many jobs its back end runs on one machine at a time, and on one GPU.
+    on_machine: int = 1
+    on_gpu: int = 1
 
     @property
     def runs(self) -> set[str]:

@@ -37,6 +37,7 @@ class Objective:
             each candidate by name, and each candidate's trial, and returns their scores.
         across_ranks: Gives the mean of an array over the processes that split each batch.
         direct_gradient: Takes autograd's place in `gradient`, with the same arguments.
+        stacks: Whether there is the memory for several gradients in one pass.
 
     Attributes:
         model: The private copy.
@@ -57,6 +58,7 @@ class Objective:
         trial: Trial | None = None,
         across_ranks: Callable[[np.ndarray], np.ndarray] = lambda array: array,
         direct_gradient: Callable[[Tensor, Any], Tensor] | None = None,
+        stacks: bool = True,
     ) -> None:
         self.across_ranks = across_ranks
         self.model, named = self._adopt(model)
@@ -68,6 +70,7 @@ class Objective:
         self._loss = loss
         self._trial = trial
         self._direct_gradient = direct_gradient
+        self._stacks = stacks and not direct_gradient
         self._batches = _endless(batches)
         self._validation = batches if validation is None else validation
         self._recurrent = [part for part in self.model.modules() if isinstance(part, nn.RNNBase)]
@@ -139,7 +142,7 @@ class Objective:
             The gradient, in the shape of `weights`.
         """
         if weights.ndim == 2:
-            if len(weights) == 1 or self._direct_gradient or not self._can_stack:
+            if len(weights) == 1 or not self._can_stack:
                 return torch.stack([self.gradient(row, batch) for row in weights])
             return self._stacked_gradient(weights, batch)
         if self._direct_gradient:
@@ -154,7 +157,7 @@ class Objective:
         """vmap has no rule for recurrent layers, nor on CUDA for channels-last BatchNorm."""
         on_gpu = any(parameter.is_cuda for parameter in self.parameters)
         normalises = any(isinstance(part, nn.BatchNorm2d) for part in self.model.modules())
-        return not (self._recurrent or (on_gpu and normalises))
+        return self._stacks and not (self._recurrent or (on_gpu and normalises))
 
     def loss_and_gradient(self, weights: Tensor, batches: Sequence[Any]) -> tuple[float, Tensor]:
         """Measure the loss and its gradient on several batches.

@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,6 +12,8 @@ import torch
 from torch import Tensor
 
 BLOCK_ELEMENTS = 2**21  # how much of a pool is worked on at a time
+
+Allocate = Callable[[int, int], "Pool"]  # makes a pool of k rows of that size
 
 
 class Pool(ABC):
@@ -56,7 +58,7 @@ class Pool(ABC):
 
     @abstractmethod
     def empty(self, k: int) -> "Pool":
-        """Make another pool of this width, in the same kind of storage.
+        """Make another pool of this width and on this device.
 
         Args:
             k: Its number of rows.
@@ -158,10 +160,11 @@ class Pool(ABC):
 
 
 class MemoryPool(Pool):
-    """A pool that is one tensor, on any device."""
+    """A pool that is one tensor, on any device. `allocate` takes the place of its `empty`."""
 
-    def __init__(self, matrix: Tensor) -> None:
+    def __init__(self, matrix: Tensor, allocate: Allocate | None = None) -> None:
         self.matrix = matrix
+        self.allocate = allocate
         self.k, self.size = matrix.shape
         self.dtype = matrix.dtype
         self.device = matrix.device
@@ -174,10 +177,12 @@ class MemoryPool(Pool):
         self.matrix[first_row : first_row + height, first_column : first_column + width] = block
 
     def empty(self, k: int) -> Pool:
+        if self.allocate:
+            return self.allocate(k, self.size)
         return MemoryPool(self.matrix.new_empty((k, self.size)))
 
     def part(self, k: int, size: int) -> Pool:
-        return MemoryPool(self.matrix[self.k - k :, :size])
+        return MemoryPool(self.matrix[self.k - k :, :size], self.allocate)
 
     def mix(self, coefficients: np.ndarray) -> Tensor:
         return self.as_tensor(coefficients) @ self.matrix
@@ -235,6 +240,31 @@ class DiskPool(Pool):
         view._first_row = self._first_row + self.k - k
         view._row_length = self._row_length
         return view
+
+
+class StreamedPool(Pool):
+    """A pool that is stored on the host or on disk, and worked on strip by strip on a device."""
+
+    def __init__(self, stored: Pool, device: torch.device, allocate: Allocate) -> None:
+        self.stored = stored
+        self.allocate = allocate
+        self.k = stored.k
+        self.size = stored.size
+        self.dtype = stored.dtype
+        self.device = device
+
+    def read(self, rows: slice, columns: slice) -> Tensor:
+        # Contiguous, as from disk, so that the arithmetic is the same wherever it is stored.
+        return self.stored.read(rows, columns).contiguous().to(self.device)
+
+    def write(self, first_row: int, first_column: int, block: Tensor) -> None:
+        self.stored.write(first_row, first_column, block.cpu())
+
+    def empty(self, k: int) -> Pool:
+        return self.allocate(k, self.size)
+
+    def part(self, k: int, size: int) -> Pool:
+        return StreamedPool(self.stored.part(k, size), self.device, self.allocate)
 
 
 def as_array(tensor: Tensor) -> np.ndarray:

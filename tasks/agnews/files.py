@@ -1,52 +1,79 @@
 """AG News as CSV files: as first published, as on Kaggle, or with the hub's two columns."""
 
-import csv
 from pathlib import Path
 from typing import Any
 
+from ..corpus import HELD_OUT_SPLITS, Splits
+from ..tables import delimited_rows
+
 CLASSES = 4
 PUBLISHED_COLUMNS = ["class index", "title", "description"]  # Kaggle's header; at first, none
-HUB_COLUMNS = ["label", "text"]
+LABEL_COLUMNS = ("label", "class index", "class")
+TEXT_COLUMNS = (["text"], ["title", "description"])
 
-NumberedRow = tuple[int, list[str]]  # its line in the file, and its cells
-
-
-def read_csv(path: Path) -> dict[str, list[Any]]:
-    """Read a file into the hub's columns: title and description as one text, and labels from 0."""
-    rows = _numbered_rows(path)
-    header = [name.strip().lower() for name in rows[0][1]] if rows else []
-    if set(HUB_COLUMNS) <= set(header):
-        return _table(path, rows[1:], header, wanted=HUB_COLUMNS, first_class=0)
-    if set(PUBLISHED_COLUMNS) <= set(header):
-        return _table(path, rows[1:], header, wanted=PUBLISHED_COLUMNS, first_class=1)
-    return _table(path, rows, PUBLISHED_COLUMNS, wanted=PUBLISHED_COLUMNS, first_class=1)
+Table = dict[str, list[Any]]
 
 
-def _numbered_rows(path: Path) -> list[NumberedRow]:
-    try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(file)
-            return [(reader.line_num, row) for row in reader if "".join(row).strip()]
-    except (UnicodeError, csv.Error) as error:
-        raise ValueError(f"{path.name} is not a CSV file in UTF-8: {error}") from error
+def read_csv_files(folder: Path) -> Splits | None:
+    """The splits in the hub's columns: one text, and a label from 0. None without train.csv."""
+    tables = {}
+    first_classes = set()
+    for split in ("train", *HELD_OUT_SPLITS):
+        for path in (folder / f"{split}.csv", folder / f"{split}.csv.gz"):
+            if path.exists() and split not in tables:
+                tables[split], usual_first_class = _read(path)
+                first_classes.add(usual_first_class)
+    if "train" not in tables:
+        return None
+    found = {label for table in tables.values() for label in table["label"]}
+    if {0, CLASSES} <= found:
+        raise ValueError(f"its classes go from 0 to {CLASSES}, and AG News has only {CLASSES}")
+    first_class = 0 if 0 in found else 1 if CLASSES in found else max(first_classes)
+    for table in tables.values():
+        table["label"] = [label - first_class for label in table["label"]]
+    return tables
 
 
-def _table(
-    path: Path, rows: list[NumberedRow], columns: list[str], wanted: list[str], first_class: int
-) -> dict[str, list[Any]]:
-    """`wanted` names the label's column, and then those that make up the text."""
-    classes = [str(first_class + label) for label in range(CLASSES)]
-    label_at, *text_at = [columns.index(name) for name in wanted]
-    table: dict[str, list[Any]] = {"text": [], "label": []}
+def _read(path: Path) -> tuple[Table, int]:
+    """A file's texts and classes, and the class that files with its columns usually start at."""
+    rows = list(delimited_rows(path, lambda row: bool(_places(row)) or _is_an_example(row)))
+    columns = PUBLISHED_COLUMNS
+    if rows and _places(rows[0][1]):
+        _, columns = rows.pop(0)
+    label_at, *text_at = _places(columns)
+    table: Table = {"text": [], "label": []}
     for line, row in rows:
         surplus = "".join(row[len(columns) :]).strip()
-        if len(row) < len(columns) or surplus or row[label_at].strip() not in classes:
+        if len(row) <= max(label_at, *text_at) or surplus or _class_in(row[label_at]) is None:
             raise ValueError(
-                f"{path.name}, line {line}: expected {', '.join(columns)} with commas between, "
-                f"and a class from {classes[0]} to {classes[-1]}"
+                f"{path.name}, line {line}: expected {', '.join(columns)}, with a class from 1 "
+                f"to {CLASSES} or from 0 to {CLASSES - 1}"
             )
         table["text"].append(" ".join(row[position] for position in text_at))
-        table["label"].append(classes.index(row[label_at].strip()))
-    if not table["text"]:
+        table["label"].append(_class_in(row[label_at]))
+    if not rows:
         raise ValueError(f"{path.name} holds no examples")
-    return table
+    return table, 0 if len(text_at) == 1 else 1
+
+
+def _places(header: list[str]) -> list[int]:
+    """Where a header has the class, and then each part of the text. Empty if it is no header."""
+    names = [name.strip().lower() for name in header]
+    for label in LABEL_COLUMNS:
+        for parts in TEXT_COLUMNS:
+            if {label, *parts} <= set(names):
+                return [names.index(name) for name in (label, *parts)]
+    return []
+
+
+def _is_an_example(row: list[str]) -> bool:
+    return len(row) >= len(PUBLISHED_COLUMNS) and _class_in(row[0]) is not None
+
+
+def _class_in(cell: str) -> int | None:
+    """A spreadsheet may have written 3 as 3.0 or 3,0."""
+    try:
+        value = float(cell.replace(",", "."))
+    except ValueError:
+        return None
+    return int(value) if value in range(CLASSES + 1) else None

@@ -9,11 +9,13 @@ from torch import Tensor, nn
 
 from ..base import MOST_LAYERS, OMIT_IF_DEFAULT
 from ..corpus import Allocate, Corpus
-from ..presets import preset
+from ..presets import one_pass, preset
 from ..supervised import Batch, Classification, SupervisedSettings
 from ..transfer import sent
-from .files import CLASSES, read_csv
+from .files import CLASSES, read_csv_files
 from .text import PAD, build_vocabulary, encode
+
+USUAL_LONGEST_TEXT = 80  # tokens, in a batch
 
 
 class NewsSettings(SupervisedSettings):
@@ -97,8 +99,11 @@ class News(Classification[NewsSettings]):
     """Classifies news articles into four topics."""
 
     settings_class = NewsSettings
+    usual_test_size = 7600
     presets: ClassVar = {
-        "paper": preset(NewsSettings(steps=5000, lr=5e-4, weight_decay=0.01), k=100),
+        "paper": preset(
+            NewsSettings(steps=5000, lr=5e-4, weight_decay=0.01), one_pass(114_000), k=100
+        ),
         "medium": preset(
             AUTHOR,
             NewsSettings(steps=6235, vocabulary=18_000, shortcut=True),  # 5 epochs of 40,000
@@ -127,7 +132,7 @@ class News(Classification[NewsSettings]):
 
     @cached_property
     def corpus(self) -> Corpus:
-        return Corpus(*self.corpus_names(), self.data, read_csv=read_csv)
+        return Corpus(*self.corpus_names(), self.data, read_csv_files)
 
     @property
     def decoded_form(self) -> Any:
@@ -144,9 +149,20 @@ class News(Classification[NewsSettings]):
 
     def decode(self, rows: Any, split: str, allocate: Allocate) -> None:
         length = self.settings.length
-        tokens = allocate(f"{split}_inputs", (len(rows), length), np.int32)
-        tokens[:] = [encode(text, self.words, length) for text in rows["text"][:]]
-        allocate(f"{split}_targets", (len(rows),), np.int64)[:] = rows["label"][:]
+        texts = rows["text"][:]
+        tokens = allocate(f"{split}_inputs", (len(texts), length), np.int32)
+        tokens[:] = [encode(text, self.words, length) for text in texts]
+        labels = allocate(f"{split}_targets", (len(texts),), np.int64)
+        labels[:] = rows["label"][:]
+        if not 0 <= labels.min() <= labels.max() < CLASSES:
+            raise ValueError(f"its labels must go from 0 to {CLASSES - 1}")
+
+    def stand_in(self) -> Self | None:
+        task = super().stand_in()
+        if task and self.settings.trim:
+            for split in ("train", "test"):
+                task.arrays[f"{split}_inputs"][:, USUAL_LONGEST_TEXT:] = PAD
+        return task
 
     def chance(self) -> dict[str, float]:
         return {"accuracy": 100 / CLASSES}

@@ -1,6 +1,7 @@
 """Image classification on CIFAR. The images, and their augmentation, stay on the device."""
 
 from abc import abstractmethod
+from functools import cached_property, partial
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import numpy as np
@@ -11,14 +12,15 @@ from torch import nn
 from ..backbones import named_model
 from ..base import MOST_LAYERS, OMIT_IF_DEFAULT
 from ..convolutions import with_safe_strides
-from ..corpus import Allocate
+from ..corpus import Allocate, Corpus
 from ..images import crop_and_flip, normalised, tinted_noise
-from ..presets import Preset, preset
+from ..presets import Preset, one_pass, preset
 from ..supervised import Batch, Classification, SupervisedSettings
 from ..transfer import sent
+from .files import LABEL_COLUMNS, SIZE, read_batches
 from .networks import plain_vgg16, resnet, resnet18, started_as_identity, vgg16, wide_resnet16
 
-SIZE, PADDING = 32, 4
+PADDING = 4
 EPOCH = 371  # steps: 47,500 training images in batches of 128
 STATISTICS = {
     10: ((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010)),
@@ -40,6 +42,7 @@ class CifarSettings(SupervisedSettings):
     resize: Annotated[NonNegativeInt, OMIT_IF_DEFAULT] = 0  # pixels that such a model sees; 0 is 32
 
 
+PAPER = preset(one_pass(47_500), bn_batches=EPOCH)
 MEDIUM = preset(max_iteration=200, bn_batches=50)
 SMALL = preset(
     CifarSettings(stem_stride=2, batch_size=64, test_examples=2000),
@@ -54,6 +57,8 @@ SettingsType = TypeVar("SettingsType", bound=CifarSettings)
 
 class Cifar(Classification[SettingsType]):
     """The base of the CIFAR tasks. A subclass writes one hook, `network`."""
+
+    usual_test_size = 10_000
 
     @abstractmethod
     def network(self) -> nn.Module:
@@ -80,12 +85,16 @@ class Cifar(Classification[SettingsType]):
         name = f"cifar{self.settings.classes}"
         return name, f"uoft-cs/{name}"
 
+    @cached_property
+    def corpus(self) -> Corpus:
+        return Corpus(*self.corpus_names(), self.data, partial(read_batches, self.settings.classes))
+
     def decode(self, rows: Any, split: str, allocate: Allocate) -> None:
-        images = allocate(f"{split}_inputs", (len(rows), SIZE, SIZE, 3), np.uint8)
+        labels = rows[LABEL_COLUMNS[self.settings.classes]][:]
+        allocate(f"{split}_targets", (len(labels),), np.int64)[:] = labels
+        images = allocate(f"{split}_inputs", (len(labels), SIZE, SIZE, 3), np.uint8)
         for index, image in enumerate(rows["img"]):
-            images[index] = np.asarray(image.convert("RGB"))
-        column = "fine_label" if self.settings.classes == 100 else "label"
-        allocate(f"{split}_targets", (len(rows),), np.int64)[:] = rows[column][:]
+            images[index] = image if isinstance(image, np.ndarray) else image.convert("RGB")
 
     def generate(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         labels = rng.integers(4, size=count)
@@ -121,7 +130,7 @@ class CifarResNet(Cifar[ResNetSettings]):
     settings_class = ResNetSettings
     recipe: ClassVar = preset(CifarSettings(lr=0.05, weight_decay=5e-4))
     presets: ClassVar = {
-        "paper": preset(recipe, CifarSettings(steps=13_000), k=100, bn_batches=EPOCH),
+        "paper": preset(recipe, PAPER, CifarSettings(steps=13_000), k=100),
         "medium": preset(recipe, MEDIUM, CifarSettings(width=32, steps=5000, lr=0.1), k=100),
         "small": preset(recipe, SMALL, CifarSettings(width=16, steps=1200), k=100),
         "smoke": preset(recipe, SMOKE),
@@ -157,7 +166,8 @@ class CifarVGG(Cifar[VGGSettings]):
         "paper": preset(
             recipe,
             CifarSettings(steps=200 * EPOCH),
-            preset(k=100, stride=EPOCH, max_iteration=10 * EPOCH, bn_batches=EPOCH),
+            preset(k=100, stride=EPOCH, max_iteration=10 * EPOCH),  # TWA's ten epochs
+            PAPER,
         ),
         "medium": preset(
             recipe,
@@ -183,7 +193,7 @@ class CifarVGG(Cifar[VGGSettings]):
 def stagewise(paper: Preset, cut_down: Preset) -> dict[str, Preset]:
     """The presets for the poster's Table 3: `paper` applies at that scale, `cut_down` below."""
     recipe = CifarSettings(lr=0.1, weight_decay=1e-3, drops=(0.3, 0.6, 0.8), drop_factor=0.2)
-    long = preset(CifarSettings(steps=200 * EPOCH), k=40, stride=EPOCH, bn_batches=EPOCH)
+    long = preset(PAPER, CifarSettings(steps=200 * EPOCH), k=40, stride=EPOCH)
     middling = preset(CifarSettings(width=24, stem_stride=2, steps=3000), k=40, stride=15)
     short = preset(CifarSettings(width=8, steps=600), k=50, stride=3)
     return {

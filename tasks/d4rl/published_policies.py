@@ -1,7 +1,5 @@
 """The folder behind `--data d4rl-policies`, made from the public sources in docs/data.md."""
 
-import io
-import pickle
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ import h5py
 import numpy as np
 
 from ..download import download
+from ..pickles import load_arrays
 from ..storage import replacing
 from .behaviour import LAYERS
 
@@ -90,18 +89,9 @@ def _from_hdf5(path: Path) -> dict[str, np.ndarray]:
 
 def _from_pickle(path: Path) -> dict[str, np.ndarray]:
     """In the file's own order, since the data's name is a digest of the bytes that are written."""
-    stored = _ArrayUnpickler(io.BytesIO(path.read_bytes())).load()
+    stored = load_arrays(path)
     return {
         name: np.ascontiguousarray(array, np.float32)
         for name, array in stored.items()
         if name in ARRAYS
     }
-
-
-class _ArrayUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if module.startswith("numpy") and name in ("dtype", "ndarray"):
-            return getattr(np, name)
-        if module.startswith("numpy") and name == "_reconstruct":
-            return super().find_class("numpy._core.multiarray", name)
-        raise ValueError(f"a policy holds only arrays, and this one holds {module}.{name}")

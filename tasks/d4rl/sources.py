@@ -275,18 +275,27 @@ class Hdf5Files(Source):
                 for name in ("terminals", "timeouts"):
                     if name not in file:
                         raise ValueError(f"{path} has no {name}, which tell its episodes apart")
-                ends = np.asarray(file["terminals"], bool) | np.asarray(file["timeouts"], bool)
+                ends = (_numbers(file, "terminals") != 0).ravel()
+                ends |= (_numbers(file, "timeouts") != 0).ravel()
             lengths.append(np.diff(np.flatnonzero(ends[:-1]) + 1, prepend=0, append=len(ends)))
         return np.concatenate(lengths)
 
     def _read(self, path: Path) -> np.ndarray:
         try:
             with h5py.File(path) as file:
-                observations = np.asarray(file["observations"], np.float32)
-                actions = np.asarray(file["actions"], np.float32)
+                observations = _numbers(file, "observations")
+                actions = _numbers(file, "actions")
         except (OSError, KeyError, ValueError) as error:
             raise ValueError(f"{path} is not a readable D4RL file: {error}") from error
         return checked_rows(observations, actions, self.robot, str(path))
+
+
+def _numbers(file: h5py.File, name: str) -> np.ndarray:
+    """NumPy converts them, since HDF5 has no conversion between some of its types."""
+    stored = np.asarray(file[name])
+    if stored.dtype.kind not in "biuf":
+        raise ValueError(f"{name} in {file.filename} holds no numbers")
+    return stored.astype(np.float32, copy=False)
 
 
 def _sample_digest(path: Path) -> str:

@@ -1,8 +1,9 @@
 """Behaviour cloning: fit a small policy to demonstrations, then run it in MuJoCo."""
 
+import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from .sources import FEWEST_TRANSITIONS, Source, open_source
 
 HELD_OUT_ROWS = 20_000
 NORMALISING_ROWS = 200_000
+TIMED_STEPS = 20  # of an episode, in which an untrained robot seldom falls
 ROWS_A_PASS = 512  # when the held-out loss is measured; these fit the CPU's cache
 SEEDS_PER_RUN = 10**6
 VALIDATION_SEEDS = 10**12  # above every test episode's seed
@@ -84,6 +86,19 @@ class BehaviourCloning(Task[CloningSettings]):
 
     def preparations(self) -> dict[str, Callable[[], Any]]:
         return self.source.preparations()
+
+    def stand_in(self) -> Self | None:
+        task = self.loaded_copy("builtin", level="medium", transitions=FEWEST_TRANSITIONS)
+        task.scored_examples = 2 * min(HELD_OUT_ROWS, self.settings.transitions // 20)
+        return task
+
+    def simulation_seconds(self, model: nn.Module) -> float:
+        """It takes every episode to last until the horizon."""
+        seeds = list(range(self.settings.episodes))
+        self._returns(_on_arrays(model), seeds, horizon=1)  # it builds the simulator
+        started = time.perf_counter()
+        self._returns(_on_arrays(model), seeds, horizon=TIMED_STEPS)
+        return (time.perf_counter() - started) * self.settings.horizon / TIMED_STEPS
 
     def load(self) -> None:
         if self.settings.context > 1:
@@ -186,7 +201,7 @@ class BehaviourCloning(Task[CloningSettings]):
     def _simulators(self) -> dict[int, Simulator]:
         return {}
 
-    def _returns(self, policy: Actor, seeds: list[int]) -> np.ndarray:
+    def _returns(self, policy: Actor, seeds: list[int], horizon: int = 0) -> np.ndarray:
         seen = np.zeros((len(seeds), self.settings.context * self.observation_size), self.real)
 
         def act(observations: np.ndarray) -> np.ndarray:
@@ -197,7 +212,8 @@ class BehaviourCloning(Task[CloningSettings]):
 
         if len(seeds) not in self._simulators:
             self._simulators[len(seeds)] = self.source.simulator(len(seeds))
-        return episode_returns(self._simulators[len(seeds)], act, seeds, self.settings.horizon)
+        simulator = self._simulators[len(seeds)]
+        return episode_returns(simulator, act, seeds, horizon or self.settings.horizon)
 
 
 def _on_arrays(model: nn.Module) -> Actor:

@@ -121,6 +121,12 @@ class LanguageModel(Task[GPTSettings]):
         per_token = 1 if self.settings.tokenizer == "bytes" else 3  # compressed, roughly
         return {self.text.on_the_hub: per_token * self.settings.tokens}
 
+    def stand_in(self) -> Self | None:
+        vocabulary = self.settings.vocabulary or self.tokenizer.size
+        task = self.loaded_copy("generated", steps=1, held_out=STRETCH, vocabulary=vocabulary)
+        task.scored_examples = 2 * self.settings.held_out
+        return task
+
     def describe_data(self) -> DataInfo:
         if self.data == "generated":
             return DataInfo("text", "generated", "generated", "made-up text, for tests")

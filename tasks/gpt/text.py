@@ -1,6 +1,5 @@
 """Text from a file, a folder or a Hugging Face data set, read as a stream."""
 
-import csv
 import re
 import tempfile
 from collections.abc import Iterator
@@ -9,17 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from .. import tables
 from ..corpus import Corpus, data_folder, files_digest
 from ..repairs import Repair
 from ..storage import digest
 
-TABLES = {".parquet": "parquet", ".jsonl": "json", ".json": "json", ".csv": "csv", ".tsv": "csv"}
-CSV_OPTIONS = {"keep_default_na": False, "skip_blank_lines": True}
-READER_OPTIONS: dict[str, dict[str, Any]] = {
-    ".csv": CSV_OPTIONS,
-    ".tsv": CSV_OPTIONS | {"sep": "\t", "quoting": csv.QUOTE_NONE},
-}
-FILE_SUFFIXES = (*TABLES, ".txt", ".md", ".gz")
+FILE_SUFFIXES = (*tables.SUFFIXES, ".txt", ".md", ".gz")
 TRAINING_SPLIT = re.compile(r"(?<![a-z])train(ing)?(?![a-z])", re.IGNORECASE)
 ABOUT_THE_DATA = re.compile(r"readme|licen[cs]e", re.IGNORECASE)
 MOST_LISTED = 3
@@ -82,11 +76,11 @@ class Text:
             raise ValueError(f"{self.path} holds no files")
         files = [path for path in names if not ABOUT_THE_DATA.fullmatch(path.stem)] or list(names)
         # A .json file in a folder is most often its metadata.
-        files = [path for path in files if path.suffix.lower() != ".json"] or files
+        files = [path for path in files if tables.form_of(path) != ".json"] or files
         files = [path for path in files if TRAINING_SPLIT.search(names[path])] or files
-        tables = [path for path in files if path.suffix.lower() in TABLES]
-        texts = [path for path in files if path.suffix.lower() not in TABLES]
-        return max(tables, texts, key=lambda paths: sum(path.stat().st_size for path in paths))
+        tabular = [path for path in files if tables.form_of(path) in tables.SUFFIXES]
+        texts = [path for path in files if tables.form_of(path) not in tables.SUFFIXES]
+        return max(tabular, texts, key=lambda paths: sum(path.stat().st_size for path in paths))
 
     @property
     def origin(self) -> str:
@@ -115,41 +109,41 @@ class Text:
     def pieces(self) -> Iterator[Piece]:
         """Stream the text, a document or a part of a long file at a time."""
         if self.path is None:
-            name, _, config = self.on_the_hub.partition(":")
-            yield from self._rows(name, name, name=config or None, revision=self.hub.revision)
+            yield from self._documents(self.on_the_hub, self._hub_column())
         for file in self.files:
-            suffix = file.suffix.lower()
-            if suffix in TABLES:
-                options = READER_OPTIONS.get(suffix, {})
-                yield from self._rows(file, TABLES[suffix], data_files=str(file), **options)
+            if tables.form_of(file) in tables.SUFFIXES:
+                yield from self._documents(file, tables.column_of(file, self.column))
             else:
                 yield from _plain_text(file)
 
-    def _rows(self, origin: str | Path, source: str, **options: Any) -> Iterator[Piece]:
-        import datasets
-
+    def _documents(self, origin: str | Path, column: Iterator[Any]) -> Iterator[Piece]:
         try:
-            with tempfile.TemporaryDirectory() as scratch:
-                rows: Any = datasets.load_dataset(
-                    source, split="train", streaming=True, cache_dir=scratch, **options
-                )
-                for batch in rows.iter(1000):
-                    if self.column not in batch:
-                        raise ValueError(f"it has {', '.join(batch)}; choose one with column=NAME")
-                    if source == "csv" and "__index_level_0__" in batch:  # pandas' guess
-                        raise ValueError("its rows have more cells than its header; quote the text")
-                    yield from ((str(text), True) for text in batch[self.column] if text)
+            yield from ((str(text), True) for text in column if text)
         except Exception as error:
             raise ValueError(f"can't read {self.column} from {origin}: {error}") from error
 
+    def _hub_column(self) -> Iterator[Any]:
+        import datasets
+
+        name, _, config = self.on_the_hub.partition(":")
+        with tempfile.TemporaryDirectory() as scratch:
+            rows: Any = datasets.load_dataset(
+                name,
+                config or None,
+                split="train",
+                streaming=True,
+                cache_dir=scratch,
+                revision=self.hub.revision,
+            )
+            for batch in rows.iter(1000):
+                tables.require_column(self.column, batch)
+                yield from batch[self.column]
+
 
 def _plain_text(path: Path) -> Iterator[Piece]:
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            piece = file.read(PIECE) + file.readline()
-            while following := file.read(PIECE) + file.readline():
-                yield piece, False
-                piece = following
-            yield piece.removesuffix("\n"), True
-    except UnicodeError as error:
-        raise ValueError(f"{path} is not text in UTF-8: {error}") from error
+    with tables.open_text(path) as file:
+        piece = file.read(PIECE) + file.readline()
+        while following := file.read(PIECE) + file.readline():
+            yield piece, False
+            piece = following
+        yield piece.removesuffix("\n"), True

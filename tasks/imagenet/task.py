@@ -2,11 +2,11 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import torch
-from PIL import ImageOps
+from PIL import Image, ImageOps
 from pydantic import Field, PositiveInt
 from timm.models.resnet import BasicBlock, ResNet
 from torch import nn
@@ -16,13 +16,15 @@ from ..base import OMIT_IF_DEFAULT, DataInfo
 from ..convolutions import with_safe_strides
 from ..corpus import Allocate, Archive, Corpus
 from ..images import crop_and_flip, normalised, resized_crop_and_flip, tinted_noise
-from ..presets import preset
+from ..presets import one_pass, preset
 from ..supervised import Batch, Classification, SupervisedSettings
 from ..vit import FINE_TUNE, MEAN, NARROW, STD, ViTSettings, build_vit
+from .files import read_class_folders
 
 IMAGENETTE = (0, 217, 482, 491, 497, 566, 569, 571, 574, 701)
 EPOCH = 4954  # steps: 99% of 1,281,167 images in batches of 256
 SMALL_EPOCH = 35
+IMAGES_A_CLASS = 1331  # roughly, in both splits
 DECODE_CHUNK = 256
 # By the pixels of the shorter side. The checksums are those that torchvision lists.
 IMAGENETTE_FILES = {
@@ -43,7 +45,7 @@ class ImageNetSettings(SupervisedSettings):
 
 PAPER = preset(
     ImageNetSettings(steps=90 * EPOCH, batch_size=256, validation_share=0.01),
-    preset(k=5, K=3, stride=EPOCH),
+    preset(one_pass(256 * EPOCH), k=5, K=3, stride=EPOCH),
 )
 SMALL = preset(
     ImageNetSettings(classes=10, size=48, steps=15 * SMALL_EPOCH, batch_size=32),
@@ -61,6 +63,7 @@ class ImageNet(Classification[SettingsType]):
 
     libraries = ("timm",)
     prefetches = True
+    usual_test_size = 50_000
 
     def corpus_names(self) -> tuple[str, str]:
         return "imagenet", "ILSVRC/imagenet-1k"
@@ -71,7 +74,19 @@ class ImageNet(Classification[SettingsType]):
         side = 160 if self.stored_size <= 160 else 320
         archive = Archive(IMAGENETTE_URL.format(side), *IMAGENETTE_FILES[side])
         small = self.settings.classes == len(IMAGENETTE)
-        return Corpus(*self.corpus_names(), self.data, archive=archive if small else None)
+        return Corpus(
+            *self.corpus_names(), self.data, read_class_folders, archive if small else None
+        )
+
+    def disk_for_data(self) -> int:
+        decoded = self.settings.classes * IMAGES_A_CLASS * 3 * self.stored_size**2
+        return super().disk_for_data() + decoded if self.downloads() else 0
+
+    def stand_in(self) -> Self | None:
+        task = super().stand_in()
+        if task and task.scored_examples and not self.settings.test_examples:
+            task.scored_examples -= 50 * max(0, 1000 - self.settings.classes)  # 50 a class
+        return task
 
     @property
     def stored_size(self) -> int:
@@ -91,18 +106,19 @@ class ImageNet(Classification[SettingsType]):
         super().decode_both(train, test, allocate)
 
     def decode(self, rows: Any, split: str, allocate: Allocate) -> None:
-        rows = rows.select(np.flatnonzero(np.isin(rows["label"][:], self.labels)))
-        labels = allocate(f"{split}_targets", (len(rows),), np.int64)
-        labels[:] = self.labels.searchsorted(rows["label"][:])
+        all_labels = np.array(rows["label"][:])
+        kept = np.flatnonzero(np.isin(all_labels, self.labels))
+        labels = allocate(f"{split}_targets", (len(kept),), np.int64)
+        labels[:] = self.labels.searchsorted(all_labels[kept])
         square = (self.stored_size, self.stored_size)
-        images = allocate(f"{split}_inputs", (len(rows), *square, 3), np.uint8)
+        images = allocate(f"{split}_inputs", (len(kept), *square, 3), np.uint8)
 
         def decode_chunk(start: int) -> None:
-            for index, image in enumerate(rows[start : start + DECODE_CHUNK]["image"], start):
-                images[index] = np.asarray(ImageOps.fit(image.convert("RGB"), square))
+            for index, row in enumerate(kept[start : start + DECODE_CHUNK].tolist(), start):
+                images[index] = ImageOps.fit(_picture(rows["image"][row]), square)
 
         with ThreadPoolExecutor() as threads:
-            list(threads.map(decode_chunk, range(0, len(rows), DECODE_CHUNK)))
+            list(threads.map(decode_chunk, range(0, len(kept), DECODE_CHUNK)))
 
     def generate(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         labels = rng.integers(min(4, self.settings.classes), size=count)
@@ -119,6 +135,14 @@ class ImageNet(Classification[SettingsType]):
         else:
             images = crop_and_flip(images, size, augment)
         return normalised(images, MEAN, STD), self.take(f"{split}_targets", rows)
+
+
+def _picture(image: Image.Image | str) -> Image.Image:
+    """An RGB picture, from one of any mode or from a path. A file is turned as its EXIF says."""
+    if isinstance(image, Image.Image):
+        return image.convert("RGB")
+    with Image.open(image) as opened:
+        return ImageOps.exif_transpose(opened).convert("RGB")
 
 
 class ImageNetViTSettings(ImageNetSettings, ViTSettings):

@@ -20,6 +20,7 @@ from ..transfer import sent
 from ..vit import FINE_TUNE, MEAN, NARROW, STD, ViTSettings, build_vit
 
 TYPICAL_METRES = 2.5
+EIGHT_BIT_METRES = 0.256  # more than 8 bits of millimetres can hold
 CELLS = 4  # the head predicts CELLS x CELLS depths per patch
 TRAIN_METRIC_EXAMPLES = 100
 
@@ -99,6 +100,7 @@ class Depth(Supervised[DepthSettings]):
         ),
     }
     libraries = ("timm",)
+    usual_test_size = 654
 
     def corpus_names(self) -> tuple[str, str]:
         return "nyuv2", "tanganke/nyuv2"
@@ -109,6 +111,13 @@ class Depth(Supervised[DepthSettings]):
 
     def describe_data(self) -> DataInfo:
         info = super().describe_data()
+        for split in ("train", "test"):
+            farthest = self.arrays[f"{split}_targets"][:, ::8, ::8].max(axis=(1, 2))
+            if ((farthest > 0) & (farthest < EIGHT_BIT_METRES)).any():
+                raise ValueError(
+                    f"some {split} depth maps end within 26 cm, so they have 8 bits and an unknown "
+                    "unit. Depths must be floats in metres, or integers in millimetres"
+                )
         if self.settings.pretrained:
             self.build_model()  # so that missing weights show before any training
         return info

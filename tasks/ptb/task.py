@@ -2,7 +2,7 @@
 
 import math
 from functools import cached_property
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from .text import DOWNLOAD_BYTES, FILES, is_downloaded, numbered, read_words
 EPOCH = 663  # steps: 929,589 words in batches of 20 x 70
 EVALUATION_STREAMS = 10
 FEWEST_WORDS = 200
+TEST_WORDS = 82_430
 
 Batch = tuple[Tensor, Tensor]
 
@@ -78,6 +79,12 @@ class Treebank(Task[TreebankSettings]):
         if self.data == "generated" or data_folder("ptb", self.data) or is_downloaded():
             return {}
         return {"the Penn Treebank": DOWNLOAD_BYTES}
+
+    def stand_in(self) -> Self | None:
+        task = self.loaded_copy("generated")
+        words = min(self.settings.test_words or TEST_WORDS, TEST_WORDS)
+        task.scored_examples = 3 * words // self.settings.length  # of each split
+        return task
 
     def describe_data(self) -> DataInfo:
         settings = self.settings

@@ -53,6 +53,9 @@ class Twins(Task[TwinSettings]):
     def load(self) -> None:
         """The learners draw their own data."""
 
+    def stand_in(self) -> Self | None:
+        return self.loaded_copy(None)
+
     def sample(self, split: Split, size: int, rng: np.random.Generator) -> Batch:
         return split, torch.from_numpy(rng.integers(self.settings.n, size=size))
 

@@ -35,7 +35,10 @@ def test_another_cpus_kernels_give_equal_episodes(sewa, inline, no_figures, numb
 
 def test_float64_is_the_default_and_keeps_the_weights_on_their_grid(sewa, inline, no_figures):
     sewa(RUN, "--methods sgd")
-    assert "differ" not in sewa("export results/local --task hopper-medium --method sgd -o last.pt").err
+    assert (
+        "differ"
+        not in sewa("export results/local --task hopper-medium --method sgd -o last.pt").err
+    )
     _, model = load_export("last.pt")
     for weights in model.parameters():
         assert weights.dtype == torch.float64

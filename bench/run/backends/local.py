@@ -1,5 +1,6 @@
 """Runs calls in parallel on this machine, each in a process of its own."""
 
+import math
 import multiprocessing
 import os
 import signal
@@ -7,7 +8,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import wait
 from pathlib import Path
@@ -35,6 +36,7 @@ class Call:
 
     function: Callable[[], Any]
     log: Path
+    needs_gpu: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,13 @@ class _Worker:
 
 def run_jobs(workers: int, jobs: Sequence[Job], logs: Sequence[Path]) -> Iterator[Ended]:
     """The local back end: run the jobs in order, `workers` at a time."""
-    calls = [Call(partial(run_job, job), log) for job, log in zip(jobs, logs, strict=True)]
+    at_once = min(workers, len(jobs))
+    calls = []
+    for job, log in zip(jobs, logs, strict=True):
+        needs_gpu = job.device == "cuda"
+        on_gpu = math.ceil(at_once / max(1, len(gpus.visible()))) if needs_gpu else 1
+        placed = replace(job, on_machine=at_once, on_gpu=on_gpu)
+        calls.append(Call(partial(run_job, placed), log, needs_gpu))
     return run_calls(calls, workers)
 
 
@@ -59,14 +67,15 @@ def run_calls(calls: Sequence[Call], workers: int) -> Iterator[Ended]:
     multiprocessing.set_forkserver_preload(["sewa.bench.engine.worker", "torch._dynamo", *tasks])
     waiting = deque(enumerate(calls))
     running: dict[Any, _Worker] = {}  # by the handle that is ready when its process ends
-    devices = gpus.visible()
+    devices = gpus.visible() if any(call.needs_gpu for call in calls) else []
     try:
         while waiting or running:
             while waiting and len(running) < workers:
                 position, call = waiting.popleft()
                 taken = {worker.slot for worker in running.values()}
                 slot = min(set(range(len(running) + 1)) - taken)
-                environment = dict(os.environ) | gpus.environment(slot, devices)
+                gpu = gpus.environment(slot, devices if call.needs_gpu else [])
+                environment = dict(os.environ) | gpu
                 process = context.Process(target=_logged, args=(call, environment, Path.cwd()))
                 process.start()
                 running[process.sentinel] = _Worker(position, slot, process)

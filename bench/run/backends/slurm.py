@@ -14,9 +14,8 @@ import time
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import submitit
 from filelock import FileLock
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
@@ -52,12 +51,18 @@ class SlurmSettings(BaseModel):
     parallel: PositiveInt = 16  # jobs of an array at a time
 
 
-class Requeueable(submitit.helpers.Checkpointable):
+class Requeueable:
     """Runs a job on a node. To be requeued it just starts again, and resumes from the cache."""
 
     def __call__(self, job: Job, log: Path) -> None:
         redirect_output(log, append=True)
         run_job(job)
+
+    def checkpoint(self, job: Job, log: Path) -> Any:
+        """What submitit requeues."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self, job, log)
 
 
 def require_slurm() -> None:
@@ -158,6 +163,8 @@ def _submit(settings: SlurmSettings, name: str, jobs: list[Job], logs: list[Path
     if settings.memory_gb:
         given["mem"] = f"{settings.memory_gb}G"
     requested = {option: value for option, value in given.items() if value}
+    import submitit
+
     executor = submitit.SlurmExecutor(_folder(name), max_num_timeout=MOST_TIMEOUTS)
     executor.update_parameters(
         job_name=name,

@@ -1,5 +1,7 @@
 """What a GPU needs, as far as a CPU can show it."""
 
+from unittest.mock import Mock
+
 import gpu_check
 import pytest
 import torch
@@ -81,11 +83,13 @@ def test_the_gpu_check_finds_no_problem_between_two_cpu_runs(monkeypatch, capsys
     assert "ptb: 0 problems" in capsys.readouterr().out
 
 
-def test_the_gpu_check_notices_a_wrong_number(monkeypatch):
+def test_the_gpu_check_notices_a_wrong_number_and_outlives_a_lack_of_memory(monkeypatch, capsys):
     def wrong_after_resuming(name, method, device, stop=None):
         return 2.0 if stop else 1.0
 
     monkeypatch.setattr(gpu_check, "loss_of", wrong_after_resuming)
     monkeypatch.setattr(gpu_check, "worker_problems", lambda name, device: [])
-    with pytest.raises(SystemExit, match="ptb, ema, resumed"):
-        gpu_check.main(["ptb"], "cpu", "smoke")
+    monkeypatch.setattr(gpu_check, "examples_per_second", Mock(side_effect=torch.OutOfMemoryError))
+    with pytest.raises(SystemExit, match="problems"):
+        gpu_check.main(["ptb", "agnews"], "cpu", "smoke")
+    assert "agnews, ema, resumed" in capsys.readouterr().out

@@ -7,6 +7,7 @@ import pytest
 
 from sewa.bench.run import cache
 from sewa.bench.run.backends import slurm, squeue
+from sewa.tasks.agnews.task import News
 from sewa.tasks.storage import cache_folder, lock
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -72,3 +73,22 @@ def test_trimming_spares_what_jobs_in_slurms_queue_need(sewa, inline, monkeypatc
     queue.clear()
     cache.trim()
     assert not cache.entries("runs") + cache.entries("data")
+
+
+def test_data_that_would_take_hours_to_get_again_is_not_trimmed(sewa, inline, monkeypatch):
+    monkeypatch.setenv("SEWA_CACHE_GB", "0")
+    monkeypatch.setattr(cache, "COSTLY_BYTES", 10_000)
+    sewa(RUN)
+    assert ["-rows-" in entry.path.name for entry in cache.entries("data")] == [True]
+    assert not cache.entries("runs")
+
+
+def test_tasks_with_a_long_download_are_fetched_once_the_others_have_run(sewa, inline, monkeypatch):
+    describe, jobs_by_then = News.describe_data, []
+    monkeypatch.setattr(News, "downloads", lambda self: {"all news": 2 * cache.COSTLY_BYTES})
+    monkeypatch.setattr(News, "disk_for_data", lambda self: 0)
+    monkeypatch.setattr(
+        News, "describe_data", lambda self: jobs_by_then.append(len(inline)) or describe(self)
+    )
+    sewa("run agnews,twins-convex --scale smoke --seeds 2 --methods sgd")
+    assert (jobs_by_then[0], len(inline)) == (2, 4)

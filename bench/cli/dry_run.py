@@ -1,0 +1,112 @@
+"""`--dry-run`: the jobs, hours, disk and memory that a run would take."""
+
+from collections import defaultdict
+from dataclasses import astuple
+
+import numpy as np
+
+from ..plan.cells import Cell, Request, by_job, sketch, tasks_of
+from ..plan.footprint import Footprint, disk_needed, downloads, footprints
+from ..plan.options import Options
+from ..plan.pace import Seconds, Timer
+from ..plan.tuning import development
+from ..report.sheet import Entry, Sheet
+from ..run import cache
+from ..run.backends import gpus
+from ..run.backends.slurm import SlurmSettings
+from ..spec.experiment import Experiment
+from ..spec.values import validated
+
+SIZES = ["task", "parameters", "jobs", "evaluations", "steps", "disk (GB)", "memory (GB)"]
+TIMES = ["task", "parameters", "training", "selection", "evaluation"]
+
+Job = tuple[Footprint, Seconds | None]
+
+
+def show_dry_run(experiments: list[Experiment], options: Options) -> None:
+    """Print what a run would take. All is planned first, so that a mistake shows at once."""
+    cache.limit_bytes()
+    validated(SlurmSettings, options.slurm_settings, "slurm")
+    requests = []
+    for experiment in experiments:
+        for request in options.requests(experiment):
+            requests += [development(request), request] if experiment.tuning else [request]
+    plans = [(request, sketch(request)) for request in requests]
+    timer = Timer()
+    for request, cells in plans:
+        _show_plan(request, cells, options, timer)
+
+
+def _show_plan(request: Request, cells: list[Cell], options: Options, timer: Timer) -> None:
+    """Seeds are alike, so `cells` are those of one."""
+    seeds = request.experiment.seeds
+    is_here = options.backend == "local"
+    times = [timer.seconds(job) if is_here else None for job in by_job(cells).values()]
+    jobs = list(zip(footprints(cells), times, strict=True)) * seeds
+    workers = min(gpus.local_workers(cells, options), len(jobs))
+    by_network = defaultdict(list)
+    for footprint, seconds in jobs:
+        by_network[footprint.cell.header["task"], footprint.parameters].append((footprint, seconds))
+
+    title = f"{request.experiment.name} at {request.scale} scale"
+    if request.data:
+        title += f", on {request.data}"
+    rows = [_size_row(*network, group, workers) for network, group in by_network.items()]
+    Sheet("", title, _size_caption(cells, jobs, workers), SIZES, rows).show()
+    if any(times):
+        rows = [_time_row(*network, group) for network, group in by_network.items()]
+        caption = _time_caption(cells, jobs, workers)
+        Sheet("", "The time of all jobs, one after the other", caption, TIMES, rows).show()
+
+
+def _size_row(task: str, parameters: int, jobs: list[Job], workers: int) -> list[Entry]:
+    sizes = [footprint for footprint, _ in jobs]
+    evaluations = sum(job.evaluations for job in sizes)
+    counts = parameters, len(sizes), evaluations, sum(job.steps for job in sizes)
+    memory = max(job.memory_bytes(workers) for job in sizes)
+    gigabytes = [f"{size / 1e9:.2f}" for size in (disk_needed(sizes, workers), memory)]
+    return [Entry(text) for text in (task, *(f"{count:,}" for count in counts), *gigabytes)]
+
+
+def _size_caption(cells: list[Cell], jobs: list[Job], workers: int) -> str:
+    sizes = [footprint for footprint, _ in jobs]
+    caption = (
+        f"In all {len(sizes):,} jobs, {sum(job.steps for job in sizes):,} training steps and "
+        f"{disk_needed(sizes, workers) / 1e9:.1f} GB of cache. Memory is per job. Both count "
+        "weights and pools, and not data or activations."
+    )
+    for name, size in downloads(cells).items():
+        caption += f" It downloads {name}, about {round(size / 1e9, 2):g} GB."
+    peak = max(task.disk_for_data() for task in tasks_of(cells))
+    if peak:
+        caption += f" Fetching and decoding takes up to {round(peak / 1e9, 2):g} GB of disk."
+    return caption
+
+
+def _time_row(task: str, parameters: int, jobs: list[Job]) -> list[Entry]:
+    times = [astuple(seconds) for _, seconds in jobs if seconds]
+    texts = [_duration(total) for total in np.sum(times, axis=0)] if times else [""] * 3
+    return [Entry(text) for text in (task, f"{parameters:,}", *texts)]
+
+
+def _time_caption(cells: list[Cell], jobs: list[Job], workers: int) -> str:
+    totals = [seconds.total for _, seconds in jobs if seconds]
+    on_gpus = any(cell.header["device"] == "cuda" for cell in cells)
+    # Jobs that share a GPU slow each other by an unknown amount, so they count one at a time.
+    lanes = min(workers, len(gpus.visible()) or workers) if on_gpus else workers
+    busy_until = np.zeros(lanes)
+    for seconds in totals:
+        busy_until[busy_until.argmin()] += seconds
+    caption = (
+        f"On this machine it takes about {_duration(busy_until.max())}, with {lanes} at a time. "
+        "That is from a few timed steps on made-up data, and leaves out getting the real data."
+    )
+    if len(totals) < len(jobs):
+        caption += " A blank task has no `stand_in` to time, and isn't counted."
+    return caption
+
+
+def _duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 3600 else f"{seconds / 3600:,.1f} h"
