@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 SUFFIXES = (".parquet", ".jsonl", ".json", ".csv", ".tsv")
-DELIMITERS = ",;\t"
+OTHER_DELIMITERS = ";\t"
 LONGEST_CELL = 2**30
 
 NumberedRow = tuple[int, list[str]]  # its line in the file, and its cells
@@ -37,14 +37,14 @@ def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
 def delimited_rows(path: Path, is_first_row: Callable[[list[str]], bool]) -> Iterator[NumberedRow]:
     """The rows of a CSV or TSV file that aren't blank. In a TSV file, quotes are text.
 
-    A CSV file's delimiter is the one with which `is_first_row` holds, or else a comma.
+    A CSV file's delimiter is a comma, unless `is_first_row` holds with a semicolon or a tab.
     """
     csv.field_size_limit(LONGEST_CELL)
     if form_of(path) == ".tsv":
         return _rows(path, delimiter="\t", quoting=csv.QUOTE_NONE)
-    for delimiter in DELIMITERS:
+    for delimiter in OTHER_DELIMITERS:
         _, first = next(_rows(path, delimiter=delimiter), (0, []))
-        if first and is_first_row(first):
+        if len(first) > 1 and is_first_row(first):
             return _rows(path, delimiter=delimiter)
     return _rows(path)
 

@@ -196,6 +196,7 @@ def _answer_for_the_driver(gpu):
     cuda.current_device = accelerator.current_device_index = lambda: 0
     cuda.synchronize = accelerator.synchronize = gpu.wait
     cuda.set_device = cuda.manual_seed = cuda.manual_seed_all = lambda _: None
+    cuda.default_generators = (torch.Generator(),)
     cuda.get_rng_state = lambda *_: torch.get_rng_state()
     cuda.set_rng_state = lambda *_: None
     cuda.get_device_name = lambda *_: "simulated"

@@ -51,10 +51,10 @@ def _show_plan(request: Request, cells: list[Cell], options: Options, timer: Tim
     title = f"{request.experiment.name} at {request.scale} scale"
     if request.data:
         title += f", on {request.data}"
-    rows = [_size_row(*network, group, workers) for network, group in by_network.items()]
+    rows = [_size_row(task, size, group, workers) for (task, size), group in by_network.items()]
     Sheet("", title, _size_caption(cells, jobs, workers), SIZES, rows).show()
     if any(times):
-        rows = [_time_row(*network, group) for network, group in by_network.items()]
+        rows = [_time_row(task, size, group) for (task, size), group in by_network.items()]
         caption = _time_caption(cells, jobs, workers)
         Sheet("", "The time of all jobs, one after the other", caption, TIMES, rows).show()
 

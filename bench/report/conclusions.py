@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from ..records.repeats import is_exact, numbers_digest
-from ..records.verdicts import Finding, Verdict, margin_text
+from ..records.verdicts import EQUIVALENT, Finding, Verdict, margin_text
 from ..records.views import View
 from .labels import counted, data_text, describe, label, listed
 from .scorecard import verdicts
@@ -181,8 +181,10 @@ def _tested_relation(finding: Finding, margin: float) -> str:
     """What the verdict's own tests show. The rival's name is to follow."""
     if finding.status == "supported":
         return f"less than {100 * margin:g}% ahead of" if finding.is_small else "ahead of"
-    if finding.status == "fails":
-        return "behind" if finding.is_behind else f"equivalent (within {margin_text(margin)}) to"
+    if finding.is_behind:
+        return "behind"
+    if finding.reason.startswith(EQUIVALENT):
+        return f"equivalent (within {margin_text(margin)}) to"
     return UNDECIDED
 
 

@@ -53,6 +53,16 @@ def cell() -> Iterator[Row]:
     yield "plain / ours", total / ours["seconds"], "x", "12"
 
 
+def window() -> Iterator[Row]:
+    """The last window of Figure 3 at paper scale, all methods and three K, from timed steps"""
+    t = isolated("window:seconds")
+    yield "ours", t["ours"], "s", ""
+    yield "of which selection", t["ours selection"], "s", ""
+    yield "of which evaluation", t["ours evaluation"], "s", ""
+    yield "with 1,000 iterations and 371 batches for BatchNorm", t["earlier"], "s", ""
+    yield "ours / that", t["ours"] / t["earlier"], "x", "at most 0.333"
+
+
 def disk_pool() -> Iterator[Row]:
     """SeWA on a pool on disk: 1 MB per checkpoint, 20 iterations"""
     few, many = (isolated("growth:selection", k, 500, 20, True) for k in (100, 1000))
@@ -230,7 +240,7 @@ def main(parts: dict[str, Callable[[], Iterator[Row]]], wanted: list[str], out: 
 
 
 if __name__ == "__main__":
-    of_the_benchmark = sewa, cell, networks, compiled, disk_pool
+    of_the_benchmark = sewa, cell, window, networks, compiled, disk_pool
     of_the_tool = average, large, compare, race, running
     parts = {part.__name__: part for part in (*of_the_benchmark, *of_the_tool, growth)}
     parser = argparse.ArgumentParser(description=__doc__)

@@ -179,7 +179,7 @@ class Rollouts(Source):
         episodes = collect_episodes(self.robot, self._policy(part), self.transitions, seed)
         rows = np.concatenate(episodes)
         lengths = np.array([len(episode) for episode in episodes])
-        found = digest(hashlib.sha256(rows).hexdigest(), lengths.tolist())
+        found = digest(hashlib.sha256(rows.data).hexdigest(), lengths.tolist())
         if self._expected_digest(part) not in (None, found):
             store(self._deviation_file(), b"")
             raise ValueError(

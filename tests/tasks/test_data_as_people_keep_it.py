@@ -210,7 +210,18 @@ def test_an_experiment_runs_from_packed_data_without_the_libraries_that_fetch(re
     for split in ("train", "test"):
         parquet.write_table(pyarrow.table(rows), f"news/{split}.parquet")
     pack_data.pack(Path("packed"), ["figure4"], Options(scale="smoke", data="news"))
-    command = "reproduce figure4 --scale smoke --seeds 1 --set K=10 --data packed".split()
+    command = [
+        "reproduce",
+        "figure4",
+        "--scale",
+        "smoke",
+        "--seeds",
+        "1",
+        "--set",
+        "K=10",
+        "--data",
+        "packed",
+    ]
     environment = os.environ | {"SEWA_CACHE": "empty", "WANDB_MODE": "offline"}
     subprocess.run([sys.executable, "-c", WITHOUT_LIBRARIES, *command], env=environment, check=True)
     here = task("agnews", "news").describe_data()

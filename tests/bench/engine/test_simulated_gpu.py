@@ -21,7 +21,8 @@ def findings(tmp_path_factory):
     printed = subprocess.check_output(command, cwd=folder, env=environment, text=True)
     found = json.loads(printed.splitlines()[-1])
     tracebacks = [value for value in found.values() if isinstance(value, str)]
-    assert not tracebacks, tracebacks[0]
+    if tracebacks:
+        pytest.fail(tracebacks[0], pytrace=False)
     return found
 
 

@@ -109,7 +109,7 @@ def test_a_run_that_adds_a_data_set_leaves_no_page_under_the_old_name(sewa, inli
 
 
 def test_a_folder_that_holds_only_the_confirmation_gets_a_report(sewa):
-    committed = Path(__file__).parents[3] / "results/confirm"
+    committed = Path(__file__).parents[3] / "results/confirm-first"
     shutil.copytree(committed, "out/confirm", ignore=shutil.ignore_patterns("paper-*"))
     sewa("report out")
     assert "`make confirm`" in Path("out/README.md").read_text()

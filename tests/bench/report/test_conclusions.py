@@ -20,7 +20,11 @@ def arm(data, seeds=5, **leads):
 
 
 def test_the_conclusion_is_what_holds_on_both_arms():
-    text = conclusion([arm("A", sgd=100, ema=0, lawa=5), arm("B", sgd=90, ema=0.1, lawa=6)])
+    numbers = {"sewa": 1000, "ema": 950}
+    paper = tuple(Published({"method": name}, "return", value) for name, value in numbers.items())
+    arms = [arm("A", sgd=100, ema=0, lawa=5), arm("B", sgd=90, ema=0.1, lawa=6)]
+    arms = [replace(one, experiment=replace(one.experiment, published=paper)) for one in arms]
+    text = conclusion(arms, brief=True)
     assert text.endswith(
         "the claim that SeWA beats every baseline fails: SeWA is ahead of SGD, "
         "equivalent (within ±1%) to EMA, and less than 1% ahead of LAWA."
@@ -117,4 +121,4 @@ def test_table_2_ends_with_what_it_can_tell_and_the_confirmation(
 ):
     out = " ".join(sewa("reproduce table2 --scale smoke --methods sgd,sewa", options).out.split())
     assert said in out
-    assert out.endswith(committed_conclusion("confirm"))
+    assert f"{committed_conclusion('confirm')} No committed record has the scale" in out

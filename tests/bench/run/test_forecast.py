@@ -6,7 +6,7 @@ import pytest
 
 from sewa.bench.engine.evaluation import evaluate
 from sewa.bench.engine.heartbeat import STEP, Heartbeat
-from sewa.bench.engine.trainer import Trainer, initial_model
+from sewa.bench.engine.trainer import Trainer
 from sewa.bench.engine.worker import kind_of_work, run_job
 from sewa.bench.plan.cells import jobs_for, plan
 from sewa.bench.plan.options import Options, ad_hoc
@@ -126,8 +126,8 @@ def test_an_evaluation_is_priced_by_its_examples_before_one_is_timed(clock, monk
     def forward(model, inputs):
         clock.now += len(inputs[0]) / 2
 
-    def timed_model(task, seed):
-        model = initial_model(task, seed)
+    def timed_model(trainer, build=Trainer.model_to_evaluate):
+        model = build(trainer)
         model.register_forward_pre_hook(forward)
         return model
 
@@ -140,7 +140,7 @@ def test_an_evaluation_is_priced_by_its_examples_before_one_is_timed(clock, monk
         return evaluate(*stop)
 
     monkeypatch.setattr(Trainer, "_train_step", three_seconds)
-    monkeypatch.setattr("sewa.bench.engine.evaluation.initial_model", timed_model)
+    monkeypatch.setattr(Trainer, "model_to_evaluate", timed_model)
     monkeypatch.setattr("sewa.bench.engine.worker.evaluate", evaluate_watched)
     run_job(job)
     then, left = shown[0]

@@ -9,9 +9,9 @@ from sewa.bench.report.figures.drawing import PAINTERS
 RESULTS = Path(__file__).parents[4] / "results"
 
 
-@pytest.mark.parametrize("name", ["trial-builtin", "leaderboard-d4rl"])
+@pytest.mark.parametrize("name", ["trial-builtin", "leaderboard-supervised"])
 def test_a_figure_of_many_methods_has_at_most_eight_colours(name):
-    (view,) = load_views(RESULTS / name)
+    view = load_views(RESULTS / name)[0]
     figure = view.experiment.figures[0]
     panel = PAINTERS[figure.kind](view, figure).axes[0]
     assert len(panel.containers) > 8

@@ -40,7 +40,7 @@ def test_an_unfinished_confirmation_is_not_looked_at(table2, confirmation):
     longer = [replace(arm, experiment=replace(arm.experiment, seeds=999)) for arm in confirmation]
     headline = Headline([*table2, *longer])
     assert headline.numbers() == Headline(table2).numbers()
-    assert headline.answer().startswith("Table 2 on rollouts of the built-in policies: With 30")
+    assert headline.answer().startswith("Table 2 on rollouts of the built-in policies: With 10")
     assert "no answer yet" in headline.answer()
 
 

@@ -21,8 +21,8 @@ def test_a_result_names_a_claim_of_its_experiment(result):
 def test_a_registered_study_that_lacks_seeds_has_a_row_with_no_verdict():
     arm = load_views(RESULTS / "trial-builtin")[0]
     longer = replace(arm, experiment=replace(arm.experiment, name="confirm", seeds=40))
-    (row,) = overview("SeWA", SEWA_RESULTS, [longer], lambda view: "page.md").rows
-    assert "none yet: 30 of its 40 seeds are in" in [entry.text for entry in row]
+    default, tuned = overview("SeWA", SEWA_RESULTS, [longer], lambda view: "page.md").rows
+    assert default[2].text == tuned[2].text == "none yet: 30 of its 40 seeds are in"
 
 
 def test_the_committed_readme_is_short_and_has_every_table_and_figure():
