@@ -28,7 +28,7 @@ trainer = transformers.Trainer(
     train_dataset=blocks(train_file),
     eval_dataset=blocks(valid_file),
     processing_class=tokenizer,
-    callbacks=[AverageCallback("means")],  # logs eval_loss_average beside eval_loss
+    callbacks=[AverageCallback("means")],
 )
 trainer.train()
 

@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from .core.objective import Objective as Objective
     from .core.pool import Pool as Pool
     from .lookahead import Lookahead as Lookahead
-    from .posthoc.averaging import average as average
+    from .posthoc.average import average as average
+    from .posthoc.compare import compare as compare
     from .posthoc.comparison import Comparison as Comparison
-    from .posthoc.contest import compare as compare
     from .posthoc.result import Result as Result
-    from .posthoc.soups import soup as soup
+    from .posthoc.soup import soup as soup
     from .slrla import SLRLA as SLRLA
     from .training.recorder import Recorder as Recorder
     from .training.running import RunningAverage as RunningAverage
@@ -33,11 +33,11 @@ _EXPORTS = {
     "core.objective": "Objective",
     "core.pool": "Pool",
     "lookahead": "Lookahead",
-    "posthoc.averaging": "average",
+    "posthoc.average": "average",
     "posthoc.comparison": "Comparison",
-    "posthoc.contest": "compare",
+    "posthoc.compare": "compare",
     "posthoc.result": "Result",
-    "posthoc.soups": "soup",
+    "posthoc.soup": "soup",
     "slrla": "SLRLA",
     "training.recorder": "Recorder",
     "training.running": "RunningAverage",

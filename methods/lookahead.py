@@ -27,6 +27,8 @@ class Lookahead(Optimizer):
         slow: The slow weights, in float32 or better. It is empty before the first step.
     """
 
+    _set_aside: list[Tensor] | None = None  # the fast weights, while the model has the slow ones
+
     def __init__(self, optimizer: Optimizer, k: int = 5, alpha: float = 0.8) -> None:
         check_lookahead(k, alpha)
         self.optimizer = optimizer
@@ -114,11 +116,14 @@ class Lookahead(Optimizer):
             A context in which to evaluate or save the model.
         """
         saved = [fast.detach().clone() for fast in self.fast]
+        outer = self._set_aside
+        self._set_aside = outer or saved
         self._load(self.slow)
         try:
             yield
         finally:
             self._load(saved)
+            self._set_aside = outer
 
     @torch.no_grad()
     def _load(self, weights: list[Tensor]) -> None:
@@ -129,13 +134,14 @@ class Lookahead(Optimizer):
         """All that a run needs to resume.
 
         Returns:
-            The inner optimizer's state, with the step count and slow weights under "lookahead".
+            The inner optimizer's state, with the step count and both weights under "lookahead".
         """
-        lookahead = {"steps": self.steps, "slow": list(self.slow)}
+        fast = self._set_aside or [weight.detach().clone() for weight in self.fast]
+        lookahead = {"steps": self.steps, "slow": list(self.slow), "fast": fast}
         return {**self.optimizer.state_dict(), "lookahead": lookahead}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Resume a run.
+        """Resume a run. A model that was loaded with the slow weights gets the fast ones back.
 
         Args:
             state_dict: What `state_dict` returned.
@@ -145,6 +151,9 @@ class Lookahead(Optimizer):
         self.optimizer.load_state_dict({key: state_dict[key] for key in ("state", "param_groups")})
         self.steps = state_dict["lookahead"]["steps"]
         self.slow = self._beside_parameters(state_dict["lookahead"]["slow"])
+        pairs = zip(self.fast, self.slow, strict=False)
+        if all(torch.equal(fast, slow.to(fast.dtype)) for fast, slow in pairs):
+            self._load(state_dict["lookahead"].get("fast", []))
 
     def _beside_parameters(self, tensors: list[Tensor]) -> list[Tensor]:
         pairs = zip(tensors, self.fast, strict=False)

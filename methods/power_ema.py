@@ -26,8 +26,8 @@ class PowerEMA(Averager):
 
     def __post_init__(self) -> None:
         require_positive(self, "period")
-        if not 0 < self.width <= WIDEST:
-            raise ValueError(f"width must be above 0 and at most 0.288, but is {self.width}")
+        if not 1e-9 <= self.width <= WIDEST:
+            raise ValueError(f"width must be between 1e-9 and 0.288, but is {self.width}")
 
     @cached_property
     def gamma(self) -> float:

@@ -58,7 +58,13 @@ class SLRLA(Lookahead):
         if closure is None:
             self._add_penalty()
             return self.optimizer.step()
-        return self.optimizer.step(lambda: closure() + self._add_penalty(with_value=True))
+
+        def penalised() -> Any:
+            loss = closure()
+            penalty = self._add_penalty(with_value=True)
+            return None if loss is None else loss + penalty  # a skipped batch has no loss
+
+        return self.optimizer.step(penalised)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Take a step of Lookahead on the penalised loss, and end the stage if it is due.

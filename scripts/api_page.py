@@ -11,6 +11,7 @@ PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 PUBLIC: dict[str, list[str] | None] = {
     "sewa.methods": None,
     "sewa.methods.objectives": ["ObjectiveSpec", "text_objective", "image_objective"],
+    "sewa.methods.posthoc.options": ["Options"],
     "sewa.methods.posthoc.candidates": ["Candidate"],
     "sewa.methods.callbacks.transformers": ["AverageCallback", "RecorderCallback"],
     "sewa.methods.callbacks.lightning": ["AverageCallback", "RecorderCallback"],

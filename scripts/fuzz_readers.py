@@ -19,7 +19,7 @@ from safetensors.torch import save_file
 
 with atheris.instrument_imports(include=["sewa"]):
     from sewa.methods.checkpoints.series import open_series
-    from sewa.methods.posthoc.averaging import average
+    from sewa.methods.posthoc.average import average
 
 READERS = ("torch", "pickle", "legacy", "safetensors", "zip", "dcp")
 STATE = {"a.weight": torch.ones(2, 3), "a.bias": torch.ones(2).half(), "n": torch.tensor(1)}

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import re
 import signal
 import sys
 import sysconfig
@@ -16,6 +17,8 @@ from .checkpoints import average, compare, soup
 from .inventory import cache, list_everything
 from .results import export, publish, report, verify
 from .studies import reproduce, run, sweep
+
+NO_MEMORY = "out of memory|can't allocate memory"  # as torch says it
 
 app = typer.Typer(
     help="A reproducible benchmark of weight averaging, and a tool that averages your checkpoints.",
@@ -43,6 +46,13 @@ def main() -> None:
         if not _is_usage_error(error):
             raise
         sys.exit(f"sewa: {str(error).strip()}")
+    except ModuleNotFoundError as error:
+        library = (error.name or "").partition(".")[0]
+        sys.exit(f"sewa: this needs the library {library}, which is not installed")
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not re.search(NO_MEMORY, str(error)):
+            raise
+        sys.exit(f"sewa: there isn't enough memory. {error}".partition("\n")[0])
     finally:
         signal.signal(signal.SIGTERM, earlier)
 

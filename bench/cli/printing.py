@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ...methods.checkpoints.consistency import unrelated
+from ...methods.checkpoints.baselines import with_every_weight_set
 from ...methods.checkpoints.outputs import manifest_path
 from ...methods.checkpoints.series import Series
 from ...methods.checkpoints.sources import HubSource
 from ...methods.posthoc.candidates import Candidate
-from ...methods.posthoc.comparison import Comparison
+from ...methods.posthoc.comparison import Comparison, plain
 from ...methods.posthoc.result import Result
 
 MOST_WEIGHTS_SHOWN = 40
@@ -33,11 +33,16 @@ def show_run(series: Series) -> None:
         if isinstance(source, HubSource):
             line += f"  commit {source.commit[:8]}, {sum(source.files.values()):,} bytes"
         print(f"{line}  PROBLEM: {problems[index]}" if problems[index] else line)
-    for source in series.found.kept_as_best:
-        print(f"kept as a best: {source.name}")
-    if series.found.ema_aside:
-        print(f"the trainer's own average: {series.found.ema_aside.name}")
-    for name, reason in series.found.left_out.items():
+    baselines = series.baselines
+    if not (series.template.is_remote or any(problems)):
+        baselines = with_every_weight_set(baselines)
+    for baseline in baselines:
+        place = f", under {baseline.weight_set}" if baseline.weight_set else ""
+        print(f"baseline ({baseline.role}): {baseline.source.name}{place}")
+    for source in series.sources:
+        for copy in source.copies:
+            print(f"left out: {copy}, as it is a copy of {source.name}")
+    for name, reason in series.order.left_out.items():
         print(f"left out: {name}, as {reason}")
 
     remote = [source for source in series.sources if isinstance(source, HubSource)]
@@ -47,9 +52,9 @@ def show_run(series: Series) -> None:
     if any(problems):
         count = len(list(filter(None, problems)))
         raise ValueError(f"{count} of {len(series)} checkpoints have problems")
-    doubt = series.found.doubt
+    doubt = series.order.doubt
     if not (doubt or remote or series.unit == "model"):
-        doubt = unrelated([series.checkpoint(index) for index in range(len(series))])
+        doubt = series.why_not_one_run()
     if doubt:
         warnings.warn(f"these don't look like one run: {doubt}", stacklevel=1)
 
@@ -91,7 +96,8 @@ def show_table(comparison: Comparison) -> None:
         print(f"  skipped {names}: {reason}")
 
     tried = sum(not candidate.skipped for candidate in comparison.candidates)
-    seconds, unit = comparison.seconds, "passes" if comparison.batches["choosing"] > 1 else "runs"
+    seconds = comparison.seconds
+    unit = "passes" if comparison._race.run.in_model else "runs"
     print(
         f"  {tried} candidates took {comparison.spent:.3g} {unit} and {seconds['all']:.0f} s, "
         f"{seconds['model'] / seconds['all']:.0%} of it for measuring.\n"
@@ -114,14 +120,20 @@ def _shown(comparison: Comparison) -> list[Candidate]:
 
 def _row(candidate: Candidate, comparison: Comparison) -> list[str]:
     mark = "* " if candidate is comparison.recommended else "  "
-    values = ["" if v is None else f"{v:#.5g}" for v in (candidate.choosing, candidate.held_out)]
-    gain = "" if candidate.gain is None else f"{candidate.gain:+.3g}"
+    values = ["" if v is None else plain(v, 5) for v in (candidate.choosing, candidate.held_out)]
+    gain = "" if candidate.gain is None else plain(candidate.gain, 3)
     if candidate is comparison.baseline:
         gain = "the baseline"
     if candidate.gain_interval:
         low, high = candidate.gain_interval
-        gain += f" [{low:+.3g}, {high:+.3g}]"
-    return [mark + candidate.description, candidate.label, *values, gain]
+        gain += f" [{plain(low, 3)}, {plain(high, 3)}]"
+    # The description says all that the settings of these would.
+    label = (
+        candidate.method
+        if candidate.is_baseline or candidate.method == "earlier"
+        else candidate.label
+    )
+    return [mark + candidate.description, label, *values, gain]
 
 
 def show_result(result: Result, output: Path | None, has_replaced: bool) -> None:

@@ -23,8 +23,8 @@ def reproduce(
     reference: options.Reference = None,
 ) -> None:
     """Rebuild tables and figures of the papers, or run a study of your own."""
+    from ...methods.core.assignments import names
     from ..experiments import find_experiments
-    from ..spec.values import names
 
     found = []
     for name in experiments:

@@ -8,12 +8,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ...methods.core.assignments import parse_value, read_assignments, split_assignment
+from ...methods.core.assignments import names, parse_value, read_assignments, split_assignment
 from ...tasks.catalog import TASKS
 from ...tasks.storage import digest
 from ..spec.experiment import Experiment
 from ..spec.settings import SCALES
-from ..spec.values import names, read_config, read_seeds
+from ..spec.values import read_config, read_seeds
 from .cells import Request
 from .variants import check_keys
 

@@ -48,7 +48,8 @@ def draw_comparison(comparison: dict[str, Any], path: Path, suffix: str | None =
 
 def _along_the_run(axes: Axes, comparison: dict[str, Any], scored: list[Entry]) -> None:
     """A checkpoint is a dot. An average is a line over its steps, with a dot at its centre."""
-    steps, singles = np.array(comparison["steps"]), []
+    steps = np.array(comparison["steps"])
+    singles = []
     for entry in scored:
         weights, value = np.abs(entry["coefficients"]), entry["choosing"]
         is_winner = entry["label"] == comparison["recommended"]
@@ -72,7 +73,8 @@ def _along_the_run(axes: Axes, comparison: dict[str, Any], scored: list[Entry]) 
             axes.plot(centre, value, "*", color=WINNER, markersize=13, label=label, zorder=5)
 
     axes.plot(*zip(*sorted(singles), strict=True), color=SINGLE, alpha=PALE)
-    axes.plot([], [], "o", color=SINGLE, label="single checkpoints")
+    single = "means of one interval" if comparison.get("are_means") else "single checkpoints"
+    axes.plot([], [], "o", color=SINGLE, label=single)
     label = "averages, each drawn over its steps"
     axes.plot([], [], "o-", color=AVERAGE, markersize=3, linewidth=0.8, label=label)
     label = "pale: left the race early, so its value is a rough estimate"

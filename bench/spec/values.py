@@ -37,12 +37,6 @@ def _default(kind: Any, name: str) -> Any:
     return getattr(kind, name, None)
 
 
-def names(text: str | None) -> tuple[str, ...]:
-    """The names in a list with commas, in their order and each once."""
-    stripped = [name.strip() for name in (text or "").split(",")]
-    return tuple(dict.fromkeys(name for name in stripped if name))
-
-
 def assignments_text(values: Mapping[str, Any]) -> str:
     """Settings as the command line takes them, such as `K=10 t=0.5`."""
     return " ".join(f"{key}={value}" for key, value in values.items())

@@ -19,7 +19,7 @@ def add_bests(running: RunningAverage, model: torch.nn.Module, paths: Iterable[s
     for path in paths:
         try:
             running.add_best(model, path)
-        except ValueError as error:
+        except (ValueError, OSError) as error:
             warnings.warn(
                 f"a best checkpoint is a baseline only if it was copied before, as {error}",
                 stacklevel=2,

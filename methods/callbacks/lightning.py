@@ -1,14 +1,13 @@
 """A Recorder and a RunningAverage for Lightning."""
 
+import importlib.util
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.callbacks import ModelCheckpoint
 
 from ..core.batchnorm import batchnorm_layers
 from ..core.libraries import is_a
@@ -17,7 +16,12 @@ from ..training.ranks import takes_part
 from ..training.recorder import Recorder
 from ..training.running import EVERY, FILES, WIDTH, RunningAverage
 from .common import SUFFIX, add_bests, same_random_numbers
-from .lightning_validation import validate_aside
+from .lightning_validation import require_tested_version, validate_aside
+
+if TYPE_CHECKING or importlib.util.find_spec("lightning"):
+    from lightning.pytorch import Callback, LightningModule, Trainer
+else:  # its other name; a Trainer of either takes a callback of either
+    from pytorch_lightning import Callback, LightningModule, Trainer
 
 
 class _AfterSteps(Callback, ABC):
@@ -51,6 +55,7 @@ class RecorderCallback(_AfterSteps):
         self.recorder = recorder
 
     def _after_step(self, trainer: Trainer, module: LightningModule, step: int) -> None:
+        self.recorder.optimizer = trainer.optimizers
         if takes_part(module, trainer.is_global_zero):
             self.recorder.record(module, step)
 
@@ -62,16 +67,16 @@ class RecorderCallback(_AfterSteps):
 
 
 class AverageCallback(_AfterSteps):
-    """Keeps a running average, saves it with each checkpoint, and logs `val_loss_average`.
+    """Keeps a running average, and saves it with each checkpoint.
 
     Args:
         folder: Where the means go.
         files: As for `RunningAverage`.
         every: As for `RunningAverage`.
         device: As for `RunningAverage`.
-        width: That of the power EMA which is validated, as a share of the run.
-        evaluate: Whether each validation of the live model is followed by one of the average.
-            The module's validation hooks then run twice.
+        width: As for `RunningAverage.applied`, if the average is validated.
+        evaluate: Whether each validation of the live model is followed by one of the average, which
+            logs `val_loss_average`. The module's validation hooks then run twice.
 
     Attributes:
         running: The running average.
@@ -84,20 +89,24 @@ class AverageCallback(_AfterSteps):
         every: int = EVERY,
         device: str | torch.device | None = None,
         width: float = WIDTH,
-        evaluate: bool = True,
+        evaluate: bool = False,
     ) -> None:
-        self.width, self.evaluate = PowerEMA(width).width, evaluate
-        self.running = RunningAverage(folder, files, every, device)
+        self.width = PowerEMA(width).width
+        self.evaluate = evaluate
+        self.running = RunningAverage(folder, files, every, device, optimizer=())
         self._step: int | None = None  # the latest that this fit has taken
         self._seen_score: Any = None
         self._unscored: list[str] = []  # best files whose scores a resume has lost
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if self.evaluate:
+            require_tested_version(trainer)
         self._step = None
         self._seen_score, _ = _kept_scores(trainer)
         # That happens in a new `dirpath`, where the next file then counts as the best.
         savers = _monitoring_savers(trainer)
         self._unscored = _best_files(s for s in savers if s.best_model_score is None)
+        self.running.measure = savers[0].monitor if savers else ""
         self.running.close()
 
     def on_train_batch_start(
@@ -124,7 +133,9 @@ class AverageCallback(_AfterSteps):
             add_bests(self.running, module, paths)
 
     def _after_step(self, trainer: Trainer, module: LightningModule, step: int) -> None:
-        is_first, self._step = self._step is None, step
+        is_first = self._step is None
+        self._step = step
+        self.running.optimizer = trainer.optimizers
         if takes_part(module, trainer.is_global_zero):
             self.running.update(module, step)
         if is_first:
@@ -136,8 +147,10 @@ class AverageCallback(_AfterSteps):
             return
         with (
             same_random_numbers(pl_module.device),
-            self.running.applied(pl_module, self.width, all_ranks=True),
+            self.running.applied(pl_module, self.width, all_ranks=True) as is_applied,
         ):
+            if not is_applied:
+                return
             metrics = {name + SUFFIX: value for name, value in validate_aside(trainer).items()}
         trainer.callback_metrics.update(metrics)
         trainer._logger_connector.log_metrics(metrics)
@@ -167,13 +180,13 @@ class AverageCallback(_AfterSteps):
         self.running.close()
 
 
-def _monitoring_savers(trainer: Trainer) -> list[ModelCheckpoint]:
+def _monitoring_savers(trainer: Trainer) -> list[Any]:
     """The ModelCheckpoints that keep a best file."""
-    savers = trainer.checkpoint_callbacks
-    return [saver for saver in savers if isinstance(saver, ModelCheckpoint) and saver.monitor]
+    savers: list[Any] = trainer.checkpoint_callbacks
+    return [saver for saver in savers if is_a(saver, "ModelCheckpoint") and saver.monitor]
 
 
-def _best_files(savers: Iterable[ModelCheckpoint]) -> list[str]:
+def _best_files(savers: Iterable[Any]) -> list[str]:
     return [saver.best_model_path for saver in savers if saver.best_model_path]
 
 

@@ -4,16 +4,25 @@ Lightning has no public way to validate during `fit`, so this runs a twin of its
 """
 
 import copy
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from lightning.pytorch import Trainer
-
 from .common import replaced
 
+OLDEST, NEWEST = (2, 6), (2, 6)  # the releases on whose loop this is tested
 
-def validate_aside(trainer: Trainer) -> dict[str, Any]:
+
+def require_tested_version(trainer: Any) -> None:
+    """Raise ValueError for a Lightning whose private loop may not be the one copied here."""
+    base = next(kind for kind in reversed(type(trainer).__mro__) if kind.__name__ == "Trainer")
+    version = sys.modules[base.__module__.partition(".")[0]].__version__
+    if not OLDEST <= tuple(map(int, version.split(".")[:2])) <= NEWEST:
+        raise ValueError(f"evaluate=True needs Lightning 2.6, and this is {version}")
+
+
+def validate_aside(trainer: Any) -> dict[str, Any]:
     """Validate again from within `on_validation_end`, and return what the module logs."""
     epoch_loop, connector = trainer.fit_loop.epoch_loop, trainer._logger_connector
     loop = epoch_loop.val_loop
@@ -39,7 +48,7 @@ def validate_aside(trainer: Trainer) -> dict[str, Any]:
 
 
 @contextmanager
-def _same_schedule(trainer: Trainer) -> Iterator[None]:
+def _same_schedule(trainer: Any) -> Iterator[None]:
     """A module may step its scheduler in a validation hook, which must count only once."""
     schedulers = [config.scheduler for config in trainer.lr_scheduler_configs]
     states = [copy.deepcopy(scheduler.state_dict()) for scheduler in schedulers]

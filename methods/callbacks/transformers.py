@@ -29,6 +29,7 @@ class RecorderCallback(TrainerCallback):
         self.recorder = recorder
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
+        self.recorder.optimizer = kwargs["optimizer"]
         if takes_part(kwargs["model"], state.is_world_process_zero):
             self.recorder.record(kwargs["model"], state.global_step, kwargs.get("processing_class"))
 
@@ -37,15 +38,17 @@ class RecorderCallback(TrainerCallback):
 
 
 class AverageCallback(TrainerCallback):
-    """Keeps a running average, saves it with each checkpoint, and logs `eval_loss_average`.
+    """Keeps a running average, and saves it with each checkpoint.
 
     Args:
         folder: Where the means go.
         files: As for `RunningAverage`.
         every: As for `RunningAverage`.
         device: As for `RunningAverage`.
-        width: That of the power EMA which is evaluated, as a share of the run.
-        evaluate: Whether each evaluation of the live model is followed by one of the average.
+        width: As for `RunningAverage.applied`, if the average is evaluated.
+        evaluate: Whether each evaluation of the live model is followed by one of the average, which
+            logs `eval_loss_average`. Whatever else your evaluation does then happens twice.
+        trainer: The Trainer that evaluates. By default, it is the one that calls the callback.
 
     Attributes:
         running: The running average.
@@ -58,28 +61,35 @@ class AverageCallback(TrainerCallback):
         every: int = EVERY,
         device: str | torch.device | None = None,
         width: float = WIDTH,
-        evaluate: bool = True,
+        evaluate: bool = False,
+        trainer: Trainer | None = None,
     ) -> None:
-        self.width, self.evaluate = PowerEMA(width).width, evaluate
-        self.running = RunningAverage(folder, files, every, device)
-        self._trainer: weakref.ref[Trainer] | None = None
+        self.width = PowerEMA(width).width
+        self.evaluate = evaluate
+        self.running = RunningAverage(folder, files, every, device, optimizer=())
+        self._is_trainer_given = trainer is not None
+        self._trainer = None if trainer is None else weakref.ref(trainer)
         self._is_unevaluated = False  # whether training has moved since the last evaluation
         self._earlier_best: str | None = None  # of a resumed run, until its first step
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_trainer": None}
+        return vars(self) | {"_trainer": None, "_is_trainer_given": False}
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        # A callback isn't given its Trainer, without which it can neither evaluate nor log.
-        trainer = next((caller for caller in callers() if isinstance(caller, Trainer)), None)
-        if trainer is None and self.evaluate:
-            raise ValueError("only a transformers Trainer can evaluate; pass evaluate=False")
-        self._trainer = None if trainer is None else weakref.ref(trainer)
-        self._is_unevaluated, self._earlier_best = False, state.best_model_checkpoint
+        if self.evaluate and not self._is_trainer_given:  # transformers tells a callback of none
+            trainer = next((caller for caller in callers() if isinstance(caller, Trainer)), None)
+            if trainer is None:
+                raise ValueError("only a transformers Trainer can evaluate; pass it as trainer=")
+            self._trainer = weakref.ref(trainer)
+        self._is_unevaluated = False
+        self._earlier_best = state.best_model_checkpoint
+        self.running.measure = args.metric_for_best_model or ""
         self.running.close()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
-        model, self._is_unevaluated = kwargs["model"], True
+        model = kwargs["model"]
+        self._is_unevaluated = True
+        self.running.optimizer = kwargs["optimizer"]
         if takes_part(model, state.is_world_process_zero):
             self.running.update(model, state.global_step, kwargs.get("processing_class"))
             if self._earlier_best:
@@ -94,7 +104,8 @@ class AverageCallback(TrainerCallback):
         trainer = self._trainer() if self._trainer else None
         if self.evaluate and self._is_unevaluated and trainer is not None:
             self._is_unevaluated = False  # with several data sets, this hook runs for each
-            trainer.log(self._metrics_of_the_average(trainer, kwargs["model"]))
+            if metrics := self._metrics_of_the_average(trainer, kwargs["model"]):
+                trainer.log(metrics)
         self._save_if_due(state, control, kwargs["model"])
 
     def on_save(self, args: Any, state: Any, control: Any, **kwargs: Any) -> None:
@@ -119,9 +130,9 @@ class AverageCallback(TrainerCallback):
             same_random_numbers(trainer.args.device),
             replaced(trainer.callback_handler, "callbacks", []),
             replaced(trainer.state, "log_history", []),
-            self.running.applied(model, self.width, all_ranks=True),
+            self.running.applied(model, self.width, all_ranks=True) as is_applied,
         ):
-            metrics = trainer.evaluate()
+            metrics = trainer.evaluate() if is_applied else {}
         return {
             name + SUFFIX: value
             for name, value in metrics.items()

@@ -29,10 +29,22 @@ from .formats.safetensors_file import QUANTISED
 from .formats.torch_file import SHARDS, load_whole
 from .formats.unpickling import Unbuilt
 from .lora import lora_layers
-from .state_dicts import Entry, Roles, State, assign_roles, bare_name
+from .state_dicts import (
+    Entry,
+    Places,
+    Search,
+    State,
+    StateDict,
+    bare_name,
+    dotted,
+    rest_of,
+    value_at,
+    weights_in,
+)
 from .tensors import LazyTensor, as_lazy, is_averaged
+from .weight_sets import EMA_HINT, is_same_network, sets_in
 
-EMA = "EMA"  # the part that holds a stored EMA
+MODEL_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "module", "net", "policy")
 QUANTISED_KEYS = re.compile(
     r"(^|[._])(qweight|qzeros|absmax|quant_state|quant_map|SCB|packed_params|weight_packed)\b"
 )
@@ -46,13 +58,26 @@ class Document:
         path: The file. It is None for a dict in memory.
         contents: What it holds.
         names: The name in `Checkpoint.tensors` of the tensor at each address.
-        rest: The names of what else it holds.
     """
 
     path: Path | None
     contents: Contents
     names: dict[Address, str] = field(default_factory=dict)
-    rest: list[str] = field(default_factory=list)
+
+    @property
+    def rest(self) -> list[str]:
+        """The names of what else it holds."""
+        return rest_of(self.contents.tree, set(self.names))
+
+
+@dataclass(frozen=True)
+class _Further:
+    """A state dict beside the model's. Unless it `is_network`, only sets of weights in it count."""
+
+    document: Document
+    name: str
+    state: StateDict
+    is_network: bool
 
 
 class Checkpoint:
@@ -65,6 +90,8 @@ class Checkpoint:
         names: The model's tensors, without what wrappers have added to their keys.
         tensors: Those, and the tensors of any further part as `part/name`.
         parts: The part that each of those further tensors belongs to.
+        weight_sets: The parts that fit the model, and so have its names, such as an EMA.
+        versions: Those sets that are of the same network. A measured model replaces them.
         documents: Its files of weights.
         files: All the files of its folder, by what becomes of them.
         adapter_config: peft's config, if it is an adapter.
@@ -83,22 +110,33 @@ class Checkpoint:
         self.files = FolderFiles()
         self._model: State = {}  # its state dict, by its own keys
         self._holder: Any = None
+        self._further: list[_Further] = []
+        self._ema = ""  # the part that the trainer is known to keep its EMA in
+        self.weight_sets: list[str] = []
+        self.versions: list[str] = []
 
         if isinstance(source, Path):
             self._open(source)
             self.facts = trainers.facts_of(source, self.documents[0].contents)
         else:
-            roles = assign_roles(source, name, trainers.places_in(source))
-            self._add(Document(None, Contents(source)), roles)
+            self._add(Document(None, Contents(source)))
             self.facts = trainers.Facts()
-        self.names = [bare_name(k) for k, v in self._model.items() if isinstance(v, LazyTensor)]
+        self.names = list(self.tensors)
+        self._add_further_parts()
         shapes = {key: tensor.shape for key, tensor in self.tensors.items()}
         self.lora_layers = lora_layers(shapes, self.adapter_config, name)
 
     @property
-    def has_ema(self) -> bool:
-        """Whether it holds an EMA beside the raw weights."""
-        return EMA in self.parts.values()
+    def ema(self) -> str | None:
+        """The set of weights that is its trainer's own average, if it has one."""
+        hinted = [name for name in self.versions if EMA_HINT.search(name.rpartition("/")[2])]
+        known = [name for name in self.versions if name == self._ema]
+        return next(iter(known + hinted + self.versions), None)
+
+    def weights(self, weight_set: str = "") -> dict[str, LazyTensor]:
+        """The model's tensors from one set. The trained ones stand in for any that it lacks."""
+        tensors = self.tensors
+        return {name: tensors.get(f"{weight_set}/{name}") or tensors[name] for name in self.names}
 
     @cached_property
     def ties(self) -> dict[str, str]:
@@ -117,7 +155,8 @@ class Checkpoint:
             return
         if read_json(path / "config.json").get("quantization_config"):
             raise ValueError(f"{path} holds {QUANTISED}")
-        self.files, main = trainers.files_of(path) or usual_files(path), main_weights(path)
+        self.files = trainers.files_of(path) or usual_files(path)
+        main = main_weights(path)
         for file in self.files.weights:
             is_standard = file in main or file in main_weights(_folder_of(file))
             place = (_folder_of(file) if is_standard else file.with_suffix("")).relative_to(path)
@@ -127,7 +166,7 @@ class Checkpoint:
             try:
                 if (path / "modules.json").is_file():  # sentence-transformers: each is the model's
                     self._add_file(file, prefix=f"{place.as_posix()}/")
-                elif main:
+                elif main or EMA_HINT.search(place.as_posix()):
                     self._add_file(file, part=place.as_posix())
                 else:  # as diffusers saves: the model is the sum of its parts
                     self._add_file(file, prefix=f"{'.'.join(place.parts)}.")
@@ -136,35 +175,75 @@ class Checkpoint:
                 if is_standard or not (main or "no state dict" in str(error)):
                     raise
                 (self.files.left_out if main else self.files.copied).append(file)
-        if not self.documents:
+        if not self.tensors:
             raise ValueError(f"{path} holds no state dict")
 
-    def _add_file(self, path: Path, prefix: str = "", part: str | None = None) -> None:
-        contents = format_of(path).open(path)
-        roles = assign_roles(contents.tree, str(path), trainers.places_in(contents.tree))
-        if part is not None:
-            others = {f"{part}/{name}": state for name, state in roles.others.items()}
-            networks = {part: roles.model, f"{part}/{EMA}": roles.ema} | others
-            roles = Roles({}, others=networks, rest=roles.rest)
-        self._add(Document(path, contents), roles, prefix)
+    def _add_file(self, path: Path, prefix: str = "", part: str = "") -> None:
+        self._add(Document(path, format_of(path).open(path)), prefix, part)
 
-    def _add(self, document: Document, roles: Roles, prefix: str = "") -> None:
-        for key, entry in roles.model.items():
+    def _add(self, document: Document, prefix: str = "", part: str = "") -> None:
+        """Take in a file, as more of the model with `prefix` on its names, or as a `part`."""
+        tree = document.contents.tree
+        search = Search(tree, str(document.path or self.name))
+        found = {a: state for a, state in search.found.items() if a not in search.in_training_state}
+        networks = {
+            address: state for address, state in found.items() if weights_in(state)
+        } or found
+        if not networks:
+            raise ValueError(f"{search.source} holds no state dict")
+        places = trainers.places_in(tree)
+        if places is None or places.raw not in found:
+            places = _usual_places(networks)
+
+        if places is None:  # such as a generator and a critic, which are one model in parts
+            taken = [address for address in networks if not _is_hinted(address)]
+            model = {
+                dotted(e.address): e for a in taken for e in networks[a].values() if e.is_tensor
+            }
+        else:
+            taken = [places.raw]
+            model = {k.removeprefix(places.prefix): e for k, e in found[places.raw].items()}
+            if places.no_weights:
+                model = {k: e for k, e in model.items() if not places.no_weights.search(k)}
+            self._ema = self._ema or "/".join(places.ema or ())
+
+        if part:
+            self._further.append(_Further(document, part, model, is_network=True))
+        else:
+            self._add_to_model(document, model, prefix)
+            if places and not prefix:
+                self._holder = value_at(tree, places.raw)
+        for address, state in search.found.items():
+            if address not in taken:
+                name = prefix + "/".join(map(str, (part, *address) if part else address))
+                is_inside = places and address[: len(places.raw)] == places.raw
+                is_network = address in networks and not is_inside
+                self._further.append(_Further(document, name, state, is_network))
+        self.documents.append(document)
+
+    def _add_to_model(self, document: Document, state: StateDict, prefix: str) -> None:
+        for key, entry in state.items():
             name = prefix + bare_name(key)
             value = self._register(document, name, entry) if entry.is_tensor else entry
             if entry.is_tensor or not (document.path and is_distributed(document.path)):
                 self._model[name if prefix else key] = value
-        for key, entry in roles.ema.items():
-            self._register(document, f"{EMA}/{prefix}{bare_name(key)}", entry, EMA)
-        for part, state in roles.others.items():
-            for key, entry in state.items():
-                if entry.is_tensor:
-                    name = f"{prefix}{part}/{bare_name(key)}"
-                    self._register(document, name, entry, prefix + part)
-        if roles.model and not prefix:
-            self._holder = roles.holder
-        document.rest = roles.rest
-        self.documents.append(document)
+
+    def _add_further_parts(self) -> None:
+        model = {name: Entry((), tensor) for name, tensor in self.tensors.items()}
+        for further in self._further:
+            document = further.document
+            for prefix, weights in sets_in(further.state, model).items():
+                part = f"{further.name}/{prefix}".strip("./") or "weights"
+                for name, entry in weights.items():
+                    self._register(document, f"{part}/{name}", entry, part)
+                self.weight_sets.append(part)
+                if part == self._ema or is_same_network(part, weights, model):
+                    self.versions.append(part)
+            for key, entry in further.state.items():
+                if further.is_network and entry.is_tensor and entry.address not in document.names:
+                    self._register(
+                        document, f"{further.name}/{bare_name(key)}", entry, further.name
+                    )
 
     def _register(
         self, document: Document, name: str, entry: Entry, part: str | None = None
@@ -201,6 +280,25 @@ class Checkpoint:
         """Every file on disk that its tensors are in."""
         paths = [document.path for document in self.documents if document.path]
         return [file for path in paths for file in format_of(path).files(path)]
+
+
+def _usual_places(networks: Mapping[Address, StateDict]) -> Places | None:
+    """Find the trained weights in a file of no known trainer. It returns None for several."""
+    trained = [address for address in networks if not _is_hinted(address)] or list(networks)
+    named = [address for address in trained if address and address[-1] in MODEL_KEYS]
+    if named:
+        return Places(min(named, key=lambda address: (len(address), MODEL_KEYS.index(address[-1]))))
+    first, *others = sorted([address for address in trained if address] or trained, key=len)
+    model = {bare_name(key): entry for key, entry in networks[first].items() if entry.is_tensor}
+    for other in others:
+        sets = sets_in(networks[other], model).values()
+        if not any(is_same_network(dotted(other), weights, model) for weights in sets):
+            return Places(first) if _is_hinted(first) else None
+    return Places(first)
+
+
+def _is_hinted(address: Address) -> bool:
+    return bool(EMA_HINT.search(dotted(address)))
 
 
 def _folder_of(weights: Path) -> Path:

@@ -2,16 +2,19 @@
 
 import filecmp
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
-from .checkpoint import EMA, Checkpoint
+from .checkpoint import Checkpoint
 from .folders import read_json
+from .sources import Source
 from .tensors import LazyTensor, same_values
+from .torch_state import is_extra_state
 
 VOCABULARY = re.compile(r"tokenizer\.json|vocab\.(json|txt)|added_tokens\.json|.*\.(model|spm)")
 # Settings that change what the same weights compute.
@@ -22,7 +25,9 @@ MEANING = re.compile(
 GLANCE = slice(0, 1024)  # enough to tell most tensors that differ
 TENSORS, ELEMENTS, FEWEST_ELEMENTS = 8, 2048, 128  # the sample of each checkpoint
 UNRELATED = 0.3  # two initialisations have a correlation near 0, and neighbours in a run near 1
-ASTRAY = 2.0  # in one run, the distance to the newest checkpoint shrinks with time
+JUMP = 2.0  # times the distance that one run would give
+ONE_WAY = 0.7  # the cosine between successive moves; a random walk's is 0, and jitter's -0.5
+COPYING_SECONDS, COPYING_BYTES_PER_SECOND = 60, 10e6  # a slow copy of a folder takes no longer
 
 
 def model_difference(older: Checkpoint, newest: Checkpoint) -> str | None:
@@ -38,25 +43,24 @@ def model_difference(older: Checkpoint, newest: Checkpoint) -> str | None:
         return f"{older.name} {relation} {min(odd)}, compared with {newest.name}"
     for name in (name for name in newest.names if name in older.tensors):
         shape, expected_shape = older.tensors[name].shape, newest.tensors[name].shape
-        if shape != expected_shape:
+        if shape != expected_shape and not is_extra_state(name):
             shapes = f"{shape}, but {expected_shape} in {newest.name}"
             return f"{older.name}: the shape of {name} is {shapes}"
     return None
 
 
 def is_copy(first: Checkpoint, second: Checkpoint) -> bool:
-    """Whether the first's model is the second's, or is the second's EMA."""
-    for prefix in ("", f"{EMA}/"):
-        pairs = []
-        for name in first.names:
-            other = second.tensors.get(prefix + name)
-            if other and other.shape == first.tensors[name].shape:
-                pairs.append((first.tensors[name], other))
-        if len(pairs) < len(first.names) or any(differ(pair, glance=True) for pair in pairs):
-            continue
-        if not any(differ(pair) for pair in pairs):
-            return True
-    return False
+    """Whether the first's model is one of the second's sets of weights."""
+    sets = ("", *second.weight_sets)
+    return any(has_same_weights(first.weights(), second.weights(name)) for name in sets)
+
+
+def has_same_weights(first: Mapping[str, LazyTensor], second: Mapping[str, LazyTensor]) -> bool:
+    """Whether the second has all of the first's tensors, with the same values."""
+    if any(name not in second or second[name].shape != t.shape for name, t in first.items()):
+        return False
+    pairs = [(tensor, second[name]) for name, tensor in first.items()]
+    return not (any(differ(pair, glance=True) for pair in pairs) or any(map(differ, pairs)))
 
 
 def differ(tensors: Sequence[LazyTensor], glance: bool = False) -> bool:
@@ -73,24 +77,69 @@ def differ(tensors: Sequence[LazyTensor], glance: bool = False) -> bool:
     return False
 
 
+def why_not_one_run(
+    sources: Sequence[Source], steps: np.ndarray, used: Sequence[int], is_order_given: bool
+) -> str | None:
+    """Look for signs of a second run among checkpoints of one model, and return the first.
+
+    Args:
+        sources: The checkpoints, oldest first.
+        steps: When each was saved.
+        used: The positions of those that get a weight. No others are downloaded.
+        is_order_given: Whether the user has listed them, so that the files' times don't count.
+
+    Returns:
+        The sign, as a clause, or None.
+    """
+    marked = [source for source in sources if source.facts.run]
+    for older, newer in pairwise(marked):
+        if older.facts.run != newer.facts.run[: len(older.facts.run)]:
+            return f"{older.name} and {newer.name} are of two runs, as their trainer's logs show"
+
+    needed = {*used, *range(len(sources))[-2:]}
+    newest = sources[-1].open()
+    read = []
+    for i, source in enumerate(sources):
+        is_at_hand = not (source.is_remote or source.problem())
+        if i in needed or (is_at_hand and not model_difference(source.open(), newest)):
+            read.append(i)
+    checkpoints = [sources[i].open() for i in read]
+
+    # At the start of training, weights move so fast that neighbours may be unrelated.
+    correlations = _correlations(checkpoints)
+    start = 0
+    while start < len(correlations) and correlations[start] < UNRELATED:
+        if read[start] in needed:
+            break
+        start += 1
+    cause = unrelated(checkpoints[start:]) or _out_of_line(checkpoints[start:])
+    is_means = any(source.facts.first_step for source in sources)  # those are written in any order
+    if cause or is_order_given or is_means or sources[-1].is_remote:
+        return cause
+    return _written_over([sources[i] for i in read], steps[read])
+
+
 def unrelated(checkpoints: Sequence[Checkpoint]) -> str | None:
     """Why two neighbours among these can't come from one run or one base, by their weights."""
-    samples = _samples(checkpoints)
-    for i in range(1, len(samples)):
-        correlation = float(samples[i - 1] @ samples[i])
+    for i, correlation in enumerate(_correlations(checkpoints)):
         if correlation < UNRELATED:
-            names = f"{checkpoints[i - 1].name} and {checkpoints[i].name}"
+            names = f"{checkpoints[i].name} and {checkpoints[i + 1].name}"
             return f"the weights of {names} have a correlation of only {correlation:.2f}"
     return None
 
 
-def astray(checkpoints: Sequence[Checkpoint]) -> str | None:
-    """Why one of these, oldest first, seems to be of another run or in the wrong place."""
-    samples = _samples(checkpoints)
-    distances = np.linalg.norm(samples - samples[-1:], axis=1)
-    for i in range(1, len(samples) - 1):
+def _correlations(checkpoints: Sequence[Checkpoint]) -> np.ndarray:
+    directions = _unit(_samples(checkpoints))
+    return (directions[:-1] * directions[1:]).sum(axis=1)
+
+
+def _out_of_line(checkpoints: Sequence[Checkpoint]) -> str | None:
+    """In one run, the distance to the newest checkpoint shrinks with time."""
+    directions = _unit(_samples(checkpoints))
+    distances = np.linalg.norm(directions - directions[-1:], axis=1)
+    for i in range(1, len(directions) - 1):
         nearest = int(distances[:i].argmin())
-        if distances[i] > ASTRAY * distances[nearest] > 0:
+        if distances[i] > JUMP * distances[nearest] > 0:
             return (
                 f"{checkpoints[i].name} is much further from the newest checkpoint than the older "
                 f"{checkpoints[nearest].name}"
@@ -98,17 +147,44 @@ def astray(checkpoints: Sequence[Checkpoint]) -> str | None:
     return None
 
 
-def breaks_off(before: Checkpoint, checkpoint: Checkpoint, after: Checkpoint, pace: float) -> bool:
-    """Whether the weights jump after a checkpoint, beyond `pace` times their move before it."""
-    samples = _samples([before, checkpoint, after], with_adapters=True)
+def _written_over(sources: Sequence[Source], steps: np.ndarray) -> str | None:
+    """A second, shorter run into the same folder leaves the first one's later checkpoints.
+
+    Copying a folder mixes the files' times up too, but only within the time that it takes.
+    """
+    *earlier, latest = sorted(range(len(sources)), key=lambda i: sources[i].written_at)
+    if latest == len(sources) - 1:
+        return None
+    rewritten, left_over = sources[latest], sources[latest + 1]
+    size = sum(file.stat().st_size for one in sources for file in one.open().weight_files())
+    pause = rewritten.written_at - max(source.written_at for source in sources[latest + 1 :])
+    if pause > COPYING_SECONDS + size / COPYING_BYTES_PER_SECOND:
+        return f"{rewritten.name} was written last, long after {left_over.name}"
+    if earlier[-1] > latest:
+        return None
+    around = [earlier[-1], latest, latest + 1]
+    samples = _unit(_samples([sources[i].open() for i in around], with_adapters=True))
     if not len(samples):
-        return False
+        return None
     move, jump = np.linalg.norm(np.diff(samples, axis=0), axis=1)
-    return bool(jump > ASTRAY * pace * move)
+    earlier_gap, later_gap = np.diff(steps[around])
+    if jump > JUMP * max(1, later_gap / earlier_gap) * move:
+        return f"{rewritten.name} was written last, and {left_over.name} doesn't follow from it"
+    return None
+
+
+def is_moving_one_way(checkpoints: Sequence[Checkpoint]) -> bool:
+    """Whether each move between these checkpoints goes on in the direction of the one before."""
+    moves = _unit(np.diff(_samples(checkpoints, with_adapters=True), axis=0))
+    return len(moves) > 1 and bool((moves[:-1] * moves[1:]).sum(axis=1).min() > ONE_WAY)
+
+
+def _unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True).clip(1e-30)
 
 
 def _samples(checkpoints: Sequence[Checkpoint], with_adapters: bool = False) -> np.ndarray:
-    """A unit vector per checkpoint, from the matrices that moved. Too small a model has none."""
+    """A row for each checkpoint, from the matrices that moved. Too small a model has none."""
     newest = checkpoints[-1]
     layers = [] if with_adapters else newest.lora_layers
     adapted = {name for layer in layers for name in (layer.down, layer.up)}
@@ -123,6 +199,8 @@ def _samples(checkpoints: Sequence[Checkpoint], with_adapters: bool = False) -> 
     columns = [np.zeros((len(checkpoints), 0))]
     span = slice(0, max(FEWEST_ELEMENTS, ELEMENTS // (1 + len(checkpoints) // 16)))
     for name in matrices[:: max(1, len(matrices) // TENSORS)]:
+        if not all(name in checkpoint.tensors for checkpoint in checkpoints):  # it is tied
+            continue
         tensors = [checkpoint.tensors[name] for checkpoint in checkpoints]
         if not tensors[-1].divisible and tensors[-1].read().layout != torch.strided:
             continue
@@ -133,7 +211,7 @@ def _samples(checkpoints: Sequence[Checkpoint], with_adapters: bool = False) -> 
     samples = np.hstack(columns)
     if samples.shape[1] < FEWEST_ELEMENTS or not np.isfinite(samples).all():
         return samples[:0]
-    return samples / np.linalg.norm(samples, axis=1, keepdims=True).clip(1e-30)
+    return samples
 
 
 def _file_difference(older: Path, newest: Path) -> str | None:

@@ -21,7 +21,7 @@ EXPORTS = (".onnx", ".onnx_data", ".h5", ".msgpack", ".gguf", ".ot", ".tflite")
 SHARD = re.compile(r"-\d{5}-of-\d{5}\.")
 TRAINING_STATE = re.compile(
     r"(^|[._-])(opt|optim|optimi[sz]ers?|sched|schedulers?|scaler|sampler|rng|random_states?"
-    r"|trainer_state|training_args)(?![a-z])",
+    r"|trainer_state|training_args)(?![a-z])|-state$",  # the last is a folder of kohya's
     re.IGNORECASE,
 )
 # Hidden folders, other checkpoints, and logs.
@@ -88,7 +88,8 @@ def main_weights(folder: Path) -> list[Path]:
 
 def usual_files(folder: Path) -> FolderFiles:
     """Sort the files of a folder that no trainer has a rule of its own for."""
-    files, index = FolderFiles(main_weights(folder)), weights_file(folder)
+    files = FolderFiles(main_weights(folder))
+    index = weights_file(folder)
     taken = {file for path in files.weights for file in format_of(path).files(path)}
     for child in sorted(set(folder.iterdir()) - taken):
         if child != index and _belongs_to_no_average(child, beside_weights=bool(index)):
@@ -110,7 +111,7 @@ def _belongs_to_no_average(path: Path, beside_weights: bool) -> bool:
     if path.is_dir():
         is_state = is_training_state(path) and not any(path.glob("*config.json"))
         return is_state or bool(NO_PART.match(path.name))
-    if beside_weights and re.match(r"(diffusion_|adapter_|pytorch_)*model[.-]", path.name):
+    if beside_weights and re.match(r"(diffusion_|adapter_|pytorch_)*model([.-]|_fsdp)", path.name):
         return has_weights_suffix(path) or ".index." in path.name or path.name.endswith(EXPORTS)
     return path.name.endswith(EXPORTS) or (is_training_state(path) and "config" not in path.name)
 

@@ -42,6 +42,12 @@ PLAIN_CONFIG = re.compile(
     r"|(rank|alpha)_pattern|megatron_(config|core)|trainable_token_indices|qalora_group_size"
     r"|(loftq|eva|corda|lora_ga|runtime)_config|alora_invocation_tokens|ensure_weight_tying"
 )
+# What else an adapted layer may hold: kohya's alpha, a bias, and peft's frozen layer.
+BESIDE_FACTORS = re.compile(r"alpha|(.*\.)?bias|(.*\.)?base_layer\..*")
+# What else an adapter's file may hold: whole layers that trained too, such as a head.
+WHOLE_LAYER = re.compile(
+    r"(weight|bias|running_(mean|var)|num_batches_tracked|\.diff(_b)?|trainable_tokens_delta)$"
+)
 BASE_UNTOUCHED = (True, False, "gaussian", "eva", "orthogonal")  # other starts change it, by rank
 NEGLIGIBLE = 1e-5  # of the whole weight; such checkpoints aren't worth their rank
 
@@ -88,6 +94,17 @@ class Layer:
         return re.split(r"\.lora_", self.down)[0].removeprefix("base_model.model.")
 
     @property
+    def prefix(self) -> str:
+        """What the names of all its tensors start with."""
+        return self.down[: self.down.rindex("lora")]
+
+    @property
+    def update_size(self) -> int:
+        """The number of elements of B A, which is that of the weight that it adapts."""
+        factors = math.prod(self.down_shape) * math.prod(self.up_shape)
+        return factors // (self.experts * self.rank**2)
+
+    @property
     def rank(self) -> int:
         """The rank of each expert's update."""
         if self.layout in ("transposed", "batched"):
@@ -130,12 +147,39 @@ def lora_layers(
         layer = _layer(down, up, shapes, config) if up in parts else None
         if layer:
             layers.append(layer)
-            if down.endswith(".lora_a") and f"{down.removesuffix('lora_a')}m" in shapes:
-                raise ValueError(f"{source} (with DoRA's magnitudes) holds {UNKNOWN}")
-    unknown = parts - {layer.down for layer in layers} - {layer.up for layer in layers}
+    others = shapes.keys() - {layer.down for layer in layers} - {layer.up for layer in layers}
+    unknown = others & parts or _not_understood(others, layers, shapes, config)
     if unknown:
         raise ValueError(f"{source} (at {min(unknown)}) holds {UNKNOWN}")
     return layers
+
+
+def _not_understood(
+    others: set[str],
+    layers: list[Layer],
+    shapes: Mapping[str, tuple[int, ...]],
+    config: Mapping[str, Any],
+) -> set[str]:
+    """Find the tensors beside the factors that might change what the updates mean."""
+    by_prefix = {layer.prefix: layer for layer in layers}
+    unknown, elsewhere = set(), set()
+    has_base = False
+    for name in others:
+        prefixes = [name[: found.end()] for found in re.finditer(r"^|\.", name)]
+        layer = next((by_prefix[p] for p in reversed(prefixes) if p in by_prefix), None)
+        if layer is None:
+            elsewhere.add(name)
+        elif name.endswith("weight") and math.prod(shapes[name]) == layer.update_size:
+            has_base = True
+        elif not BESIDE_FACTORS.fullmatch(name.removeprefix(layer.prefix)):
+            unknown.add(name)
+    if layers and (config or not has_base):
+        trained = config.get("modules_to_save") or ()
+        for name in elsewhere:
+            is_trained = any(f"{module}." in f"{name}." for module in trained)
+            if not (WHOLE_LAYER.search(name) or is_trained or "/" in name):
+                unknown.add(name)
+    return unknown
 
 
 def _require_plain_config(config: Mapping[str, Any], source: str) -> None:

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -22,7 +22,9 @@ from .torch_state import has_no_valid_mean, singular_vectors, spectral_norms
 
 CHUNK = 2**18  # elements at a time; the allocator reuses pieces this small, without page faults
 WORTH_A_THREAD = 2**15
+NEAR_ENOUGH = 0.05  # of the mean update, within which an adapter keeps its rank
 
+Rank = int | Literal["exact"] | None
 Piece = tuple[str, Span, Tensor]  # a tensor's name, and the values of a span of it
 
 
@@ -34,8 +36,8 @@ class Mean:
         series: The checkpoints w_i.
         coefficients: The c_i.
         given: The tensors that are no plain mean, by the names of their owners.
-        fills_both_sets: Whether a file with raw and EMA weights gets this model in both places.
-            Otherwise each set is averaged from its own inputs.
+        fills_versions: Whether a file's further versions of the model, such as an EMA, get this
+            model too. Otherwise each is averaged from its own inputs.
         is_altered: Whether a method or a measurement has set some of its tensors.
         adapter_config: peft's config, if it differs from the newest's.
         notes: What the user should know about it.
@@ -44,7 +46,7 @@ class Mean:
     series: Series
     coefficients: np.ndarray
     given: dict[str, Tensor] = field(default_factory=dict)
-    fills_both_sets: bool = False
+    fills_versions: bool = False
     is_altered: bool = False
     adapter_config: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
@@ -87,7 +89,8 @@ class Mean:
         self, names: Iterable[str], reused: Mapping[str, Tensor] | None = None
     ) -> dict[str, Tensor]:
         """Compute whole tensors. Large ones are written over those in `reused`, to save memory."""
-        owners, made = {name: self.series.owners[name] for name in names}, {}
+        owners = {name: self.series.owners[name] for name in names}
+        made = {}
         for name, span, piece in self.pieces(set(owners.values())):
             if span is None:
                 made[name] = piece
@@ -101,7 +104,8 @@ class Mean:
 
     def pieces(self, names: Collection[str], whole: Collection[str] = ()) -> Iterator[Piece]:
         """Compute tensors piece by piece, but for those in `whole`. `names` are their owners."""
-        newest, streamed = self.series.newest.tensors, []
+        newest = self.series.newest.tensors
+        streamed = []
         for name in names:
             stack = self.series.stack(name)
             if name in self.given:
@@ -145,7 +149,9 @@ class Mean:
                 yield name, span, total.to(newest[name].dtype)
 
     def _coefficients_of(self, name: str) -> np.ndarray:
-        series, newest, c = self.series, self.series.newest, self.coefficients
+        series = self.series
+        newest = series.newest
+        c = self.coefficients
         is_copied = newest.parts.get(name) in self.incomplete if name in newest.parts else False
         is_float = is_averaged(newest.tensors[name])
         if is_copied or not is_float or has_no_valid_mean(name, newest.tensors):
@@ -169,7 +175,7 @@ class Mean:
 def mean_of(
     series: Series,
     coefficients: np.ndarray,
-    lora_rank: int | None = None,
+    lora_rank: Rank = None,
     fitted: Mapping[str, Tensor] | None = None,
     by_layer: Mapping[lora.Layer, np.ndarray] | None = None,
 ) -> Mean:
@@ -178,14 +184,15 @@ def mean_of(
     Args:
         series: The checkpoints.
         coefficients: The weight of each.
-        lora_rank: The rank to give adapters. With None, they are exact where the format allows.
+        lora_rank: The rank to give adapters. With None, they keep theirs if that loses little.
         fitted: Tensors that a method has set itself.
         by_layer: Coefficients that it has chosen for single LoRA layers.
 
     Returns:
         The mean.
     """
-    mean, newest = Mean(series, coefficients, fills_both_sets=series.ema), series.newest
+    newest = series.newest
+    mean = Mean(series, coefficients, fills_versions=bool(series.weight_set))
     mean.give(fitted or {})
     mean.is_altered = bool(fitted)
     names = {name for name in newest.tensors if newest.parts.get(name) not in mean.incomplete}
@@ -206,46 +213,67 @@ def factors_of(series: Series, index: int, layer: lora.Layer) -> lora.Factors:
     a, b = (series.tensor(index, name).read() for name in (layer.down, layer.up))
     if not (all_finite(a) and all_finite(b)):
         raise ValueError(f"{series.name(index)}: {layer.module} holds NaN or infinite values")
-    return layer.factors(a, b)
+    factors = layer.factors(a, b)
+    alpha = f"{layer.prefix}alpha"
+    if alpha not in series.newest.tensors:
+        return factors
+    # kohya scales each update by its file's own alpha, and the output gets the newest's.
+    scale = series.tensor(index, alpha).read().item() / series.newest.tensors[alpha].read().item()
+    return lora.Factors(factors.down, factors.up * scale)
 
 
 def _merge_adapters(
-    mean: Mean,
-    layers: list[lora.Layer],
-    rank: int | None,
-    by_layer: Mapping[lora.Layer, np.ndarray],
+    mean: Mean, layers: list[lora.Layer], rank: Rank, by_layer: Mapping[lora.Layer, np.ndarray]
 ) -> None:
-    series, config = mean.series, mean.series.newest.adapter_config
-    if rank is not None and not (layers and lora.can_change_rank(config) and rank > 0):
+    series = mean.series
+    config = series.newest.adapter_config
+    if rank is not None and not (layers and lora.can_change_rank(config)):
         raise ValueError(
-            "a LoRA rank must be positive, and needs adapters with an adapter_config.json "
-            "whose initialisation left the base model alone"
+            "a LoRA rank needs adapters with an adapter_config.json whose initialisation left "
+            "the base model alone"
         )
-    ranks, free, lost, whole = {}, {}, 0.0, 0.0
-    for layer in layers:
-        c = by_layer.get(layer, mean.coefficients)
-        if series.has_base and series.find(0, layer.down) is None:
-            c = np.append(0, c[1:])
-        c = lora.worth_their_rank(c, series.newest.tensors[layer.down].dtype)
-        used = np.flatnonzero(c).tolist() or [len(series) - 1]
-        inputs = [factors_of(series, index, layer) for index in used]
-        is_free = lora.can_change_rank(config) and layer.down in series.shapes
-        factors, *squares = lora.mean_update(inputs, c[used], rank if is_free else layer.rank)
-        mean.give(layer.stored(factors))
-        lost, whole = lost + squares[0], whole + squares[1]
-        ranks[layer] = factors.down.shape[1]
-        if is_free:
-            free[layer] = ranks[layer]
+    free = [
+        layer for layer in layers if lora.can_change_rank(config) and layer.down in series.shapes
+    ]
 
+    def merge(rank_of_free: Rank) -> tuple[dict[lora.Layer, int], float]:
+        """Set the factors, and return their ranks and their distance from the mean update."""
+        ranks = {}
+        lost = whole = 0.0
+        for layer in layers:
+            c = by_layer.get(layer, mean.coefficients)
+            if series.has_base and series.find(0, layer.down) is None:
+                c = np.append(0, c[1:])
+            c = lora.worth_their_rank(c, series.newest.tensors[layer.down].dtype)
+            used = np.flatnonzero(c).tolist() or [len(series) - 1]
+            inputs = [factors_of(series, index, layer) for index in used]
+            wanted = (rank_of_free if layer in free else None) or layer.rank
+            factors, *squares = lora.mean_update(
+                inputs, c[used], None if wanted == "exact" else wanted
+            )
+            mean.give(layer.stored(factors))
+            if (alpha := f"{layer.prefix}alpha") in series.newest.tensors:
+                mean.give({alpha: series.newest.tensors[alpha].read()})
+            lost += squares[0]
+            whole += squares[1]
+            ranks[layer] = factors.down.shape[1]
+        return ranks, float(np.sqrt(lost / whole)) if lost else 0.0
+
+    ranks, distance = merge(rank)
+    reason = ""
+    if rank is None and free and distance > NEAR_ENOUGH:
+        reason = f", since the inputs' rank would be {distance:.1%} away from it"
+        ranks, distance = merge("exact")
     if any(layer.rank != new_rank for layer, new_rank in ranks.items()):
-        mean.adapter_config = lora.config_at_ranks(config, free)
-    if lost:
+        mean.adapter_config = lora.config_at_ranks(config, {layer: ranks[layer] for layer in free})
+    if distance:
         mean.notes.append(
             f"LoRA: the nearest adapter of rank {max(ranks.values())}, which is "
-            f"{np.sqrt(lost / whole):.1%} away from the mean update"
+            f"{distance:.1%} away from the mean update"
         )
     elif layers and len(mean.used) > 1:
-        mean.notes.append(f"LoRA: the exact mean of the updates, at rank {max(ranks.values())}")
+        highest = max(ranks.values())
+        mean.notes.append(f"LoRA: the exact mean of the updates, at rank {highest}{reason}")
 
 
 def chunks(size: int) -> Iterator[slice]:

@@ -1,180 +1,167 @@
-"""Which checkpoint is the oldest, and how far apart they are, from the names alone.
-
-This is the last resort, for files that don't hold their step.
-"""
+"""Decides each checkpoint's place in its run: as given, by what it holds, or else by its name."""
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
-from pathlib import Path
 
-# A fraction is a score if a word says so, or if it stands alone, unless it counts epochs or steps.
-SCORE = re.compile(
-    r"(?<!epoch)(?<!epoch[=_-])(=|loss|acc|accuracy|score|ppl|bleu|wer|f1|[_ (-]|^)[=_-]*"
-    r"\d+\.\d+(?![\dkmb]|e\d)",
-    re.IGNORECASE,
-)
-NUMBER = re.compile(r"(\d+(?:\.\d+)?(?:[kmb](?![a-z])|e\d(?!\w*\d))|(?<=epoch[=_-])\d+\.\d+|\d+)")
-# The words that may stand before a number.
-STEP = r"(step|iter|iteration|update)s?[=_ -]?$"
-EPOCH = r"(epochs?|(?<![a-z])ep)[=_ -]?$"
-PHASE = r"(stage|phase)[=_ -]?$"
-SIBLING = r"(?<![a-z])(seed|run|fold|trial|split|member|ingredient|exp)[=_ -]?$"
-DATE = re.compile(r"(19|20)\d\d[._-]?[01]\d[._-]?[0-3]\d")
-STAGES = ("init|initial|start|first", "early", "mid|middle", "late", "final|last|latest|end")
-MULTIPLES = {"k": 1e3, "m": 1e6, "b": 1e9}
-LARGEST_BARE_STEP = 1e7  # beyond that, a number with no word before it is a date or a time
-ADVICE = "leave one out, or list the checkpoints oldest first and pass --keep-order"
+import numpy as np
+
+from ..core.progress import progress
+from .consistency import is_copy, model_difference
+from .names import ADVICE, in_order, numbers_in, rises, steps_of
+from .sources import HubSource, Source
+
+ALIAS = re.compile(r"(?<![a-z])(last|latest|best|final)(?![a-z])", re.IGNORECASE)
 
 
-def telling_names(paths: list[Path]) -> dict[Path, str]:
-    """What tells each path from the others, less any score, which says nothing of its age."""
-    distinct = len({path.name for path in paths}) == len(paths)
-    names = {path: path.name if distinct else path.as_posix() for path in paths}
-    return {path: SCORE.sub("", name).lower() for path, name in names.items()}
+@dataclass
+class Order:
+    """Checkpoints, oldest first.
 
+    Attributes:
+        sources: Those that have a place.
+        unplaced: Those of the same model for which neither the file nor its name has a step.
+        left_out: Why each of the others doesn't count, by its name. Copies aren't listed.
+        doubt: Why the order of `sources` isn't known, if it isn't.
+        is_given: Whether the user listed them in this order.
+    """
 
-def is_numbered(name: str) -> bool:
-    """Whether a name has a number that may count. Lightning's `-v1` only avoids a clash."""
-    return bool(re.search(r"\d", re.sub(r"-v\d+\.ckpt$", "", name)))
+    sources: list[Source] = field(default_factory=list)
+    unplaced: list[Source] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+    doubt: str | None = None
+    is_given: bool = True
 
+    def add(self, sources: list[Source]) -> None:
+        """Sort some checkpoints, and put them after those that are here."""
+        if len(sources) > 1:
+            self.is_given = False
+            with progress("opening the checkpoints", len(sources)) as advance:
+                for source in sources:
+                    source.problem()
+                    advance(1)
+            sources = self._placeable(sources)
+            sources = self._without_copies(self._sorted(sources))
+        self.sources += sources
 
-def says_order(paths: list[Path]) -> bool:
-    """Whether the names tell which is the newest. Those of seeds or folds don't."""
-    names = list(telling_names(paths).values())
-    if len(paths) < 2 or None not in map(_stage, names):
-        return True
-    counters = {tuple(_numbers(name, unless_after=SIBLING)) for name in names}
-    return len(counters) > 1 and any(map(is_numbered, names))
+    def _placeable(self, sources: list[Source]) -> list[Source]:
+        """Decide on the files such as `last.ckpt`, which lie beside those with numbers."""
+        numbers = numbers_in([source.label for source in sources])
+        numbered = [s for s, found in zip(sources, numbers, strict=True) if found]
+        sound = [source for source in numbered if not source.problem()]
+        if not sound:
+            return sources
+        placeable = list(numbered)
+        for source in [source for source in sources if source not in numbered]:
+            problem = source.problem()
+            if not (problem or source.is_remote):
+                problem = model_difference(source.open(), sound[-1].open())
+            originals = (other for other in placeable + self.unplaced if _is_copy(source, other))
+            if problem:
+                self.left_out[source.name] = problem
+            elif original := next(originals, None):
+                original.copies.append(source.label)
+            elif _moments([source, *sound]):
+                placeable.append(source)
+            else:
+                self.unplaced.append(source)
+        return placeable
 
+    def _sorted(self, sources: list[Source]) -> list[Source]:
+        moments = _moments(sources)
+        if moments:
+            # Of two copies, the one with a word such as `last` comes first, and is left out.
+            ordered = sorted(sources, key=lambda s: (moments[s], not ALIAS.search(s.label.name)))
+            ties = [(a, b) for a, b in pairwise(ordered) if moments[a] == moments[b]]
+            ties = [(a, b) for a, b in ties if not _is_copy(a, b)]
+            if not ties:
+                return ordered
+            first, second = ties[0]
+            if first.facts.step is not None and len(set(moments.values())) > 1:
+                self.doubt = f"{first.name} and {second.name} are both of step {first.facts.step:g}"
+                return ordered
 
-def in_order(paths: list[Path]) -> list[Path]:
-    """By stage, epoch and step, else by the numbers or words in the names, else as given."""
-    names = telling_names(paths)
-    unnumbered = [path for path in paths if not is_numbered(names[path])]
-    if len({tuple(_numbers(name)) for name in names.values()}) == 1 or unnumbered == paths:
-        if len({tuple(score[0] for score in SCORE.finditer(path.name)) for path in paths}) > 1:
-            raise ValueError(f"{paths[0]} has no step or epoch to be ordered by; {ADVICE}")
-        return _by_stage(paths, names)
-    if unnumbered:
-        raise ValueError(f"{unnumbered[0]} has no step or epoch to be ordered by; {ADVICE}")
-
-    parts = {path: _text_and_numbers(name) for path, name in names.items()}
-    counters = [found for word in (PHASE, EPOCH, STEP) if (found := _counted(paths, word))]
-    moments = dict(zip(paths, zip(*counters, strict=True), strict=False))
-    if len(set(moments.values())) == len(names):
-        ordered = sorted(paths, key=moments.__getitem__)
-        _require_no_other_reading(ordered, parts)
+        by_label = {source.label: source for source in sources}
+        labels = in_order(list(by_label)) if len(sources) > 1 else list(by_label)
+        if labels is None:
+            first, second = sources[:2]
+            self.doubt = f"nothing in {first.name} and {second.name} says which is the newest"
+            return sources
+        ordered = [by_label[label] for label in labels]
+        _require_facts_agree(ordered)
         return ordered
 
-    ordered = sorted(paths, key=parts.__getitem__)
-    for older, newer in pairwise(ordered):
-        deciding = next((a for a, b in zip(parts[older], parts[newer], strict=False) if a != b), "")
-        if isinstance(deciding, str) and older != newer:
-            raise _open_order(older, newer, paths)
-    if not all(DATE.search(name) for name in names.values()):
-        for column in zip(*(_numbers(names[path]) for path in ordered), strict=False):
-            falls = [i for i, (a, b) in enumerate(pairwise(column)) if a > b]
-            if falls and len(set(column)) == len(column):  # it might as well be the counter
-                raise _open_order(ordered[falls[0]], ordered[falls[0] + 1], paths)
-    return ordered
+    def _without_copies(self, ordered: list[Source]) -> list[Source]:
+        """Keep the later of two copies, as a faulty Hub branch often got the final weights."""
+        moments = _moments(ordered)
+        kept: list[Source] = []
+        for source in reversed(ordered):
+            if source.is_remote:
+                original = next((later for later in kept if _is_copy(source, later)), None)
+                if original:
+                    self.left_out[source.name] = (
+                        f"its weights are the same as those of {original.name}"
+                    )
+                    continue
+            is_tie = kept and moments and moments[source] == moments[kept[-1]]
+            if is_tie and _is_copy(source, kept[-1]):
+                kept[-1].copies += [source.label, *source.copies]
+                continue
+            kept.append(source)
+        return kept[::-1]
 
 
-def _require_no_other_reading(ordered: list[Path], parts: dict[Path, list[str | float]]) -> None:
-    """In `v1_step900` and `v2_step100`, the first number may count as well as the step."""
-    for older, newer in pairwise(ordered):
-        if parts[older][::2] != parts[newer][::2] or parts[older] <= parts[newer]:
-            continue
-        first = next(i for i, part in enumerate(parts[older]) if part != parts[newer][i])
-        if not re.search(f"{STEP}|{EPOCH}", str(parts[older][first - 1])):
-            raise _open_order(older, newer, ordered)
+def _is_copy(source: Source, other: Source) -> bool:
+    if isinstance(source, HubSource) and isinstance(other, HubSource):
+        return sorted(source.hashes.values()) == sorted(other.hashes.values())
+    if source.is_remote or other.is_remote or other.problem():
+        return False
+    return is_copy(source.open(), other.open())
 
 
-def steps_of(paths: list[Path]) -> list[float] | None:
-    """The step, or else the epoch, of each of `paths`, if their names have one that rises."""
-    columns = list(zip(*map(_numbers, telling_names(paths).values()), strict=False))
-    varying = [column for column in columns if len(set(column)) > 1]
-    bare = varying[0] if len(varying) == 1 and max(varying[0]) < LARGEST_BARE_STEP else ()
-    steps = _counted(paths, STEP)
-    if steps and (stages := _counted(paths, PHASE)):
-        steps = _carried_on(steps, stages)
-    for found in (steps, _counted(paths, EPOCH), bare):
-        if len(found) == len(paths) > 1 and rises(found):
-            return list(found)
-    return None
+def _moments(sources: Sequence[Source]) -> dict[Source, tuple[float, ...]]:
+    """When each was saved, by those counters that all of them hold. It is empty for none."""
+    counters = []
+    for name in ("time", "epoch", "step"):
+        values = [getattr(source.facts, name) for source in sources]
+        if None not in values:
+            counters.append(values)
+    if not counters:
+        return {}
+    # A mean over steps comes before the weights of its last step.
+    counters.append([source.facts.first_step is None for source in sources])
+    return dict(zip(sources, zip(*counters, strict=True), strict=True))
 
 
-def rises(values: Sequence[float]) -> bool:
-    """Whether each value is larger than the one before."""
-    return all(earlier < later for earlier, later in pairwise(values))
+def _require_facts_agree(sources: list[Source]) -> None:
+    """Raise ValueError if the names decided, and those files that hold a step say otherwise."""
+    moments = _moments([source for source in sources if _moments([source])])
+    for older, newer in pairwise(moments):
+        if moments[older] > moments[newer]:
+            problems = [source.problem() for source in sources if source.problem()]
+            cause = f"{older.name} is named as older than {newer.name}, but holds a later step"
+            raise ValueError(problems[0] if problems else f"{cause}; {ADVICE}")
 
 
-def _carried_on(steps: Sequence[float], stages: Sequence[float]) -> list[float]:
-    """Steps that start again with each stage, counted from the start of the first."""
-    totals, before = [steps[0]], 0.0
-    for i in range(1, len(steps)):
-        if stages[i] != stages[i - 1] and steps[i] <= steps[i - 1]:
-            before = totals[-1]
-        totals.append(before + steps[i])
-    return totals
+def steps_along(sources: Sequence[Source], given: Sequence[float] | None) -> tuple[np.ndarray, str]:
+    """When each checkpoint of a run was saved, and the unit: "step", "epoch" or "checkpoint"."""
+    count = len(sources)
+    if given is not None:
+        if np.shape(given) != (count,) or not (given[0] >= 0 and rises(given)):
+            raise ValueError(f"at_steps must be {count} rising numbers, from 0 or more")
+        return np.array(given, float), "step"
 
-
-def scores_in(name: str) -> dict[str, float]:
-    """The scores in a name such as `epoch=3-val_loss=0.31.ckpt` or `acc0.91.pt`."""
-    found = re.findall(r"([a-z][a-z\d]*?(?:_[a-z][a-z\d]*?)*)[=_-]?(\d+\.\d+)", name, re.IGNORECASE)
-    return {word: float(value) for word, value in found if not re.search(EPOCH, word.lower())}
-
-
-def _text_and_numbers(name: str) -> list[str | float]:
-    return [_value(part) if i % 2 else part for i, part in enumerate(NUMBER.split(name))]
-
-
-def _numbers(name: str, unless_after: str = "") -> list[float]:
-    parts = NUMBER.split(name)
-    pairs = zip(parts[::2], parts[1::2], strict=False)
-    return [_value(n) for text, n in pairs if not (unless_after and re.search(unless_after, text))]
-
-
-def _value(text: str) -> float:
-    return float(text[:-1]) * MULTIPLES[text[-1]] if text[-1] in MULTIPLES else float(text)
-
-
-def _counted(paths: list[Path], word: str) -> Sequence[float]:
-    """The number that follows `word` in each name; empty unless all have one."""
-    names, counts = telling_names(paths), []
-    for path in paths:
-        parts = NUMBER.split(names[path])
-        found = [
-            n for text, n in zip(parts[::2], parts[1::2], strict=False) if re.search(word, text)
-        ]
-        if not found:
-            return ()
-        counts.append(_value(found[-1]))
-    return counts
-
-
-def _stage(name: str) -> int | None:
-    words = re.findall("[a-z]+", name)
-    found = [i for i, stage in enumerate(STAGES) if set(stage.split("|")) & set(words)]
-    return found[0] if len(found) == 1 else None
-
-
-def _by_stage(paths: list[Path], names: dict[Path, str]) -> list[Path]:
-    stages = {path: _stage(names[path]) for path in paths}
-    if None not in stages.values() and len(set(stages.values())) == len(stages):
-        return sorted(paths, key=lambda path: stages[path] or 0)
-    for older, newer in pairwise(paths):
-        ends_early, starts_late = stages[older] == len(STAGES) - 1, stages[newer] == 0
-        if stages[older] != stages[newer] and (ends_early or starts_late):
-            raise _open_order(older, newer, paths)
-    return paths
-
-
-def _open_order(first: Path, second: Path, paths: list[Path]) -> ValueError:
-    """If the names fall into families, such as `model_*` and `ema_*`, it shows how to pick one."""
-    families = [path.parent / re.sub(r"\d+", "[0-9]*", path.name) for path in paths]
-    patterns = [f"'{family}'" for family in dict.fromkeys(families) if families.count(family) > 1]
-    advice = ""
-    if len(patterns) > 1:
-        advice = f"pass one series, as in {' or '.join(patterns[:3])}; or "
-    return ValueError(f"the names don't say whether {first} or {second} is older; {advice}{ADVICE}")
+    facts = [source.facts for source in sources]
+    steps = [fact.step for fact in facts if fact.step is not None and fact.step >= 0]
+    ends_with_its_mean = count > 1 and facts[-2].first_step and steps[-2:-1] == steps[-1:]
+    if len(steps) == count and rises(steps[:-1] if ends_with_its_mean else steps):
+        return np.array(steps), "step"
+    have_names = all(source.path or source.is_remote for source in sources)
+    if have_names and (named := steps_of([source.label for source in sources])):
+        steps, unit = named
+        return np.array(steps), "epoch" if facts[-1].epoch == steps[-1] else unit
+    epochs = [fact.epoch for fact in facts if fact.epoch is not None and fact.epoch >= 0]
+    if len(epochs) == count > 1 and rises(epochs):
+        return np.array(epochs), "epoch"
+    return np.arange(1.0, count + 1), "checkpoint"

@@ -4,7 +4,10 @@ An output is built in a hidden folder beside its place, under a lock, and then m
 process is killed, the next one that writes nearby clears up.
 """
 
+import os
 import shutil
+import tempfile
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -57,12 +60,29 @@ def guard(
         is_ours: Tells whether an existing file is an earlier output, which may be replaced.
     """
     require_apart(output, inputs)
+    parent = existing_parent(output)
+    if not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise ValueError(f"can't write {output}: {parent} is no folder that may be written to")
     if output.is_dir():
         raise ValueError(f"the output {output} is a folder")
     if output.exists() and not output.is_file():
         raise ValueError(f"the output {output} is no ordinary file")
     if output.exists() and not (force or is_ours(output)):
         raise ValueError(f"{output} exists, and is no earlier output of ours; --force replaces it")
+
+
+def existing_parent(output: Path) -> Path:
+    """The nearest path above an output that exists."""
+    return next(parent for parent in output.resolve().parents if parent.exists())
+
+
+@contextmanager
+def temporary_folder() -> Iterator[Path]:
+    """Give a private folder. If the process is killed, the next call clears it up."""
+    parent = Path(tempfile.gettempdir())
+    clear_up(parent)
+    with _scratch_for(parent / uuid.uuid4().hex) as scratch:
+        yield scratch
 
 
 @contextmanager

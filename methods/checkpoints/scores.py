@@ -2,8 +2,9 @@
 
 import re
 
-from .ordering import scores_in
+from .names import scores_in
 from .series import Series
+from .sources import Source
 from .trainers.base import number
 
 LOWER = r"loss|ppl|perplexity|wer|cer|per|ter|der|err|error|errorrate|mse|mae|rmse|fid|nll|bpb"
@@ -11,6 +12,7 @@ HIGHER = (
     r"acc|accuracy|top|bleu|sacrebleu|chrf|meteor|rouge\w*|f|map|ap|auc|auroc|m?iou|dice|psnr|ssim"
     r"|precision|recall|reward|return|fitness|exact|match|pearson|spearman|matthews|ndcg|mrr"
 )
+VALIDATION = re.compile(r"(?<![a-z])(eval|val|valid|validation|dev)(?![a-z])", re.IGNORECASE)
 
 
 def is_higher_better(name: str) -> bool | None:
@@ -27,6 +29,18 @@ def logged_scores(series: Series, index: int) -> dict[str, float]:
     source = series.sources[index]
     stored = {name: number(value) for name, value in source.facts.scores.items()}
     return scores_in(source.label.name) | {k: v for k, v in stored.items() if v is not None}
+
+
+def logged_best(series: Series) -> Source | None:
+    """The checkpoint that its trainer kept as the best, or else the best by a validation score."""
+    kept = [baseline.source for baseline in series.baselines if baseline.role == "trainer-best"]
+    if kept:
+        return kept[0]
+    for name in logged_scores(series, -1):
+        if VALIDATION.search(name) and is_higher_better(name) is not None:
+            (index,) = best_logged(series, 1, name, None)
+            return series.sources[index]
+    return None
 
 
 def best_logged(

@@ -1,7 +1,6 @@
 """The checkpoints that an average is taken over, each checked against the newest."""
 
 import copy
-import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
@@ -13,12 +12,16 @@ import torch
 from torch import Tensor
 
 from ..core.progress import progress
-from .checkpoint import EMA, Checkpoint
-from .consistency import differ, model_difference
+from .baselines import Baseline, baselines_of
+from .checkpoint import Checkpoint
+from .consistency import differ, model_difference, why_not_one_run
 from .digests import Digests
-from .finding import COPY, Found, Input, find_run
-from .ordering import rises, steps_of
+from .listing import Input, Listing
+from .ordering import Order, steps_along
+from .sources import Source
 from .tensors import LazyTensor, all_finite, is_averaged, same_values
+from .torch_state import is_extra_state
+from .trainers.recorded import SIDE_FOLDERS
 
 Inputs = Sequence[Input] | str | Path
 SMALL_POOL = 2**28  # bytes of checkpoints that are worth keeping in memory
@@ -35,45 +38,38 @@ class Series:
         steps: When each was saved. Where that isn't known, they count from 1.
         unit: What `steps` count: "step", "epoch", or "checkpoint" for their positions.
         skipped: How many older checkpoints were given, and aren't among `sources`.
-        found: All that the inputs held.
-        ema: Whether the model's tensors are read from the stored EMA.
+        order: All that the inputs held, in their order.
+        paths: All that is on disk of the inputs, which no output may replace.
+        baselines: The models that the user has, of which the last checkpoint is the first.
+        template: The checkpoint whose form an average takes, which is the newest.
+        weight_set: The set of weights that is read. It is empty for the trained ones.
         has_base: Whether the first is the base of the others, and may lack some of their tensors.
         digests: If set, files are hashed as they are read.
     """
 
-    def __init__(self, found: Found, at_steps: Sequence[float] | None = None) -> None:
-        if not found.sources:
+    def __init__(
+        self, order: Order, paths: list[Path], at_steps: Sequence[float] | None = None
+    ) -> None:
+        if not order.sources:
             raise ValueError("there are no checkpoints to average")
-        self.found, self.sources = found, list(found.sources)
-        self.steps, self.unit = self._steps(at_steps)
-        self.skipped, self.ema, self.has_base = 0, False, False
+        self.order = order
+        self.sources = order.sources
+        self.steps, self.unit = steps_along(self.sources, at_steps)
+        self.baselines: list[Baseline] = baselines_of(order)
+        self.paths = paths + [one.source.path for one in self.baselines[1:] if one.source.path]
+        self.template = self.sources[-1]
+        self.skipped = 0
+        self.weight_set = ""
+        self.has_base = False
         self.digests: Digests | None = None
-        self._checked: set[int] = set()
+        self._checked: set[Source] = set()
         self._stacks: dict[str, tuple[Tensor, Tensor]] = {}
 
-    def _steps(self, given: Sequence[float] | None) -> tuple[np.ndarray, str]:
-        count = len(self.sources)
-        if given is not None:
-            steps = np.array(given, float)
-            if steps.shape != (count,) or not (steps[0] >= 0 and rises(given)):
-                raise ValueError(f"at_steps must be {count} rising numbers, from 0 or more")
-            return steps, "step"
-        facts = [source.facts for source in self.sources]
-        stored = [fact.step for fact in facts if fact.step is not None and fact.step >= 0]
-        is_after_its_mean = self.first_steps is not None and stored[-2:-1] == stored[-1:]
-        if len(stored) == count and rises(stored[:-1] if is_after_its_mean else stored):
-            return np.array(stored), "step"
-        if all(source.path or source.is_remote for source in self.sources):
-            labels = [source.label for source in self.sources]
-            if named := steps_of(labels):
-                is_epoch = facts[-1].epoch == named[-1] or re.fullmatch(
-                    r"(?!.*(step|iter)).*epoch.*", labels[-1].name, re.IGNORECASE
-                )
-                return np.array(named), "epoch" if is_epoch else "step"
-        epochs = [fact.epoch for fact in facts if fact.epoch is not None and fact.epoch >= 0]
-        if len(epochs) == count > 1 and rises(epochs):
-            return np.array(epochs), "epoch"
-        return np.arange(1.0, count + 1), "checkpoint"
+    def why_not_one_run(self, used: Sequence[int] = ()) -> str | None:
+        """Give a reason to doubt that these are one run, of which `used` get a weight."""
+        for index in {*used, *range(len(self))[-2:]}:
+            self.checkpoint(index)
+        return why_not_one_run(self.sources, self.steps, used, self.order.is_given)
 
     @property
     def first_steps(self) -> np.ndarray | None:
@@ -105,20 +101,36 @@ class Series:
         """The newest k of them."""
         if not 1 <= k <= len(self):
             raise ValueError(f"k = {k} must be between 1 and the {len(self)} checkpoints given")
-        series = copy.copy(self)
-        series.sources, series.steps = self.sources[-k:], self.steps[-k:]
+        series = self._of(self.sources[-k:], self.steps[-k:])
         series.skipped = self.skipped + len(self) - k
-        series._checked, series._stacks = set(), {}
         return series
 
-    def of_the_ema(self) -> "Series":
-        """The same checkpoints, read from their stored EMA."""
-        if not self.newest.has_ema:
-            raise ValueError(f"{self.name(-1)} holds no EMA weights beside its raw ones")
+    def only(self, source: Source) -> "Series":
+        """A baseline that is none of these checkpoints, to be written in the newest's form."""
+        series = self._of([source], np.array([source.facts.step or 0.0]))
+        series.skipped = 0
+        series.has_base = False
+        return series
+
+    def _of(self, sources: list[Source], steps: np.ndarray) -> "Series":
+        series = self.reading(self.weight_set)
+        series.sources = sources
+        series.steps = steps
+        series._stacks = {}
+        return series
+
+    def reading(self, weight_set: str) -> "Series":
+        """The same checkpoints, read from one of their sets of weights."""
         series = copy.copy(self)
-        series.ema, series._stacks = True, self._stacks
+        series.weight_set = weight_set
+        series._stacks = self._stacks
         vars(series).pop("moved", None)
         return series
+
+    def shared_versions(self) -> list[str]:
+        """The further versions of the model, such as an EMA, that every checkpoint has."""
+        opened = [self.checkpoint(index) for index in self.ingredients]
+        return [v for v in self.newest.versions if all(v in one.weight_sets for one in opened)]
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_stacks": {}}
@@ -138,24 +150,23 @@ class Series:
     @property
     def newest(self) -> Checkpoint:
         """The checkpoint whose form an average takes."""
-        return self.sources[-1].open()
+        return self.template.open()
 
     def checkpoint(self, index: int) -> Checkpoint:
         """Open a checkpoint, and check that it is of the newest's model."""
-        index %= len(self)
-        opened = self.sources[index].open()
-        if index not in self._checked and not self._is_base(index):
-            if cause := model_difference(opened, self.newest):
+        source = self.sources[index]
+        if source not in self._checked and not self._is_base(index):
+            if cause := model_difference(source.open(), self.newest):
                 raise ValueError(cause)
-            self._checked.add(index)
-        return opened
+            self._checked.add(source)
+        return source.open()
 
     def _is_base(self, index: int) -> bool:
-        return self.has_base and index == 0
+        return self.has_base and index % len(self) == 0
 
     def require_unchanged(self) -> None:
         """Raise ValueError if a trainer has removed or replaced a checkpoint meanwhile."""
-        for source in self.sources:
+        for source in (*self.sources, self.template):
             source.require_unchanged()
 
     @cached_property
@@ -168,23 +179,26 @@ class Series:
         """The first name of each tensor, which is its own unless it is tied."""
         return {name: self.newest.ties.get(name, name) for name in self.newest.tensors}
 
-    def _stored_as(self, name: str) -> str:
-        return f"{EMA}/{name}" if self.ema and f"{EMA}/{name}" in self.newest.tensors else name
-
     def find(self, index: int, name: str) -> LazyTensor | None:
         """A checkpoint's counterpart of the newest's tensor, if it has one of that shape."""
-        name = self._stored_as(name)
-        is_base = self._is_base(index % len(self))
-        tensors = self._base_tensors if is_base else self.checkpoint(index).tensors
-        tensor = tensors.get(name) or tensors.get(self.owners[name])
+        if self._is_base(index):
+            tensors = self._base_tensors
+        else:
+            tensors = self.checkpoint(index).tensors
+            if self.weight_set and self.weight_set not in self.checkpoint(index).weight_sets:
+                raise ValueError(f"{self.name(index)} lacks {self.weight_set}")
+        names = (name, self.owners[name])
+        stored = (*(f"{self.weight_set}/{one}" for one in names if self.weight_set), *names)
+        tensor = next((tensors[one] for one in stored if one in tensors), None)
         return tensor if tensor and tensor.shape == self.newest.tensors[name].shape else None
 
     def tensor(self, index: int, name: str) -> LazyTensor:
-        """Like `find`. The newest's tensor stands in for one that a base lacks."""
+        """Like `find`. The newest's tensor stands in for one that may be missing."""
         tensor = self.find(index, name)
-        if tensor is None and not self._is_base(index):
-            raise ValueError(f"{self.name(index)} lacks {self._stored_as(name)}")
-        return tensor or self.newest.tensors[self._stored_as(name)]
+        may_lack = self._is_base(index) or name in self.newest.parts or is_extra_state(name)
+        if tensor is None and not may_lack:
+            raise ValueError(f"{self.name(index)} lacks {name}")
+        return tensor or self.newest.tensors[name]
 
     @cached_property
     def _base_tensors(self) -> Mapping[str, LazyTensor]:
@@ -242,13 +256,13 @@ class Series:
 
     def _stack(self, name: str, newest: LazyTensor) -> None:
         last = newest.read().to(torch.promote_types(newest.dtype, torch.float32))
-        if last.layout != torch.strided or self._stored_as(name) in self._stacks:
+        if last.layout != torch.strided or f"{self.weight_set}/{name}" in self._stacks:
             return
         offsets = last.new_empty((len(self), *last.shape))
         for index in range(len(self)):
             offsets[index] = self.tensor(index, name).read().to(last) - last
         if all_finite(offsets):
-            self._stacks[self._stored_as(name)] = last, offsets
+            self._stacks[f"{self.weight_set}/{name}"] = last, offsets
 
     def release(self) -> None:
         """Free what `keep_in_memory` holds."""
@@ -256,7 +270,7 @@ class Series:
 
     def stack(self, name: str) -> tuple[Tensor, Tensor] | None:
         """If a tensor is kept in memory: the newest's, and each checkpoint's difference from it."""
-        return self._stacks.get(self._stored_as(name))
+        return self._stacks.get(f"{self.weight_set}/{name}")
 
     def require_finite(self, index: int, name: str) -> None:
         """Raise ValueError for a NaN, or an infinity that isn't constant like a mask's."""
@@ -308,11 +322,41 @@ def open_series(
         series = checkpoints
     else:
         inputs = [checkpoints] if isinstance(checkpoints, str | Path) else list(checkpoints)
-        series = Series(find_run(inputs, sort), at_steps)
-        left_out = series.found.left_out.items()
-        notes = [f"{name}, as {why}" for name, why in left_out if COPY not in why]
-        if notes:
-            more = f"; and {len(notes) - MOST_NAMED} more" if len(notes) > MOST_NAMED else ""
-            warnings.warn(f"left out: {'; '.join(notes[:MOST_NAMED])}{more}", stacklevel=3)
-    series = series if k is None else series.last(k)
-    return series.of_the_ema() if ema else series
+        series = Series(*discover(inputs, sort), at_steps)
+    if k is not None:
+        series = series.last(k)
+    if not ema:
+        return series
+    if series.newest.ema is None:
+        raise ValueError(f"{series.name(-1)} holds no EMA weights beside its raw ones")
+    return series.reading(series.newest.ema)
+
+
+def discover(
+    inputs: Sequence[Input], sort: bool = False, name: str = ""
+) -> tuple[Order, list[Path]]:
+    """List inputs and put them in order, and warn of any left out. It also gives their paths."""
+    listing, order = Listing(), Order()
+    for position, given in enumerate(inputs):
+        is_side_folder = not isinstance(given, Mapping) and Path(given).name in SIDE_FOLDERS
+        if is_side_folder and len(inputs) > 1:  # as a shell expands `means/*`
+            continue
+        sources = listing.add(given, name or f"checkpoint {position}")
+        if not sort:
+            order.add(sources)
+    if sort:
+        places = {s.path.resolve() if s.path else s.name for s in listing.sources}
+        if len(places) < len(listing.sources):
+            raise ValueError("a checkpoint is named twice among the inputs")
+        order.add(listing.sources)
+
+    order.left_out |= listing.left_out
+    notes = [f"{file}, as {why}" for file, why in order.left_out.items()]
+    for source in order.unplaced:
+        notes.append(
+            f"{source.name}, as neither it nor its name has a step, so it is only a baseline"
+        )
+    if notes:
+        more = f"; and {len(notes) - MOST_NAMED} more" if len(notes) > MOST_NAMED else ""
+        warnings.warn(f"left out: {'; '.join(notes[:MOST_NAMED])}{more}", stacklevel=4)
+    return order, listing.paths

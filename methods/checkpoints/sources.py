@@ -22,16 +22,21 @@ class Source:
     """An input that is opened when it is first needed, and then stays open.
 
     Attributes:
-        name: What messages and tables call it.
+        name: What messages call it.
+        short_name: What tables call it, which has no more of its path than is needed.
         label: The name that may tell its place in the run.
         path: Where it is on disk, if it was given as a path.
         copies: The labels of its copies, which were left out.
     """
 
-    def __init__(self, content: Path | Mapping[str, Any], name: str = "") -> None:
-        self.content, self.name = content, name or str(content)
+    def __init__(
+        self, content: Path | Mapping[str, Any], name: str = "", label: Path | None = None
+    ) -> None:
+        self.content = content
+        self.name = name or str(content)
         self.path = content if isinstance(content, Path) else None
-        self.label = self.path or Path(name)
+        self.label = label or self.path or Path(name)
+        self.short_name = "/".join(self.path.parts[-2:]).lstrip("/") if self.path else self.name
         self.copies: list[Path] = []
         self._opened: Checkpoint | None = None
         self._stamps: list[tuple[int, int]] = []
@@ -73,10 +78,10 @@ class Source:
         return Facts() if self.is_remote or self.problem() else self.open().facts
 
     @property
-    def written_at(self) -> int:
-        """When its weights were last changed, in nanoseconds. It is 0 for a dict in memory."""
+    def written_at(self) -> float:
+        """When its weights were last changed, in seconds. It is 0 for a dict in memory."""
         self.open()
-        return max((time for _, time in self._stamps), default=0)
+        return max((time for _, time in self._stamps), default=0) / 1e9
 
     def require_unchanged(self) -> None:
         """Raise ValueError if its files are no longer those that were opened."""
@@ -94,7 +99,7 @@ def _stamps(checkpoint: Checkpoint) -> list[tuple[int, int]]:
 
 
 class HubSource(Source):
-    """One commit of a model on the Hub. Its files go into huggingface_hub's usual cache.
+    """One commit on the Hub, or a folder in it. Its files go into huggingface_hub's cache.
 
     Attributes:
         commit: The commit that the revision named when it was listed.
@@ -102,10 +107,15 @@ class HubSource(Source):
         hashes: The SHA-256 of each of its files of weights, which the Hub lists.
     """
 
-    def __init__(self, repository: str, revision: str, commit: str, listing: list[Any]) -> None:
-        super().__init__({}, f"{HUB_PREFIX}{repository}@{revision}")
-        self.repository, self.commit, self.label = repository, commit, Path(revision)
-        entries = {entry.path: entry for entry in listing if hasattr(entry, "size")}
+    def __init__(
+        self, repository: str, revision: str, commit: str, listing: list[Any], folder: str = ""
+    ) -> None:
+        name = f"{HUB_PREFIX}{repository}@{revision}/{folder}".rstrip("/")
+        super().__init__({}, name, label=Path(folder or revision))
+        self.repository = repository
+        self.commit = commit
+        self.folder = folder
+        entries = {entry.path: entry for entry in listing if _checkpoint_of(entry.path) == folder}
         weights = _weights_among(list(entries))
         self.hashes = {
             name: entries[name].lfs.sha256 if entries[name].lfs else entries[name].blob_id
@@ -131,19 +141,20 @@ class HubSource(Source):
             except Exception as error:
                 raise ValueError(f"can't download {name} of {self.name}: {error}") from error
             folder = Path(file).parents[name.count("/")]
-        return folder
+        return folder / self.folder
 
 
 def hub_sources(reference: str) -> list[HubSource]:
-    """The revisions that `hf://ORG/NAME@REVISION` names. The revision may be a glob."""
+    """List the revisions that `hf://ORG/NAME@GLOB` names, or the checkpoints in a single one."""
     named = re.fullmatch(rf"{HUB_PREFIX}([\w.-]+(?:/[\w.-]+)?)(?:@(.+))?", reference)
     if not named:
         raise ValueError(f"{reference} must have the form hf://ORG/NAME@REVISION")
-    repository, revision, api = named[1], named[2] or "main", _hub().HfApi()
+    repository, revision = named[1], named[2] or "main"
+    api = _hub().HfApi()
 
-    def source(name: str, commit: str) -> HubSource:
+    def files_of(commit: str) -> list[Any]:
         listing = api.list_repo_tree(repository, revision=commit, recursive=True)
-        return HubSource(repository, name, commit, list(listing))
+        return [entry for entry in listing if hasattr(entry, "size")]
 
     try:
         if set(revision) & set("*?["):
@@ -153,12 +164,23 @@ def hub_sources(reference: str) -> list[HubSource]:
         else:
             commits = {revision: api.model_info(repository, revision=revision).sha}
         with ThreadPoolExecutor(HUB_THREADS) as threads:
-            sources = list(threads.map(source, commits, commits.values()))
+            listings = list(threads.map(files_of, commits.values()))
     except Exception as error:
         raise ValueError(f"can't list {reference}: {str(error).strip()}") from error
-    if not sources:
+    if not commits:
         raise ValueError(f"{repository} has no branch or tag that matches {revision}")
+    sources = []
+    for (name, commit), listing in zip(commits.items(), listings, strict=True):
+        folders = {_checkpoint_of(entry.path) for entry in listing} if len(commits) == 1 else set()
+        for folder in sorted(folders | {""}):
+            sources.append(HubSource(repository, name, commit, listing, folder))
     return sources
+
+
+def _checkpoint_of(file: str) -> str:
+    """The Trainer's checkpoint that a file of a repository belongs to, or else an empty text."""
+    folder = re.match(r"(checkpoint-\d+|last-checkpoint)/", file)
+    return folder[1] if folder else ""
 
 
 def _hub() -> Any:

@@ -1,8 +1,8 @@
-"""Finds the state dicts in what a trainer saved, and tells the model's from the others."""
+"""Finds the state dicts in what a trainer saved."""
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor
@@ -13,8 +13,6 @@ from .tensors import LazyTensor, is_averaged
 
 State = dict[str, Any]
 
-RAW_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "module", "net", "policy")
-EMA_KEYS = ("state_dict_ema", "model_ema", "ema_state_dict", "ema", "ema_model", "shadow_params")
 STATISTICS = ("running_mean", "running_var")
 # Left by DataParallel at the front, and by torch.compile, FSDP and checkpointing anywhere.
 WRAPPERS = re.compile(
@@ -55,34 +53,15 @@ class Places:
 
     Attributes:
         raw: The weights that training changes.
-        ema: Their moving average, if it keeps one.
+        ema: Their moving average, if its key doesn't say that it is one.
         no_weights: Matches any keys among the raw weights that belong to something else.
         prefix: What the trainer has put before the model's own keys of the raw weights.
     """
 
-    raw: Address | None
+    raw: Address
     ema: Address | None = None
     no_weights: re.Pattern[str] | None = None
     prefix: str = ""
-
-
-@dataclass
-class Roles:
-    """The parts of one file.
-
-    Attributes:
-        model: The model's state dict, by its own keys.
-        holder: The dict that those are in, on which modules note their versions.
-        ema: The tensors of a stored EMA, by the keys of `model`.
-        others: Further networks, by their names and then their own keys.
-        rest: The names of all else.
-    """
-
-    model: StateDict
-    holder: Any = None
-    ema: StateDict = field(default_factory=dict)
-    others: dict[str, StateDict] = field(default_factory=dict)
-    rest: list[str] = field(default_factory=list)
 
 
 def bare_name(key: str) -> str:
@@ -95,113 +74,43 @@ def tensors_of(state: State) -> dict[str, Tensor]:
     return {name: value for name, value in state.items() if isinstance(value, Tensor)}
 
 
-def assign_roles(tree: Any, source: str, places: Places | None = None) -> Roles:
-    """Sort what a file holds. Without a trainer's `places`, the usual keys decide."""
-    found = _Search(source).state_dicts(tree)
-    networks = {address: state for address, state in found.items() if _has_weights(state)} or found
-    if not networks:
-        raise ValueError(f"{source} holds no state dict")
-    if places is None or places.raw not in found:
-        places = _usual_places(networks)
+class Search:
+    """Goes through the dicts, lists and unbuilt objects of a file, but for torch's optimizers.
 
-    if places.raw is None:  # such as a generator and a critic, which are one model in parts
-        model = {}
-        for address, state in networks.items():
-            model |= {_dotted((*address, key)): entry for key, entry in _tensors(state).items()}
-        roles = Roles(model)
-    else:
-        roles = _roles_at(places, places.raw, found, networks)
-        roles.holder = _at(tree, places.raw)
+    Attributes:
+        found: Each container that holds tensors, by its address.
+        in_training_state: The addresses that lie under a key such as `callbacks`. They count only
+            if they hold a set of the model's weights.
+    """
 
-    every = [roles.model, roles.ema, *roles.others.values()]
-    roles.rest = _rest(tree, {entry.address for state in every for entry in state.values()})
-    return roles
-
-
-def _roles_at(
-    places: Places,
-    raw: Address,
-    found: dict[Address, StateDict],
-    networks: dict[Address, StateDict],
-) -> Roles:
-    roles = Roles({key.removeprefix(places.prefix): entry for key, entry in found[raw].items()})
-    if places.no_weights:
-        roles.model = {k: v for k, v in roles.model.items() if not places.no_weights.search(k)}
-    for address, state in networks.items():
-        if address[: len(raw)] == raw:
-            continue
-        ema = _matched(_tensors(state), roles.model) if address == places.ema else None
-        if ema:
-            roles.ema = ema
-        else:
-            roles.others["/".join(map(str, address))] = _tensors(state)
-    return roles
-
-
-def _usual_places(networks: Mapping[Address, StateDict]) -> Places:
-    def first(keys: tuple[str, ...], among: list[Address]) -> Address | None:
-        named = [address for address in among if address and address[-1] in keys]
-        return min(named, key=lambda address: (len(address), keys.index(address[-1])), default=None)
-
-    of_the_ema = [address for address in networks if set(address) & set(EMA_KEYS)]
-    others = [address for address in networks if address not in of_the_ema]
-    ema = first(EMA_KEYS, of_the_ema) or first(RAW_KEYS, of_the_ema)
-    if raw := first(RAW_KEYS, others):
-        return Places(raw, ema)
-    if not others:  # the EMA is all that was saved
-        return Places(ema or of_the_ema[0])
-    nested = [address for address in others if address] or others
-    return Places(nested[0], ema) if len(nested) == 1 else Places(None)
-
-
-def _matched(ema: StateDict, model: StateDict) -> StateDict | None:
-    """The EMA's tensors under the model's keys, or None if they aren't the model's."""
-    floats = {key: entry for key, entry in ema.items() if entry.is_float}
-    if all(key.isdigit() for key in floats):  # a list of the parameters, in their order
-        keys = [k for k, entry in model.items() if entry.is_float and not k.endswith(STATISTICS)]
-        if len(keys) != len(floats):
-            return None
-        matched = dict(zip(keys, floats.values(), strict=True))
-    else:
-        keys = {bare_name(key): key for key, entry in model.items() if entry.is_tensor}
-        if not {bare_name(key) for key in floats} <= keys.keys():
-            return None
-        matched = {keys[bare_name(k)]: entry for k, entry in ema.items() if bare_name(k) in keys}
-    same_shapes = all(
-        tuple(entry.value.shape) == tuple(model[key].value.shape) for key, entry in matched.items()
-    )
-    return matched if same_shapes else None
-
-
-class _Search:
-    """Goes through dicts, lists and unbuilt objects, but not an optimizer's state or the like."""
-
-    def __init__(self, source: str) -> None:
-        self.source, self.visited = source, 0
+    def __init__(self, tree: Any, source: str) -> None:
+        self.source = source
         self.found: dict[Address, StateDict] = {}
+        self.in_training_state: set[Address] = set()
+        self._visits = 0
+        self._seen: set[int] = set()
+        self._visit(tree, (), (), is_state=False)
 
-    def state_dicts(self, tree: Any) -> dict[Address, StateDict]:
-        self._visit(tree, (), ())
-        return self.found
-
-    def _visit(self, value: Any, address: Address, around: tuple[int, ...]) -> None:
+    def _visit(self, value: Any, address: Address, around: tuple[int, ...], is_state: bool) -> None:
+        if is_state:  # configs are deep and name their parts over and over, which is no error
+            if id(value) in self._seen or len(around) >= DEEPEST:
+                return
+            self._seen.add(id(value))
+            self.in_training_state.add(address)
         children = _children(value)
         if "param_groups" in children or not self._enter(value, around):
             return
         if _is_module(value):
             self.found[address] = dict(self._module_entries(value, address, "", around))
             return
-        entries = {
-            str(key): Entry((*address, key), child)
-            for key, child in children.items()
-            if isinstance(key, str) or isinstance(value, list | tuple)
-        }
-        if _tensors(entries):
-            self.found[address] = entries
+        if any(isinstance(child, Tensor | LazyTensor) for child in children.values()):
+            self.found[address] = {
+                str(key): Entry((*address, key), child) for key, child in children.items()
+            }
         for key, child in children.items():
-            is_skipped = isinstance(key, str) and NO_WEIGHTS.search(key)
-            if isinstance(child, Mapping | list | tuple) and not is_skipped:
-                self._visit(child, (*address, key), (*around, id(value)))
+            if isinstance(child, Mapping | list | tuple):
+                names_state = isinstance(key, str) and bool(NO_WEIGHTS.search(key))
+                self._visit(child, (*address, key), (*around, id(value)), is_state or names_state)
 
     def _module_entries(
         self, module: Unbuilt, address: Address, prefix: str, around: tuple[int, ...]
@@ -219,10 +128,10 @@ class _Search:
 
     def _enter(self, value: Any, around: tuple[int, ...]) -> bool:
         """False for a container that holds itself. Past the limits, it raises."""
-        self.visited += 1
+        self._visits += 1
         if len(around) >= DEEPEST:
             raise ValueError(f"{self.source} nests deeper than the limit of {DEEPEST}")
-        if self.visited > MOST_CONTAINERS:
+        if self._visits > MOST_CONTAINERS:
             raise ValueError(f"{self.source} has more than {MOST_CONTAINERS:,} dicts and lists")
         return id(value) not in around
 
@@ -237,22 +146,19 @@ def _children(value: Any) -> Mapping[Any, Any]:
     return attributes(value) if isinstance(value, Mapping) else {}
 
 
-def _at(tree: Any, address: Address) -> Any:
+def value_at(tree: Any, address: Address) -> Any:
+    """What a file holds at an address."""
     for key in address:
         tree = _children(tree)[key]
     return tree
 
 
-def _tensors(state: StateDict) -> StateDict:
-    return {key: entry for key, entry in state.items() if entry.is_tensor}
+def weights_in(state: StateDict) -> StateDict:
+    """The tensors that are more than counters and scores."""
+    return {key: entry for key, entry in state.items() if entry.is_float and len(entry.value.shape)}
 
 
-def _has_weights(state: StateDict) -> bool:
-    """Whether it is more than counters and scores."""
-    return any(entry.is_float and len(entry.value.shape) for entry in state.values())
-
-
-def _rest(tree: Any, taken: set[Address]) -> list[str]:
+def rest_of(tree: Any, taken: set[Address]) -> list[str]:
     """The names of the largest parts of `tree` that hold nothing that is taken."""
     on_the_way = {address[:depth] for address in taken for depth in range(len(address))}
     names, waiting = [], [((), tree)]
@@ -263,9 +169,10 @@ def _rest(tree: Any, taken: set[Address]) -> list[str]:
         if address in on_the_way:
             waiting += [((*address, k), child) for k, child in _children(value).items()][::-1]
         else:
-            names.append(_dotted(address))
+            names.append(dotted(address))
     return names
 
 
-def _dotted(address: Address) -> str:
+def dotted(address: Address) -> str:
+    """An address as a key of a state dict."""
     return ".".join(bare_name(str(key)) for key in address)

@@ -18,6 +18,11 @@ SPECTRAL = (  # u's name, and how it gives the names of v and of the weight
 POWER_ITERATIONS = 300
 
 
+def is_extra_state(name: str) -> bool:
+    """Whether it is a module's own bytes, whose length may change in a run."""
+    return name.rpartition(".")[2] == "_extra_state"
+
+
 def has_no_valid_mean(name: str, names: Collection[str]) -> bool:
     """Whether a tensor of this name has to be copied from one checkpoint."""
     pruned = name.endswith("_mask") and f"{name.removesuffix('_mask')}_orig" in names

@@ -14,15 +14,16 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..core.pool import require_disk
 from . import trainers
-from .checkpoint import EMA, Checkpoint, Document
+from .checkpoint import Checkpoint, Document
 from .digests import Digests
 from .folders import has_weights_suffix, read_json
 from .formats import format_of
 from .formats.patching import PatchedCopy
 from .formats.safetensors_file import Safetensors, write_safetensors
 from .mean import Mean
-from .outputs import atomically, clear_up, guard, manifest_path, require_apart
+from .outputs import atomically, clear_up, existing_parent, guard, manifest_path, require_apart
 from .series import Series
 from .sources import HubSource, Source
 from .tensors import LazyTensor, is_averaged
@@ -43,11 +44,13 @@ def check_output(
     """
     clear_up(output.resolve().parent)
     newest = series.newest
-    inputs = [*series.found.paths, *protected]
+    inputs = [*series.paths, *protected]
     if newest.folder and newest.folder != newest.path:
         inputs.append(newest.folder)
     require_apart(output, inputs)
     guard(manifest_path(output), inputs, force, is_ours=_is_manifest)
+    size = sum(file.stat().st_size for file in newest.weight_files())
+    require_disk(existing_parent(output), size)
 
     if not _becomes_folder(newest, output):
         is_renamed = newest.path and newest.path.suffix != output.suffix
@@ -86,7 +89,8 @@ def _manifest_of(output: Path) -> dict[str, Any]:
 
 def _changed_files(output: Path, newest: Checkpoint) -> list[str]:
     """The files at `output` that an earlier average didn't leave as they are now."""
-    manifest, changed = _manifest_of(output), []
+    manifest = _manifest_of(output)
+    changed = []
     hashes = (manifest.get("output") or {}).values()
     for name, file in _files_in(output).items():
         if manifest.get("written", {}).get(name) == _stamp(file):
@@ -158,7 +162,8 @@ def save_mean(
             manifest["written"] = {name: _stamp(file) for name, file in _files_in(new).items()}
             manifest_path(new).write_text(json.dumps(manifest, indent=2) + "\n", "utf-8")
             is_in_memory = mean.given.keys() >= set(series.owners.values())
-            for index in [-1] if is_in_memory else [*mean.used, -1]:
+            series.template.require_unchanged()
+            for index in [] if is_in_memory else mean.used:
                 series.sources[index].require_unchanged()
     finally:
         series.digests = None
@@ -218,11 +223,12 @@ def _name_in(path: Path, file: Path) -> str:
 
 def _account(mean: Mean) -> dict[str, list[str]]:
     """What became of all that isn't the model's state dict."""
-    newest, notes = mean.series.newest, list(mean.notes)
+    newest = mean.series.newest
+    notes = list(mean.notes)
     parts = set(newest.parts.values())
-    if mean.fills_both_sets and newest.has_ema:
-        parts.remove(EMA)
-        notes.append("the model stands in place of both the raw and the EMA weights")
+    if mean.fills_versions and newest.versions:
+        parts -= set(newest.versions)
+        notes.append(f"the model is also written over {', '.join(newest.versions)}")
     if voided := _stale_scores(mean):
         notes.append(f"these scores were the newest input's, and are voided: {', '.join(voided)}")
 
@@ -242,8 +248,9 @@ def _account(mean: Mean) -> dict[str, list[str]]:
 
 def _is_the_newest(mean: Mean) -> bool:
     """Whether the output is a plain copy, whose scores still hold."""
-    is_alone = mean.used == [len(mean.series) - 1] and mean.coefficients[-1] == 1
-    is_swapped = mean.fills_both_sets and mean.series.newest.has_ema
+    used = [mean.series.sources[index] for index in mean.used]
+    is_alone = used == [mean.series.template] and mean.coefficients[-1] == 1
+    is_swapped = mean.fills_versions and mean.series.newest.versions
     return is_alone and not (mean.is_altered or is_swapped or mean.adapter_config)
 
 
@@ -252,7 +259,8 @@ def _stale_scores(mean: Mean) -> dict[str, Any]:
     newest = mean.series.newest
     if _is_the_newest(mean):
         return {}
-    floats, stale = newest.documents[0].contents.floats, {}
+    floats = newest.documents[0].contents.floats
+    stale = {}
     weights = {tensor.identity for tensor in newest.tensors.values()}
     for name, value in newest.facts.scores.items():
         is_number = isinstance(value, LazyTensor) and value.size == 1 and is_averaged(value)
@@ -264,6 +272,10 @@ def _stale_scores(mean: Mean) -> dict[str, Any]:
 def _write(mean: Mean, output: Path, as_folder: bool) -> list[Path]:
     """Write the files, and return those that hold weights."""
     newest = mean.series.newest
+    if newest.facts.lightning and output.suffix == ".ckpt":
+        state = newest.state_with(mean.tensors(newest.names))
+        torch.save({**newest.facts.lightning, "state_dict": state}, output)
+        return [output]
     if not as_folder or newest.folder is None:
         if mean.adapter_config:
             raise ValueError("an adapter of a new rank needs its config; name a folder as output")
@@ -319,8 +331,10 @@ def _write_document(mean: Mean, document: Document, output: Path) -> None:
     newest, owners = mean.series.newest, mean.series.owners
     wanted = {}  # by the name of each of the file's tensors, the one of the mean that it gets
     for name in document.names.values():
-        is_filled = mean.fills_both_sets and newest.parts.get(name) == EMA
-        wanted[name] = owners[name.removeprefix(f"{EMA}/") if is_filled else name]
+        part = newest.parts.get(name)
+        is_filled = mean.fills_versions and part in newest.versions
+        own_name = name.removeprefix(f"{part}/")
+        wanted[name] = owners[own_name if is_filled and own_name in owners else name]
     scores = _stale_scores(mean) if document is newest.documents[0] else {}
 
     can_patch = all(

@@ -35,3 +35,9 @@ def split_method(method: str) -> tuple[str, dict[str, Any]]:
         return method, {}
     name, settings = split_method(name)
     return name, settings | read_assignments([last])
+
+
+def names(text: str | None) -> tuple[str, ...]:
+    """The names in a list with commas, in their order and each once."""
+    stripped = [name.strip() for name in (text or "").split(",")]
+    return tuple(dict.fromkeys(name for name in stripped if name))

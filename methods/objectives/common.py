@@ -1,6 +1,7 @@
 """What the ready-made objectives share: their options, their precision and their loss."""
 
 import importlib
+import re
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
@@ -36,11 +37,17 @@ def library(name: str) -> Any:
         raise ValueError(f"this needs the library {missing}, which is not installed") from error
 
 
-def require_valid_options(examples: int | None, metric: str) -> None:
+def default_metric(newest: Checkpoint) -> str:
+    """The accuracy if the trainer chose its best checkpoint by that, and otherwise the loss."""
+    is_accuracy = re.fullmatch(r"([a-z]+[_/])?(acc|accuracy|top1)", newest.facts.measure.lower())
+    return "accuracy" if is_accuracy else "loss"
+
+
+def require_valid_options(examples: int | None, metric: str | None) -> None:
     """Raise ValueError for an option that no data could make right."""
     if examples is not None and examples < FEWEST_EXAMPLES:
         raise ValueError(f"examples must be at least {FEWEST_EXAMPLES}, but is {examples}")
-    if metric not in ("loss", "accuracy"):
+    if metric not in (None, "loss", "accuracy"):
         raise ValueError(f"the metric must be loss or accuracy, but is {metric}")
 
 
@@ -63,17 +70,20 @@ def batch_size(examples: int) -> int:
     return max(1, min(LARGEST_BATCH, examples // BATCHES))
 
 
-def judging_dtype(newest: Checkpoint, device: torch.device) -> torch.dtype:
+def judging_dtype(newest: Checkpoint, device: torch.device, base: Any = None) -> torch.dtype:
     """Choose a precision that holds every value of the files, so that they are judged as written.
 
     Args:
         newest: The checkpoint whose form the output takes.
         device: Where the model will run.
+        base: The precision of an adapter's base, which counts in place of the adapter's.
 
     Returns:
         The files' own if that is half precision and the device an accelerator, or else float32.
     """
     stored = {newest.tensors[name].dtype for name in newest.names}
+    if newest.adapter_config and isinstance(base, torch.dtype):
+        stored = {base}
     floats = {dtype for dtype in stored if dtype.is_floating_point}
     if device.type != "cpu" and floats in ({torch.float16}, {torch.bfloat16}):
         return floats.pop()

@@ -16,7 +16,7 @@ from . import common
 from .classes import ClassCheck, Numbering, by_name, by_number
 from .image_files import ImageFolder, list_images, open_image
 from .image_models import Classifier, build_classifier, read_class_map
-from .spec import find_device
+from .spec import BUILT_BY_US, find_device
 
 Batch = tuple[Tensor, Tensor]
 
@@ -27,7 +27,7 @@ def image_objective(
     *,
     model: str | None = None,
     examples: int | None = None,
-    metric: str = "loss",
+    metric: str | None = None,
     trust_remote_code: bool = False,
     seed: int = 0,
     device: str | torch.device | None = "auto",
@@ -40,7 +40,7 @@ def image_objective(
             for validation.
         model: A timm architecture, or a name or folder of transformers, if the files don't say.
         examples: The size of the sample. By default, 1,024.
-        metric: "loss" or "accuracy".
+        metric: "loss", or "accuracy", which is the default if the trainer went by it.
         trust_remote_code: Whether a model's own code may run.
         seed: Decides the sample and its halves.
         device: Where to measure. "auto" is the accelerator if there is one.
@@ -52,8 +52,10 @@ def image_objective(
     folder, place = Path(folder).expanduser(), find_device(device or "auto")
     assert place is not None
     found, newest = list_images(folder), open_series(checkpoints).newest
+    metric = metric or common.default_metric(newest)
     dtype = common.judging_dtype(newest, place)
     classifier = build_classifier(newest, model, dtype, trust_remote_code)
+    BUILT_BY_US.add(classifier.model)
 
     sources = [folder]
     if classifier.class_map:

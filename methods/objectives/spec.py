@@ -1,7 +1,7 @@
 """All that says how a model is measured, in one object."""
 
-import difflib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, get_args
@@ -13,6 +13,7 @@ from ..core.batchnorm import Policy
 from ..core.objective import Loss
 
 Score = Callable[[Any, Any], Any]
+BUILT_BY_US: weakref.WeakSet[nn.Module] = weakref.WeakSet()  # these models need no copy
 
 
 @dataclass(frozen=True)
@@ -28,15 +29,16 @@ class ObjectiveSpec:
         validation: Batches to choose on. By default, these are `batches`.
         held_out: Batches to report on. By default, a comparison takes half of `validation`.
         score: `score(model, batch)` gives a mean that needs no gradient, such as an accuracy. It
-            judges in the loss's place.
-        higher_is_better: The direction of `score`, or of `command`.
+            judges in the loss's place. With a `command`, it is the name of the number to read.
+        higher_is_better: The direction of `score`. That of a `command` may follow from the name
+            of its score.
         batch_weight: `batch_weight(batch)` says how much a batch counts. By default, that is its
             number of examples.
         batchnorm: "recompute", "average" or "last". By default, statistics that moved in training
             are recomputed if there are batches, and averaged if not.
         max_batches: How many of each kind of batch are used. They are drawn from all over the data.
         device: Where to measure: "auto", "cpu", "cuda" and so on. By default, the model stays put.
-        command: A command that prints a score, with `{}` in place of the model's path.
+        command: A command that prints a score or a list of them, with `{}` for the model's path.
         held_out_command: A second command, on other data, in which the winner must be ahead too.
         sources: Files and folders that the objective was made from. No output replaces them.
         inspect: `inspect(model, batches, strict)` is called once with the last checkpoint, and
@@ -48,7 +50,7 @@ class ObjectiveSpec:
     loss: Loss | None = None
     validation: Iterable[Any] | None = None
     held_out: Iterable[Any] | None = None
-    score: Score | None = None
+    score: Score | str | None = None
     higher_is_better: bool | None = None
     batch_weight: Callable[[Any], float] | None = None
     batchnorm: Policy | None = None
@@ -66,11 +68,17 @@ class ObjectiveSpec:
             )
         if self.max_batches < 1:
             raise ValueError(f"max_batches must be at least 1, but is {self.max_batches}")
-        if self.score is not None and self.higher_is_better is None:
+        if isinstance(self.score, str) and not self.command:
+            raise ValueError("the name of a score goes with a command")
+        if self.score_function and self.higher_is_better is None:
             raise ValueError("a score needs higher_is_better, as True or False")
         if self.held_out_command and not self.command:
             raise ValueError("a held-out command needs a command to choose with")
-        parts = {"model": self.model, "batches": self.batches, "loss": self.loss or self.score}
+        parts = {
+            "model": self.model,
+            "batches": self.batches,
+            "loss": self.loss or self.score_function,
+        }
         missing = [name for name, part in parts.items() if part is None]
         if self.command and len(missing) < len(parts):
             raise ValueError("measure with a command or with a model, but not with both")
@@ -82,31 +90,17 @@ class ObjectiveSpec:
             )
 
     @property
+    def score_function(self) -> Score | None:
+        """`score`, unless that is a name."""
+        return None if isinstance(self.score, str) else self.score
+
+    @property
     def can_measure(self) -> bool:
         """Whether there is anything to measure with."""
         return self.model is not None or self.command is not None
 
 
 KEYWORDS = tuple(field.name for field in fields(ObjectiveSpec))
-
-
-def split_keywords(keywords: Mapping[str, Any]) -> tuple[ObjectiveSpec, dict[str, Any]]:
-    """The objective among a call's keywords, and those that are left."""
-    others = {name: value for name, value in keywords.items() if name not in KEYWORDS}
-    return ObjectiveSpec(**{n: v for n, v in keywords.items() if n in KEYWORDS}), others
-
-
-def only_objective(keywords: Mapping[str, Any], caller: str) -> ObjectiveSpec:
-    """The objective, for a function that takes no other keywords."""
-    if unknown := keywords.keys() - set(KEYWORDS):
-        raise ValueError(f"{caller} has no keyword {min(unknown)!r}{hint(min(unknown))}")
-    return ObjectiveSpec(**keywords)
-
-
-def hint(keyword: str) -> str:
-    """The end of an error about a mistyped keyword."""
-    close = difflib.get_close_matches(keyword, KEYWORDS, n=1)
-    return f"; did you mean {close[0]}?" if close else ""
 
 
 def find_device(name: str | torch.device | None) -> torch.device | None:

@@ -17,7 +17,7 @@ from . import common
 from .classes import ClassCheck, Numbering, by_name, by_number, spelled
 from .hugging_face import Origin
 from .rows import LABELS, Row
-from .spec import find_device
+from .spec import BUILT_BY_US, find_device
 from .text_batches import Batch, Halves
 from .text_files import PLAIN, RowSample, sample_rows
 from .tokens import (
@@ -56,7 +56,7 @@ def text_objective(
     length: int | None = None,
     loss_on: str = "answer",
     encoding: str | None = None,
-    metric: str = "loss",
+    metric: str | None = None,
     trust_remote_code: bool = False,
     seed: int = 0,
     device: str | torch.device | None = "auto",
@@ -77,7 +77,8 @@ def text_objective(
             text is cut into windows of up to 512.
         loss_on: "answer" scores only the answers, in rows that have any. "all" scores prompts too.
         encoding: That of a file with no byte-order mark. By default, UTF-8.
-        metric: "loss" or "accuracy". A language model's are means over the scored tokens.
+        metric: "loss", or "accuracy", which is the default if the trainer went by it.
+            A language model's are means over the scored tokens.
         trust_remote_code: Whether a model's own code may run.
         seed: Decides the sample and its halves.
         device: Where to measure. "auto" is the accelerator if there is one.
@@ -105,8 +106,10 @@ def text_objective(
         raise ValueError(f"{file} is plain text, and columns are needed: give JSON, CSV or Parquet")
 
     tokenizer = origin.companion("AutoTokenizer", TOKENIZER_FILES, "tokenizer")
-    dtype = common.judging_dtype(origin.newest, place)
+    metric = metric or common.default_metric(origin.newest)
+    dtype = common.judging_dtype(origin.newest, place, getattr(origin.config, "dtype", None))
     network = origin.model(kind, dtype)
+    BUILT_BY_US.add(network)
     longest, window = _lengths(length, origin.positions(network), tokenizer)
     encoder = ENCODERS[kind](tokenizer, longest, window, np.random.default_rng(seed))
     rule = ""

@@ -1,13 +1,14 @@
 """Takes examples from a sample of rows, in two halves that share no row, and batches them."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
+from ..core.blocks import BLOCKS, in_blocks
 from .common import BATCHES, EXAMPLES, batch_size, require_enough
 from .rows import Form, Row, Skipped
 from .text_files import RowSample
@@ -22,11 +23,12 @@ Batch = dict[str, Tensor]
 class Halves:
     """The examples to choose on, and those to report on.
 
-    Every row gives one example before any gives a second, and all of a row's go to the same half.
+    Every row gives one example before any gives a second. Neighbouring rows may be of one
+    document, so the halves take turns at whole blocks of the file.
 
     Attributes:
-        choosing: The examples of one half.
-        held_out: Those of the other.
+        examples: Those of both halves.
+        blocks: The same, in blocks that follow each other in the file.
         forms: How many rows were used in each form.
         skipped: How many had nothing to score, by the reason.
         left_over: How many further examples the rows that were used could have given.
@@ -40,26 +42,32 @@ class Halves:
         wanted: int | None,
         file: Path,
     ) -> None:
-        self.choosing: list[Example] = []
-        self.held_out: list[Example] = []
+        self.examples: list[Example] = []
         self.forms: Counter[Form] = Counter()
         self.skipped: Counter[str] = Counter()
         self.left_over = 0
 
-        count = scored = 0
-        for position, example in _in_rounds(self._encoded(sample, forms, encoder, file)):
-            (self.choosing if position % 2 else self.held_out).append(example)
-            count, scored = count + 1, scored + example.scored
+        by_row: dict[int, list[Example]] = defaultdict(list)
+        scored = 0
+        for number, example in _in_rounds(self._encoded(sample, forms, encoder, file)):
+            by_row[number].append(example)
+            self.examples.append(example)
+            scored += example.scored
+            count = len(self.examples)
             is_plenty = wanted is None and count >= BATCHES and scored >= ENOUGH_SCORED
             if is_plenty or count == (wanted or EXAMPLES):
                 break
-        self.left_over -= count
+        self.left_over -= len(self.examples)
         require_enough(self.forms.total(), f"{sample.unit}s", file, self.skipped)
+        self.blocks = [
+            [example for number in block for example in by_row[number]]
+            for block in in_blocks(sorted(by_row), BLOCKS)
+        ]
 
     def _encoded(
         self, sample: RowSample, forms: Sequence[Form], encoder: Encoder, file: Path
-    ) -> Iterator[list[Example]]:
-        """The examples of each row that has any. A row is tokenized only when it is needed."""
+    ) -> Iterator[tuple[int, list[Example]]]:
+        """Each row that has examples, by its number. A row is tokenized only when it is needed."""
         for number, content in sample.rows.items():
             row = Row.of(content)
             try:
@@ -74,16 +82,11 @@ class Halves:
             if examples:
                 self.forms[form] += 1
                 self.left_over += len(examples)
-                yield examples
+                yield number, examples
             elif any(example.is_cut for example in made):
                 self.skipped[f"whose prompt fills all {encoder.length:,} tokens"] += 1
             else:
                 self.skipped["without a token to score"] += 1
-
-    @property
-    def examples(self) -> list[Example]:
-        """Those of both halves."""
-        return self.held_out + self.choosing
 
     def batches(self, padding: int, is_classified: bool) -> tuple[list[Batch], list[Batch]]:
         """Batch each half.
@@ -95,26 +98,26 @@ class Halves:
         Returns:
             The batches to choose on, and those to report on, as transformers' models take them.
         """
-        most, halves = batch_size(len(self.examples)), ([], [])
-        for examples, batches in zip((self.choosing, self.held_out), halves, strict=True):
-            for group in _of_like_length(examples, most):
+        choosing, held_out = [], []
+        for position, block in enumerate(self.blocks):
+            for group in _of_like_length(block, batch_size(len(self.examples))):
                 batch = _padded(group, padding)
-                batches.append(
-                    batch | {"labels": batch["labels"][:, 0]} if is_classified else batch
-                )
-        return halves
+                if is_classified:
+                    batch["labels"] = batch["labels"][:, 0]
+                (choosing if position % 2 else held_out).append(batch)
+        return choosing, held_out
 
 
-def _in_rounds(rows: Iterator[list[Example]]) -> Iterator[tuple[int, Example]]:
-    """Each row's first example, then each one's second, and so on, with the row's position."""
-    later = []
-    for position, examples in enumerate(rows):
-        yield position, examples[0]
-        later.append(examples[1:])
-    for examples in itertools.zip_longest(*later):
-        for position, example in enumerate(examples):
+def _in_rounds(rows: Iterator[tuple[int, list[Example]]]) -> Iterator[tuple[int, Example]]:
+    """Each row's first example, then each one's second, and so on, with the row's number."""
+    later = {}
+    for number, examples in rows:
+        yield number, examples[0]
+        later[number] = examples[1:]
+    for examples in itertools.zip_longest(*later.values()):
+        for number, example in zip(later, examples, strict=True):
             if example is not None:
-                yield position, example
+                yield number, example
 
 
 def _of_like_length(examples: list[Example], most: int) -> list[list[Example]]:

@@ -2,17 +2,19 @@
 
 import dataclasses
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..checkpoints.outputs import MARK
 from ..checkpoints.writing import relative_path
 from .candidates import Candidate
-from .race import Entrant, Race, Verdict
+from .race import Race, Verdict
 from .result import Result
-from .saved_run import RECOMPUTED, SavedRun
+from .saved_run import RECOMPUTED
 
 
 @dataclass
@@ -24,7 +26,7 @@ class Comparison:
         higher_is_better: Their direction.
         checkpoints: The inputs' names.
         steps: When each was saved.
-        unit: What `steps` count: "step", "epoch" or "checkpoint".
+        unit: What `steps` count: "step", "epoch", "checkpoint", or in a soup "model".
         batches: How many there were for "choosing", and how many "held_out".
         budget: The passes over the choosing batches that were allowed. A soup has no limit.
         spent: Those that were taken, reporting included.
@@ -33,10 +35,12 @@ class Comparison:
         baseline: The best of the models that the user had.
         leader: The best of the others on the choosing batches.
         chosen: The best of all on the choosing batches.
-        verdict: "better" if the leader beats every baseline on the held-out batches, by a
-            one-sided test at 5%. It is "unclear" if it is ahead within the noise, "none" if it is
-            not ahead, and "untested" if a command scores it best, which allows no test.
-        accepts_unclear: Whether the user asked for the leader even if its lead is unclear.
+        verdict: "none" unless the leader is ahead of every baseline on both halves. Otherwise it is
+            "better" if the 95% interval of each held-out gain lies above zero, "unclear" if not,
+            and "untested" if a command gives one number, which allows no test.
+        accepts_unclear: Whether the leader is recommended if its lead is unclear.
+        are_means: Whether the inputs before the last are means of intervals.
+        trainers_measure: What the trainer chose its best by, if a loss was measured in its place.
     """
 
     measure: str
@@ -54,6 +58,8 @@ class Comparison:
     chosen: Candidate
     verdict: Verdict
     accepts_unclear: bool
+    are_means: bool
+    trainers_measure: str
     _race: Race = field(repr=False)
 
     @property
@@ -63,7 +69,7 @@ class Comparison:
 
     @property
     def recommended(self) -> Candidate:
-        """The leader if it was shown to be better, and otherwise the baseline."""
+        """The leader if it is most likely the best, and otherwise the baseline."""
         is_accepted = self.verdict == "unclear" and self.accepts_unclear
         return (
             self.leader if self.verdict in ("better", "untested") or is_accepted else self.baseline
@@ -72,17 +78,11 @@ class Comparison:
     @cached_property
     def result(self) -> Result:
         """The recommended model, whether it is an average or the baseline."""
-        candidate, race = self.recommended, self._race
-        entrant = next(entrant for entrant in race.entrants if entrant.candidate is candidate)
-        mean, coefficients = race.mean(entrant, final=True), entrant.choice.selection.coefficients
-        result = Result(race.run, mean, coefficients, candidate.method, dict(candidate.settings))
-        kind = "held_out" if self.batches["held_out"] else "choosing"
-        result.losses = {
-            "result": getattr(candidate, kind),
-            "last": getattr(self.candidates[0], kind),
-        }
-        result.measured = f"held-out {self.measure}" if self.batches["held_out"] else self.measure
-        result.baseline = self.baseline.description, getattr(self.baseline, kind)
+        candidate = self.recommended
+        result = Result(self._race.run, candidate, self._race.mean(candidate, final=True))
+        result.losses = {"result": _held_out(candidate), "last": _held_out(self.candidates[0])}
+        result.measured = f"held-out {self.measure}"
+        result.baseline = self.baseline.description, _held_out(self.baseline)
         result.comparison = self
         return result
 
@@ -94,44 +94,40 @@ class Comparison:
     @property
     def summary(self) -> str:
         """One sentence: what to use, how much it gains, and how sure that is."""
-        leader, baseline = self.leader, self.baseline.description
-        winner = f"the {leader.description.removeprefix('the ')}"
-        kind = "held_out" if self.batches["held_out"] else "choosing"
-        value, before = getattr(leader, kind), getattr(self.baseline, kind)
+        sentence = self._recommendation()
+        saved, recomputed = _held_out(self.candidates[0]), _held_out(self.baseline)
+        if self.baseline.method == RECOMPUTED:
+            change = f"from {plain(saved, 5)} to {plain(recomputed, 5)}"
+            sentence += f"; recomputing BatchNorm alone takes it {change}"
+        if self.trainers_measure:
+            sentence += (
+                f"; this goes by the loss, whereas your trainer went by {self.trainers_measure}"
+            )
+        return sentence + "."
+
+    def _recommendation(self) -> str:
+        baseline = self.baseline.description
+        winner = self.leader.description
+        winner = winner if winner.startswith("the ") else f"the {winner}"
+        keep = "Keep" if self.baseline is self.candidates[0] else "Use"
+        value, before = _held_out(self.leader), _held_out(self.baseline)
+        numbers = f"{plain(value, 5)} against {plain(before, 5)}"
         if self.verdict == "none":
-            reason = "nothing else that was tried is better"
-            is_behind = value is not None and (value < before) == self.higher_is_better
-            if self.chosen is leader and is_behind:
-                numbers = f"{value:.5g} against {before:.5g}"
+            reason = "nothing else that was tried is better on both halves of the data"
+            if self.chosen is self.leader and (value < before) == self.higher_is_better:
                 reason = f"{winner} led in the race, but not on the held-out data ({numbers})"
-            return f"{self._keep} {baseline}: {reason}{self._part_of_batchnorm()}."
-
-        measure = f"held-out {self.measure}" if self.batches["held_out"] else self.measure
-        numbers = f"its {measure} is {value:.5g} against {before:.5g}"
-        gain = f"a gain of {abs(value - before):.3g}"
-        if leader.gain_interval:
-            low, high = leader.gain_interval
-            gain += f" (95% interval {low:.3g} to {high:.3g})"
-        sureness = {
-            "better": "that a one-sided test at 5% confirms",
-            "unclear": "that is within the noise",
-            "untested": "that is untested, since one number allows no test",
-        }[self.verdict]
+            return f"{keep} {baseline}: {reason}"
         if self.recommended is self.baseline:
-            reason = f"{winner} is ahead, as {numbers}, but with {gain} {sureness}"
-            return f"{self._keep} {baseline}: {reason}."
-        sentence = f"Use {winner}: {numbers} for {baseline}, {gain} {sureness}"
-        return sentence + self._part_of_batchnorm() + "."
-
-    @property
-    def _keep(self) -> str:
-        return "Keep" if self.baseline is self.candidates[0] else "Use"
-
-    def _part_of_batchnorm(self) -> str:
-        saved, recomputed = self.candidates[0].held_out, self.baseline.held_out
-        if self.baseline.method != RECOMPUTED or saved is None or recomputed is None:
-            return ""
-        return f"; recomputing BatchNorm alone takes it from {saved:.5g} to {recomputed:.5g}"
+            return f"{keep} {baseline}: {winner} is likely better ({numbers}), but not confirmed"
+        sureness = {
+            "better": "is confirmed, since it is too large to be noise",
+            "unclear": "is likely, since both halves of the data show it, but it could be noise",
+            "untested": "is untested, since a single score allows no test",
+        }[self.verdict]
+        return (
+            f"Use {winner}: its held-out {self.measure} is {numbers} for {baseline}, and the gain "
+            f"of {plain(abs(value - before), 3)} {sureness}"
+        )
 
     def as_json(self, relative_to: Path | None = None) -> dict[str, Any]:
         """All of its numbers.
@@ -145,7 +141,7 @@ class Comparison:
         content: dict[str, Any] = {"format": 1, "about": MARK}
         for name in (entry.name for entry in dataclasses.fields(self) if entry.repr):
             content[name] = getattr(self, name)
-        content["candidates"] = [{"label": c.label, **asdict(c)} for c in self.candidates]
+        content["candidates"] = [candidate.as_json() for candidate in self.candidates]
         for name in ("baseline", "leader", "chosen", "recommended"):
             content[name] = getattr(self, name).label
         if relative_to is not None:
@@ -169,21 +165,25 @@ class Comparison:
         return self.result.save(path, force=force, hashes=hashes)
 
 
-def start_race(run: SavedRun) -> Race:
-    """A race on one half of a run's data, with the other held out."""
-    assert run.evaluator is not None
-    run.evaluator.hold_out()
-    return Race(run, run.evaluator)
+def _held_out(candidate: Candidate) -> float:
+    return np.nan if candidate.held_out is None else candidate.held_out
 
 
-def conclude(
-    race: Race, reported: list[Entrant], budget: float | None, started: float, accept_unclear: bool
-) -> Comparison:
-    """Test a race's winner, and gather all that was found. `started` is by `perf_counter`."""
+def plain(number: float, digits: int) -> str:
+    """Write a number to so many significant digits, with an exponent only if it is extreme."""
+    if not 1e-6 <= abs(number) < 1e12:
+        return f"{number:.{digits}g}"
+    return np.format_float_positional(number, digits, fractional=False, trim="-")
+
+
+def conclude(race: Race, reported: list[Candidate], budget: float | None) -> Comparison:
+    """Test a race's winner, and gather all that was found."""
     leader, baseline, verdict = race.decide(reported)
-    evaluator, series = race.evaluator, race.run.series
-    # The earliest wins a tie, which is a baseline.
-    chosen = min([*race.baselines, leader], key=race.badness)
+    evaluator = race.evaluator
+    series = race.run.series
+    trainers_measure = series.newest.facts.measure
+    if evaluator.measure != "loss" or "loss" in trainers_measure.lower():
+        trainers_measure = ""
     return Comparison(
         measure=evaluator.measure,
         higher_is_better=evaluator.sign < 0,
@@ -192,13 +192,15 @@ def conclude(
         unit=series.unit,
         batches={"choosing": len(evaluator.validation), "held_out": len(evaluator.held_out)},
         budget=budget,
-        spent=round(race.spent / race.size, 2),
-        seconds={"all": time.perf_counter() - started, "model": evaluator.meter.seconds},
+        spent=round(evaluator.passes(race.spent), 2),
+        seconds={"all": time.perf_counter() - race.started, "model": evaluator.meter.seconds},
         candidates=race.candidates,
-        baseline=baseline.candidate,
-        leader=leader.candidate,
-        chosen=chosen.candidate,
+        baseline=baseline,
+        leader=leader,
+        chosen=min([*race.baselines, leader], key=race.badness),  # a baseline wins a tie
         verdict=verdict,
-        accepts_unclear=accept_unclear,
+        accepts_unclear=race.run.options.accept_unclear,
+        are_means=series.first_steps is not None,
+        trainers_measure=trainers_measure,
         _race=race,
     )

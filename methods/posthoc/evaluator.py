@@ -1,32 +1,36 @@
 """Measures a mean of checkpoints, with the user's model and batches or with their command."""
 
 import math
-import re
-import tempfile
 import time
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import nn
 
 from ..checkpoints.mean import Mean
+from ..checkpoints.outputs import temporary_folder
 from ..checkpoints.scores import is_higher_better
 from ..checkpoints.series import Series
 from ..checkpoints.state_dicts import STATISTICS
 from ..checkpoints.writing import write_copy_for_reading
 from ..core.batchnorm import recompute_batchnorm
+from ..core.blocks import BLOCKS, halves, in_blocks
+from ..core.copies import private_copy
 from ..core.progress import Advance, progress, say
-from ..objectives.command import Command
-from ..objectives.spec import ObjectiveSpec, Score, find_device
+from ..objectives.command import Command, Reading
+from ..objectives.spec import BUILT_BY_US, ObjectiveSpec, Score, find_device
 from .loader import ModelLoader
-from .sampling import examples_in, mixed, on_device, sample
+from .sampling import examples_in, mixed, on_device, pieces_of, sample, spread
 
 GRADIENT = 3  # what a gradient costs, in forward passes
+FEWEST_BATCHES = 3  # one to choose on, and two to test on
+SAME_VALUE = 0.02  # a batch is cut up only if its pieces give its value to within this share
+NOISY_RUNS = 4  # of a command whose single score varies, for the winner and each baseline
 
 
 class OverBudget(Exception):
@@ -43,7 +47,9 @@ class Meter:
     """
 
     def __init__(self) -> None:
-        self.batches, self.seconds, self.limit = 0, 0.0, math.inf
+        self.batches = 0
+        self.seconds = 0.0
+        self.limit = math.inf
         self._advance: Advance | None = None
         self._is_running = False
 
@@ -65,7 +71,8 @@ class Meter:
             return
         if self.batches + batches > self.limit:
             raise OverBudget
-        started, self._is_running = time.perf_counter(), True
+        started = time.perf_counter()
+        self._is_running = True
         try:
             yield
         finally:
@@ -82,6 +89,7 @@ class Evaluator:
     Attributes:
         validation: The batches to choose on.
         held_out: The batches to report on. Until `hold_out`, they may be the same.
+        blocks: After `hold_out`, the block of each held-out batch, which is a sample of the test.
         measure: What the values are called.
         sign: 1 if a lower value is better, and -1 if a higher one is.
         meter: Counts the work.
@@ -89,6 +97,7 @@ class Evaluator:
 
     validation: list[Any]
     held_out: list[Any]
+    blocks: np.ndarray
     measure: str
     sign: int
     meter: Meter
@@ -101,8 +110,17 @@ class Evaluator:
         """How much each batch counts."""
         return np.ones(len(batches))
 
-    def hold_out(self) -> None:
-        """Make sure that the held-out batches are none of those that choose."""
+    def hold_out(self, last: Mean) -> None:
+        """Make sure that the held-out batches are none of those that choose, and set `blocks`."""
+        raise NotImplementedError
+
+    def _test_on(self, blocks: list[list[Any]]) -> None:
+        self.held_out = [batch for block in blocks for batch in block]
+        self.blocks = np.repeat(np.arange(len(blocks)), [len(block) for block in blocks])
+
+    def passes(self, batches: int) -> float:
+        """What scoring that many batches has cost, in the unit of the budget."""
+        return batches / len(self.validation)
 
     def inspect(self, last: Mean, strict: bool) -> None:
         """Let the objective check its data against the last checkpoint."""
@@ -126,9 +144,13 @@ class ModelEvaluator(Evaluator):
 
     def __init__(self, spec: ObjectiveSpec, series: Series, seed: int) -> None:
         assert spec.model is not None
-        self.spec, self.series, self.seed, self.meter = spec, series, seed, Meter()
+        self.spec = spec
+        self.series = series
+        self.seed = seed
+        self.meter = Meter()
         self.device = find_device(spec.device)
-        self.loader = ModelLoader(spec.model, series, self.device)
+        model = spec.model if spec.model in BUILT_BY_US else private_copy(spec.model)
+        self.loader = ModelLoader(model, series, self.device)
         self.sign = -1 if spec.score and spec.higher_is_better else 1
         name = getattr(spec.score, "__name__", "") if spec.score else "loss"
         self.measure = name if name.isidentifier() else "score"
@@ -148,26 +170,51 @@ class ModelEvaluator(Evaluator):
             given = getattr(self.spec, name)
             if given is not None and id(given) not in drawn:
                 some = sample(given, self.spec.max_batches, self._rng)
-                drawn[id(given)] = some.batches
-                self._seeds |= {id(b): int(self._rng.integers(2**31)) for b in some.batches}
+                drawn[id(given)] = spread(some.batches, self._rng)
+                self._give_seeds(some.batches)
                 if len(some.batches) < some.found or not self.spec.sources:
                     say(f"{name}: {some}")
+                self._last_drawn = some.batches  # those that a test takes, in the data's order
         self.fitting = drawn[id(self.spec.batches)]
         self.validation = drawn.get(id(self.spec.validation), self.fitting)
         self.held_out = drawn.get(id(self.spec.held_out), self.validation)
+        self._batch_size = max(map(examples_in, self.fitting))
 
-    def hold_out(self) -> None:
+    def _give_seeds(self, batches: list[Any]) -> None:
+        self._seeds |= {id(batch): int(self._rng.integers(2**31)) for batch in batches}
+
+    def hold_out(self, last: Mean) -> None:
         if self.held_out is self.validation:
-            half, was_all = len(self.validation) // 2, self.validation is self.fitting
-            self.validation, self.held_out = self.validation[:half], self.validation[half:]
+            choosing, blocks = halves(self._cut_up(self._last_drawn, BLOCKS, last), self._rng)
+            was_all = self.validation is self.fitting
+            self.validation = spread(choosing, self._rng)
             if was_all:
                 self.fitting = self.validation
-        if self.held_out is self.fitting:
+        elif self.held_out is self.fitting:
+            raise ValueError("held_out must not be the same as batches, which methods fit on")
+        else:
+            blocks = in_blocks(self._cut_up(self._last_drawn, BLOCKS // 2, last), BLOCKS // 2)
+        self._test_on(blocks)
+        if not self.validation or len(blocks) < 2:
             raise ValueError(
-                "held_out must not be the same as batches, on which methods are fitted"
+                f"comparing needs at least {FEWEST_BATCHES} batches: one to choose on, two to test"
             )
-        if not self.validation or len(self.held_out) < 2:
-            raise ValueError("comparing needs at least 3 batches: one to choose on, two to report")
+
+    def _cut_up(self, batches: list[Any], wanted: int, last: Mean) -> list[Any]:
+        """Make `wanted` batches of fewer, unless the measure depends on what shares a batch."""
+        pieces = [pieces_of(batch, math.ceil(wanted / len(batches))) for batch in batches]
+        if len(pieces[0]) == 1:
+            return batches
+        (whole,) = self.values(last, batches[:1])
+        try:
+            in_pieces = self.mean(self.values(last, pieces[0]), pieces[0])
+        except Exception:  # the user's loss may need batches of its own size
+            return batches
+        if not math.isclose(whole, in_pieces, rel_tol=SAME_VALUE, abs_tol=1e-9):
+            return batches
+        smaller = [piece for some in pieces for piece in some]
+        self._give_seeds(smaller)
+        return smaller
 
     def sizes(self, batches: Sequence[Any]) -> np.ndarray:
         size = self.spec.batch_weight or examples_in
@@ -184,7 +231,8 @@ class ModelEvaluator(Evaluator):
             names = self.loader.keys.keys() | self.loader.pieces.keys()
         self._loaded = None
         self.loader.load(mean.tensors(names, reused=self.loader.tensors))
-        self._loaded, self._frozen_are_loaded = mean, is_of_the_series
+        self._loaded = mean
+        self._frozen_are_loaded = is_of_the_series
 
     def release(self) -> None:
         """Note that a selector has changed the model."""
@@ -204,7 +252,8 @@ class ModelEvaluator(Evaluator):
 
     @torch.no_grad()
     def _values_of_model(self, batches: Sequence[Any]) -> np.ndarray:
-        criterion, values = self.spec.score or self.spec.loss, []
+        criterion = self.spec.score_function or self.spec.loss
+        values = []
         assert criterion is not None
         for batch in batches:
             with self._same_noise(batch):
@@ -215,24 +264,30 @@ class ModelEvaluator(Evaluator):
     def _same_noise(self, batch: Any) -> Iterator[None]:
         """A loss that draws noise, as a diffusion model's does, draws the same for every model."""
         seed = self._seeds.get(id(batch), self.seed)
-        gpus = {t.device for t in self.loader.tensors.values() if t.is_cuda}
-        with torch.random.fork_rng(devices=gpus, device_type="cuda"):
+        devices = {tensor.device for tensor in self.loader.tensors.values() if not tensor.is_cpu}
+        kind = next((device.type for device in devices), "cuda")
+        with torch.random.fork_rng(devices=devices, device_type=kind):
             torch.default_generator.manual_seed(seed)
-            for gpu in gpus:
-                torch.cuda.default_generators[gpu.index].manual_seed(seed)
+            for device in devices:
+                if kind == "cuda":  # its `manual_seed` is for the current GPU alone
+                    torch.cuda.default_generators[device.index].manual_seed(seed)
+                else:
+                    torch.get_device_module(device).manual_seed(seed)
             yield
 
     @cached_property
     def mixed_fitting(self) -> list[Any]:
         """The examples of `fitting` in batches that suit BatchNorm, however they were sorted."""
-        return mixed(self.fitting, np.random.default_rng(self.seed))
+        return self.mixed(self.fitting)
+
+    def mixed(self, batches: list[Any]) -> list[Any]:
+        """Deal the examples of some batches out afresh, in batches of the user's size."""
+        return mixed(batches, self._batch_size, np.random.default_rng(self.seed))
 
     def recompute_batchnorm(self, mean: Mean, names: Iterable[str], most: int | None) -> None:
         """Measure the statistics among `names` anew for a mean, on at most `most` batches."""
-        forward, layers = (
-            self.spec.loss or self.spec.score,
-            self.loader.batchnorm_layers(set(names)),
-        )
+        forward = self.spec.loss or self.spec.score_function
+        layers = self.loader.batchnorm_layers(set(names))
         if not layers:
             return
         assert forward is not None
@@ -268,7 +323,8 @@ class ModelEvaluator(Evaluator):
         for tensor in self.loader.tensors.values():
             if isinstance(tensor, nn.Parameter) and tensor.is_floating_point():
                 tensor.copy_(torch.randn(tensor.shape, generator=generator))
-        self._loaded, self._frozen_are_loaded = None, False
+        self._loaded = None
+        self._frozen_are_loaded = False
         if np.array_equal(before, self._values_of_model(self.validation)):
             raise ValueError(
                 f"the {self.measure} is the same on every batch whatever the weights are; it must "
@@ -276,40 +332,96 @@ class ModelEvaluator(Evaluator):
             )
 
 
+class Printed(NamedTuple):
+    """What stands for a batch of a command: one of the scores of one of its runs."""
+
+    command: Command
+    repeat: int
+    position: int | None  # None stands for the mean of all
+
+
 class CommandEvaluator(Evaluator):
-    """Measures by running a command on a file. Each command stands for one batch."""
+    """Measures by running a command on a file. Its direction is known after its first run."""
 
-    def __init__(self, spec: ObjectiveSpec) -> None:
+    def __init__(self, spec: ObjectiveSpec, seed: int) -> None:
         assert spec.command is not None
-        self.validation = [Command(spec.command)]
-        self.held_out = (
-            [Command(spec.held_out_command)] if spec.held_out_command else self.validation
-        )
-        self.measure, self.meter = "score", Meter()
-        self.sign = -1 if spec.higher_is_better else 1
-        self._was_told = spec.higher_is_better is not None
+        self.spec = spec
+        self.meter = Meter()
+        self.measure = spec.score if isinstance(spec.score, str) else "score"
+        self.validation = [Printed(Command(spec.command), 0, None)]
+        self.held_out = self.validation
+        if spec.held_out_command:
+            self.held_out = [Printed(Command(spec.held_out_command), 0, None)]
+        self._rng = np.random.default_rng(seed)
+        self._counts: dict[Command, int] = {}
+        self._scores: weakref.WeakKeyDictionary[Mean, dict] = weakref.WeakKeyDictionary()
 
-    def hold_out(self) -> None:
-        if self.held_out is self.validation:
-            self.held_out = []
+    def hold_out(self, last: Mean) -> None:
+        (choosing,), (testing,) = self.validation, self.held_out
+        examples = self._examples(last, testing)
+        if testing is not choosing:
+            self._test_on(in_blocks(examples, BLOCKS // 2))
+        elif len(examples) > 1:
+            self.validation, blocks = halves(examples, self._rng)
+            self._test_on(blocks)
+        else:  # the best of several noisy scores is lucky, so fresh runs decide
+            first, second = self.values(last, [choosing, choosing._replace(repeat=1)])
+            runs = 1 if first == second else NOISY_RUNS
+            self._test_on([[choosing._replace(repeat=repeat + 1)] for repeat in range(runs)])
+
+    def _examples(self, last: Mean, whole: Printed) -> list[Printed]:
+        count = len(self._run(last, whole))
+        if count < FEWEST_BATCHES:
+            return [whole]
+        return [whole._replace(position=position) for position in range(count)]
+
+    def passes(self, batches: int) -> float:
+        return self.meter.batches
 
     def values(self, mean: Mean, batches: Sequence[Any]) -> np.ndarray:
-        mean.series.require_unchanged()
-        scores = []
-        with tempfile.TemporaryDirectory(prefix="sewa-") as folder:
-            path = write_copy_for_reading(mean, Path(folder))
-            for command in batches:
-                with self.meter.spending(1):
-                    score, line = command.score(path)
-                self._require_direction(line.replace(str(path), ""))
-                scores.append(score)
-        return np.array(scores)
+        values = []
+        for batch in batches:
+            scores = self._run(mean, batch)
+            values.append(np.mean(scores) if batch.position is None else scores[batch.position])
+        return np.array(values)
 
-    def _require_direction(self, line: str) -> None:
-        """A forgotten flag would make the worst model win."""
-        words = re.findall(r"[A-Za-z][\w-]*", line)
-        if not self._was_told and words and is_higher_better(words[-1]):
+    def _run(self, mean: Mean, batch: Printed) -> list[float]:
+        known = self._scores.setdefault(mean, {})
+        if (batch.command, batch.repeat) not in known:
+            mean.series.require_unchanged()
+            name = self.spec.score if isinstance(self.spec.score, str) else None
+            with temporary_folder() as folder:
+                path = write_copy_for_reading(mean, folder)
+                with self.meter.spending(1):
+                    reading = batch.command.score(path, name)
+            self._check(batch.command, reading)
+            known[batch.command, batch.repeat] = reading.scores
+        return known[batch.command, batch.repeat]
+
+    def _check(self, command: Command, reading: Reading) -> None:
+        count = len(reading.scores)
+        if not self._counts:
+            is_higher = self.spec.higher_is_better
+            is_higher = is_higher_better(reading.name) if is_higher is None else is_higher
+            if is_higher is None:
+                raise ValueError(
+                    f"the command printed {reading.line[:200]!r}, which doesn't say whether more "
+                    "is better; pass --higher-is-better or --lower-is-better"
+                )
+            self.sign = -1 if is_higher else 1
+        if command not in self._counts:
+            taken = f"{reading.scores[0]:g}" if count == 1 else f"{count:,} scores"
+            way = "Higher" if self.sign < 0 else "Lower"
+            say(f"read {taken} from the line {reading.line[:100]!r}. {way} is better.")
+        if self._counts.setdefault(command, count) != count:
             raise ValueError(
-                f"the command printed {line.strip()!r}, for which more may be better; pass "
-                "--higher-is-better or --lower-is-better"
+                f"`{command.text}` printed {self._counts[command]} scores, and then {count}; it "
+                "must score the same examples for every model, in the same order"
+            )
+
+    def require_sensitive(self, last: Mean) -> None:
+        if last.series.moved:
+            raise ValueError(
+                "the command gave every model the same score; it must load the path that stands "
+                "for {}, and print that model's score on its last line"
             )

@@ -15,7 +15,6 @@ from ..core.layout import Layout
 from ..core.objective import LossModule, Objective
 from .evaluator import GRADIENT, ModelEvaluator
 from .pooling import LayerSpan, as_real
-from .sampling import mixed
 
 
 class NeedsGradient(ValueError):
@@ -35,7 +34,8 @@ class Space:
     """
 
     def __init__(self, evaluator: ModelEvaluator) -> None:
-        self.loader, series = evaluator.loader, evaluator.series
+        self.loader = evaluator.loader
+        series = evaluator.series
         live = self.loader.tensors
         layers = [layer for layer in series.newest.lora_layers if layer.down in live]
         factors = {name for layer in layers for name in (layer.down, layer.up)}
@@ -90,12 +90,13 @@ class SpaceObjective(Objective):
     """
 
     def __init__(self, evaluator: ModelEvaluator, space: Space) -> None:
-        self.evaluator, self.space = evaluator, space
+        self.evaluator = evaluator
+        self.space = space
         self._normalising = evaluator.loader.batchnorm_layers(evaluator.changing)
         batches, validation = evaluator.fitting, evaluator.validation
         if self._normalising:
             batches = evaluator.mixed_fitting
-            validation = mixed(validation, np.random.default_rng(evaluator.seed))
+            validation = evaluator.mixed(validation)
         super().__init__(evaluator.loader.model, self._loss_of, batches, validation)
 
     @property
@@ -136,7 +137,7 @@ class SpaceObjective(Objective):
     @torch.no_grad()
     def _badness(self, weights: Tensor, batches: Sequence[Any]) -> float:
         """The loss, or the score with the sign that makes lower better."""
-        score = self.evaluator.spec.score
+        score = self.evaluator.spec.score_function
         if score is None:
             return self.loss(weights, batches)
         self.layout.write(weights)

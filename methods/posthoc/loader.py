@@ -9,19 +9,19 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from ..checkpoints.series import Series
 from ..checkpoints.state_dicts import State, bare_name, tensors_of
+from ..checkpoints.torch_state import is_extra_state
 from ..core.batchnorm import batchnorm_layers
-from ..core.copies import private_copy
 from ..core.libraries import saved_name
 from .renaming import Renaming, may_be_renamed
 
 
 class ModelLoader:
-    """Matches a model's tensors with the checkpoints'. It works on a copy of the model.
+    """Matches a model's tensors with the checkpoints'. It changes the model.
 
     A *name* is what the checkpoints call a tensor, and a *key* what the model's state dict does.
 
     Attributes:
-        model: The copy, in eval mode.
+        model: The model, in eval mode.
         state: Its live tensors, by key.
         keys: The key for each name that the model has.
         tensors: The live tensor for each of those names.
@@ -30,7 +30,7 @@ class ModelLoader:
     """
 
     def __init__(self, model: nn.Module, series: Series, device: torch.device | None) -> None:
-        self.model = private_copy(model).eval()
+        self.model = model.eval()
         if device is not None:
             self.model.to(device)
         self.state = tensors_of(self.model.state_dict(keep_vars=True))
@@ -41,8 +41,11 @@ class ModelLoader:
         self.tensors = {name: self.state[key] for name, key in self.keys.items()}
 
         expected = {name: tuple(tensor.shape) for name, tensor in self.tensors.items()}
+        for layer in series.newest.lora_layers:  # an earlier call may have left another rank
+            if layer.down in expected and expected[layer.down][1:] == layer.down_shape[1:]:
+                expected |= {layer.down: layer.down_shape, layer.up: layer.up_shape}
         for name, shape in (expected | self.pieces).items():
-            if shape != series.shapes[name]:
+            if shape != series.shapes[name] and not is_extra_state(name):
                 shapes = f"{series.shapes[name]}, but {shape} in the model"
                 raise ValueError(f"{series.name(-1)}: the shape of {name} is {shapes}")
         self._name_of = {id(tensor): name for name, tensor in self.tensors.items()}

@@ -27,7 +27,8 @@ class LayerSpan:
     """
 
     def __init__(self, series: Series, layer: Layer) -> None:
-        self.series, self.layer = series, layer
+        self.series = series
+        self.layer = layer
 
     @cached_property
     def _factors(self) -> tuple[Tensor, Tensor]:
@@ -73,7 +74,9 @@ class DeferredPool:
     def __init__(
         self, series: Series, names: Sequence[str] | None, spans: Sequence[LayerSpan] = ()
     ) -> None:
-        self._series, self._names, self._spans = series, names, spans
+        self._series = series
+        self._names = names
+        self._spans = spans
         self.k = len(series)
 
     def __len__(self) -> int:
@@ -118,6 +121,8 @@ class DeferredPool:
             return DiskPool.temporary(Path(tempfile.gettempdir()), self.k, size, dtype)
         newest = self._series.newest
         device = newest.tensors[newest.names[0]].device
+        if device.type == "mps":  # it has no float64, which selectors need
+            device = torch.device("cpu")
         return MemoryPool(torch.empty(self.k, size, dtype=dtype, device=device))
 
 

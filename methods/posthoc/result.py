@@ -1,38 +1,15 @@
 """An average that has been decided on: to be saved, or to be had as a state dict."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ..checkpoints.mean import Mean
-from ..checkpoints.series import Series
 from ..checkpoints.state_dicts import State
-from ..checkpoints.writing import check_output, relative_path, save_mean
+from ..checkpoints.writing import relative_path, save_mean
+from .candidates import Candidate
 from .saved_run import SavedRun
-
-
-@dataclass(frozen=True)
-class Output:
-    """Where a call writes its model, if anywhere, and how."""
-
-    path: str | Path | None
-    force: bool
-    hashes: bool
-
-    def check(self, series: Series, sources: Sequence[Path]) -> None:
-        """Refuse it before any work, if it will be refused after."""
-        if self.path is not None:
-            check_output(Path(self.path).expanduser(), series, sources, self.force)
-
-    def deliver(self, result: "Result") -> None:
-        """Write a result piece by piece, or with no path, bring it into memory."""
-        if self.path is None:
-            result.load()
-        else:
-            result.save(self.path, force=self.force, hashes=self.hashes)
 
 
 class Result:
@@ -52,19 +29,13 @@ class Result:
         manifest: What the last `save` wrote beside it.
     """
 
-    def __init__(
-        self,
-        run: SavedRun,
-        mean: Mean,
-        coefficients: np.ndarray,
-        method: str,
-        settings: dict[str, Any],
-    ) -> None:
+    def __init__(self, run: SavedRun, candidate: Candidate, mean: Mean) -> None:
         series = mean.series
-        self.method = method
-        self.settings = settings | {"batchnorm": settings.get("batchnorm", run.policy)}
-        self.settings["seed"] = run.seed
-        self.coefficients = np.append(np.zeros(series.skipped), coefficients)
+        self.method = candidate.method
+        self.settings = dict(candidate.settings)
+        self.settings["batchnorm"] = candidate.batchnorm or run.policy
+        self.settings["seed"] = run.options.seed
+        self.coefficients = np.append(np.zeros(series.skipped), candidate.selection.coefficients)
         self.indices: list[int] = np.flatnonzero(self.coefficients).tolist()
         self.names = [source.name for source in series.sources]
         self.losses: dict[str, float] = {}
@@ -72,7 +43,9 @@ class Result:
         self.baseline: tuple[str, float] | None = None
         self.comparison: Any = None
         self.manifest: dict[str, Any] | None = None
-        self._mean, self._sources = mean, tuple(run.spec.sources)
+        self._mean = mean
+        self._sources = tuple(run.spec.sources)
+        self._options = run.options
         self._loader = run.in_model.loader if run.in_model else None
         self._state: State | None = None
 
@@ -93,7 +66,8 @@ class Result:
             The state dict.
         """
         if self._state is None:
-            mean, series = self._mean, self._mean.series
+            mean = self._mean
+            series = mean.series
             tensors = mean.tensors(series.shapes)
             mean.given |= {series.owners[name]: tensor for name, tensor in tensors.items()}
             state = series.newest.state_with(tensors)
@@ -101,6 +75,15 @@ class Result:
             self._loader = None
             series.release()
         return self._state
+
+    def _deliver(self) -> "Result":
+        """Write it piece by piece to the call's output, or without one, bring it into memory."""
+        options = self._options
+        if options.output is None:
+            self.load()
+        else:
+            self.save(options.output, force=options.force, hashes=options.hashes)
+        return self
 
     def save(self, path: str | Path, *, force: bool = False, hashes: bool = True) -> dict[str, Any]:
         """Write it in the inputs' format, with a manifest beside it.
@@ -113,10 +96,11 @@ class Result:
         Returns:
             The manifest.
         """
-        output, series = Path(path).expanduser(), self._mean.series
+        output = Path(path).expanduser()
+        series = self._mean.series
         about = {
             "method": self.method,
-            "settings": self.settings | {"ema": series.ema},
+            "settings": self.settings | {"ema": bool(series.weight_set)},
             "losses": self.losses,
             "measured": self.measured,
             "measured_on": [relative_path(s, output.resolve().parent) for s in self._sources[:1]],

@@ -1,4 +1,4 @@
-"""The one sampler of users' batches. Nothing that is measured may depend on their order."""
+"""Draws users' batches from all over their data, and cuts them up or deals them out afresh."""
 
 import heapq
 import itertools
@@ -21,7 +21,7 @@ class Sample:
     """Some of the user's batches.
 
     Attributes:
-        batches: They are in an order of which every start is spread over all the data.
+        batches: They are in the order of the data.
         found: How many there were to draw from.
         is_cut: Whether a stream went on beyond those.
     """
@@ -61,8 +61,12 @@ def sample(batches: Any, most: int, rng: np.random.Generator) -> Sample:
             drawn = _from_stream(batches, most, rng)
     if not drawn.batches:
         raise ValueError("the objective's batches are empty")
-    order = spread_order(len(drawn.batches), rng)
-    return Sample([drawn.batches[i] for i in order], drawn.found, drawn.is_cut)
+    return drawn
+
+
+def spread(batches: Sequence[Any], rng: np.random.Generator) -> list[Any]:
+    """Put batches in an order of which every start is spread over all of them."""
+    return [batches[i] for i in spread_order(len(batches), rng)]
 
 
 def _positions(count: int, most: int, rng: np.random.Generator) -> list[int]:
@@ -112,26 +116,41 @@ def _from_stream(batches: Iterable[Any], most: int, rng: np.random.Generator) ->
     return Sample(in_order, found, is_cut=length is None and found == limit)
 
 
-def mixed(batches: list[Any], rng: np.random.Generator) -> list[Any]:
-    """The same examples, dealt out afresh, since BatchNorm goes wrong on a batch of one class.
+def mixed(batches: list[Any], size: int, rng: np.random.Generator) -> list[Any]:
+    """Deal examples out afresh, `size` to a batch, since BatchNorm goes wrong on one class alone.
 
-    Batches that aren't made of tensors with one row per example stay as they are.
+    Batches that aren't made of like tensors with one row per example stay as they are.
     """
+    if not all(map(_has_rows, batches)):
+        return batches
     flattened = [pytree.tree_flatten(batch) for batch in batches]
     first, structure = flattened[0]
     for leaves, its_structure in flattened:
-        if its_structure != structure or not all(torch.is_tensor(t) and t.ndim for t in leaves):
-            return batches
-        same_rows = len({len(tensor) for tensor in leaves}) == 1
-        if not same_rows or [t.shape[1:] for t in leaves] != [t.shape[1:] for t in first]:
+        shapes = [tensor.shape[1:] for tensor in leaves]
+        if its_structure != structure or shapes != [tensor.shape[1:] for tensor in first]:
             return batches
 
-    sizes = [len(leaves[0]) for leaves, _ in flattened]
-    order = torch.from_numpy(rng.permutation(sum(sizes)))
+    examples = sum(len(leaves[0]) for leaves, _ in flattened)
+    order = torch.from_numpy(rng.permutation(examples))
     columns = []
     for tensors in zip(*(leaves for leaves, _ in flattened), strict=True):
-        columns.append(torch.cat(tensors)[order.to(tensors[0].device)].split(sizes))
-    return [pytree.tree_unflatten(leaves, structure) for leaves in zip(*columns, strict=True)]
+        columns.append(torch.cat(tensors)[order.to(tensors[0].device)])
+    return pieces_of(pytree.tree_unflatten(columns, structure), max(1, round(examples / size)))
+
+
+def pieces_of(batch: Any, most: int) -> list[Any]:
+    """Cut a batch into up to `most` smaller ones, if it has one row per example."""
+    if not _has_rows(batch):
+        return [batch]
+    leaves, structure = pytree.tree_flatten(batch)
+    columns = [leaf.tensor_split(min(most, len(leaf))) for leaf in leaves]
+    return [pytree.tree_unflatten(piece, structure) for piece in zip(*columns, strict=True)]
+
+
+def _has_rows(batch: Any) -> bool:
+    leaves = pytree.tree_leaves(batch)
+    are_tensors = all(torch.is_tensor(leaf) and leaf.ndim and len(leaf) for leaf in leaves)
+    return are_tensors and len({len(leaf) for leaf in leaves}) == 1
 
 
 def examples_in(batch: Any) -> int:

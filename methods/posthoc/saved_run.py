@@ -1,79 +1,60 @@
 """A user's checkpoints with their objective: where a method selects, and its mean is made."""
 
 import dataclasses
-import warnings
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, cast
+from numbers import Integral, Real
+from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, Union, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 
-from ..checkpoints.consistency import astray, unrelated
-from ..checkpoints.finding import Found
+from ..checkpoints.baselines import Baseline, with_every_weight_set
+from ..checkpoints.lora import can_change_rank
 from ..checkpoints.mean import Mean, mean_of
-from ..checkpoints.ordering import ADVICE
+from ..checkpoints.names import ADVICE
 from ..checkpoints.series import Series, over_intervals
-from ..checkpoints.sources import Source
 from ..checkpoints.state_dicts import STATISTICS
+from ..checkpoints.writing import check_output
 from ..core.assignments import split_method
 from ..core.kinds import Averager, Method, Selection, Selector, run_selector
 from ..core.objective import Objective
 from ..core.pool import Pool
 from ..core.registry import METHODS, find_method
-from ..objectives.spec import ObjectiveSpec, hint
-from .candidates import describe
+from ..objectives.spec import ObjectiveSpec
+from .candidates import Candidate, describe, stored_set
 from .evaluator import CommandEvaluator, Evaluator, ModelEvaluator
 from .fitting import Space, SpaceObjective
+from .options import Options, hint
 from .pooling import DeferredPool
 
-LAST, RECOMPUTED, STORED_EMA, KEPT = "last", "last+batchnorm", "stored-ema", "trainer-best"
-BASELINES = {
-    LAST: "the last checkpoint",
-    RECOMPUTED: "the last checkpoint with BatchNorm recomputed",
-    STORED_EMA: "the stored EMA",
-    KEPT: "the trainer's best checkpoint",
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Choice:
-    """A model that the checkpoints can make.
-
-    Attributes:
-        series: What it is made of: the run's raw weights, its stored EMAs, or a baseline that has
-            no place in the run.
-        selection: Its coefficients, and any parameters that a method has set itself.
-        batchnorm: Its policy for BatchNorm, if not the run's.
-        is_as_saved: Whether it is a checkpoint that the user has, so that no option alters it.
-        description: What it is, where its coefficients don't say all.
-    """
-
-    series: Series
-    selection: Selection
-    batchnorm: str | None = None
-    is_as_saved: bool = False
-    description: str = ""
+RECOMPUTED = "last+batchnorm"
 
 
 class SavedRun:
-    """Checkpoints, and what can be measured on them.
+    """Checkpoints, and what can be measured on them. An output that can't be written is refused.
 
     Attributes:
         series: The checkpoints.
         spec: The objective.
-        evaluator: What measures with it, if it can measure.
+        options: How the model is made and written.
+        evaluator: What measures with the objective, if that can measure.
         policy: What happens to BatchNorm's statistics.
         has_chosen_on_validation: Whether a selector has looked at the validation batches.
     """
 
-    def __init__(
-        self, series: Series, spec: ObjectiveSpec, seed: int = 0, lora_rank: int | None = None
-    ) -> None:
-        self.series, self.spec, self.seed, self.lora_rank = series, spec, seed, lora_rank
+    def __init__(self, series: Series, spec: ObjectiveSpec, options: Options) -> None:
+        if options.output is not None:
+            check_output(Path(options.output).expanduser(), series, spec.sources, options.force)
+        self.series = series
+        self.spec = spec
+        self.options = options
         self.evaluator: Evaluator | None = None
         if spec.command:
-            self.evaluator = CommandEvaluator(spec)
+            self.evaluator = CommandEvaluator(spec, options.seed)
         elif spec.can_measure:
-            self.evaluator = ModelEvaluator(spec, series, seed)
+            self.evaluator = ModelEvaluator(spec, series, options.seed)
         self.policy = spec.batchnorm or ("recompute" if self.in_model else "average")
         self.has_chosen_on_validation = False
 
@@ -94,8 +75,8 @@ class SavedRun:
             return cast(Pool, DeferredPool(self.series, None))
         return cast(Pool, DeferredPool(self.series, self._space.names, self._space.spans))
 
-    def choose(self, method: Method) -> Choice:
-        """What a method makes of the checkpoints."""
+    def choose(self, candidate: Candidate, method: Method) -> Candidate:
+        """Let a method set a candidate's coefficients."""
         k = len(self.series)
         selection = Selection.mean_of([-1], k)
         if isinstance(method, Selector):
@@ -105,7 +86,7 @@ class SavedRun:
         if _counts_files(method) and selection.weights is None:
             coefficients = self.series.by_length(selection.coefficients)
             selection = dataclasses.replace(selection, coefficients=coefficients)
-        return Choice(self.series, selection, batchnorm=method.batchnorm)
+        return candidate.made_of(self.series, selection, method.batchnorm)
 
     def _averaged_by(self, averager: Averager) -> np.ndarray:
         steps, first_steps = self.series.steps, self.series.first_steps
@@ -114,7 +95,8 @@ class SavedRun:
         return over_intervals(averager.coefficients_at, first_steps[0], steps)
 
     def _select(self, selector: Selector) -> Selection:
-        evaluator, objective = self.in_model, None
+        evaluator = self.in_model
+        objective = None
         if selector.needs_objective:
             if evaluator is None:
                 name = selector.label or type(selector).__name__
@@ -122,96 +104,82 @@ class SavedRun:
                     f"{name} needs an objective with a model, batches and a loss: pass --text, "
                     "--images or --objective MODULE:NAME"
                 )
-            evaluator.load(self.mean(self.as_saved(-1)))
+            evaluator.load(self.last)
             evaluator.release()
             objective = SpaceObjective(evaluator, self._space)
-        rng = np.random.default_rng(self.seed)
+        rng = np.random.default_rng(self.options.seed)
         steps = self.series.steps
         selection = run_selector(selector, steps, self._pool, cast(Objective, objective), rng)
         self.has_chosen_on_validation |= objective is not None and objective.has_chosen
         return selection
 
-    def as_saved(self, index: int) -> Choice:
-        """One of the checkpoints, as the user has it."""
-        selection = Selection.mean_of([index], len(self.series))
-        return Choice(self.series, selection, batchnorm="average", is_as_saved=True)
+    @cached_property
+    def last(self) -> Mean:
+        """The last checkpoint, as the user has it."""
+        return mean_of(self.series, Selection.mean_of([-1], len(self.series)).coefficients)
 
-    def uniform(self) -> Choice:
+    def uniform(self) -> Candidate:
         """The plain mean of all, in which interval means count by their lengths."""
         k = len(self.series)
-        return Choice(self.series, Selection(self.series.by_length(np.full(k, 1 / k))))
+        selection = Selection(self.series.by_length(np.full(k, 1 / k)))
+        return Candidate("uniform").made_of(self.series, selection)
 
-    def baselines(self) -> dict[str, Choice]:
-        """What the user has without averaging, the last checkpoint first."""
-        last = self.as_saved(-1)
-        baselines = {LAST: last}
-        if self.series.unit == "model":  # a soup's ingredients
-            others = self.series.ingredients[:-1]
-            return baselines | {self.series.name(i): self.as_saved(i) for i in others}
-        evaluator = self.in_model if self.policy == "recompute" else None
+    def baselines(self) -> list[Candidate]:
+        """Every model that the user has, the last checkpoint first."""
+        first = dataclasses.replace(self.series.baselines[0], weight_set=self.series.weight_set)
+        others = [one for one in with_every_weight_set(self.series.baselines) if one != first]
+        candidates = [self.as_saved(baseline) for baseline in (first, *others)]
+
+        evaluator = self.in_model if self.policy == "recompute" and first.role == "last" else None
         if evaluator and evaluator.loader.batchnorm_layers(self._recomputed_names()):
-            baselines[RECOMPUTED] = dataclasses.replace(
-                last, batchnorm="recompute", description=BASELINES[RECOMPUTED]
+            description = "the last checkpoint with BatchNorm recomputed"
+            recomputed = Candidate(RECOMPUTED, description=description, is_baseline=True)
+            candidates.insert(
+                1, recomputed.made_of(self.series, candidates[0].selection, "recompute")
             )
-        if self.series.newest.has_ema and not self.series.ema:
-            baselines[STORED_EMA] = dataclasses.replace(last, series=self.ema_series)
-        elif ema := self.series.found.ema_aside:
-            baselines[STORED_EMA] = self._aside(ema, "the trainer's own average of the weights")
-        for kept in self.series.found.kept_as_best:
-            if problem := kept.problem():
-                warnings.warn(f"the best checkpoint is no baseline, as {problem}", stacklevel=2)
-            elif kept is not self.series.sources[-1]:
-                name = f"{KEPT} {kept.label.name}" if KEPT in baselines else KEPT
-                baselines[name] = self._kept_as_best(kept)
-        return baselines
+        labels = [candidate.label for candidate in candidates]
+        for position, candidate in enumerate(candidates):
+            if earlier := labels[:position].count(labels[position]):
+                candidate.settings["number"] = earlier + 1
+        return candidates
 
-    def _kept_as_best(self, kept: Source) -> Choice:
-        if kept not in self.series.sources:
-            place = "/".join(kept.label.parts[-2:])
-            what = f"the checkpoint that the trainer kept as its best ({place})"
-            return self._aside(kept, what)
-        choice = self.as_saved(self.series.sources.index(kept))
-        ema = self._stands_for_its_ema(kept) and not self.series.ema
-        what = describe(choice.selection.coefficients, self.series, ema)
-        return dataclasses.replace(
-            choice,
-            series=self.ema_series if ema else self.series,
-            description=f"{what} that the trainer kept as its best",
-        )
+    def as_saved(self, baseline: Baseline) -> Candidate:
+        """Make the candidate for a baseline, which no option alters."""
+        source, role = baseline.source, baseline.role
+        series = self.series if source in self.series.sources else self.series.only(source)
+        if baseline.weight_set != series.weight_set:
+            series = series.reading(baseline.weight_set)
+        selection = Selection.mean_of([series.sources.index(source)], len(series))
 
-    def _aside(self, source: Source, description: str) -> Choice:
-        """A baseline outside the series. It is paired with the newest, whose form outputs take."""
-        pair = Series(Found([source, self.series.sources[-1]], paths=self.series.found.paths))
-        return dataclasses.replace(
-            self.as_saved(-1),
-            series=pair.of_the_ema() if self._stands_for_its_ema(source) else pair,
-            selection=Selection.mean_of([0], 2),
-            description=description,
-        )
-
-    def _stands_for_its_ema(self, source: Source) -> bool:
-        """A trainer that has an EMA goes by that, and its library loads that."""
-        return source.open().has_ema and self.series.newest.has_ema
-
-    def coefficients_of(self, choice: Choice) -> np.ndarray:
-        """The weight that a choice gives each of the run's checkpoints, raw or EMA."""
-        is_aside = choice.series.sources != self.series.sources
-        return np.zeros(len(self.series)) if is_aside else choice.selection.coefficients
+        place = "/".join(source.label.parts[-2:])
+        what = stored_set(series) if series.weight_set else "the checkpoint"
+        if source in self.series.sources and self.series.unit != "model":
+            what = describe(selection.coefficients, series)
+            place = ""
+        elif role in ("ingredient", "unplaced", "last"):
+            what = f"{what} of {source.short_name}" if series.weight_set else source.short_name
+            place = ""
+        if role == "trainer-best":
+            what += " that the trainer kept as its best"
+        elif role == "stored-ema":
+            what = "the trainer's own average of the weights"
+        elif role == "last" and baseline.weight_set != self.series.weight_set:
+            role = "stored-ema" if baseline.weight_set else "trained"
+        description = f"{what} ({place})" if place else what
+        candidate = Candidate(role, description=description, is_baseline=True)
+        return candidate.made_of(series, selection, batchnorm="average")
 
     def _recomputed_names(self) -> set[str]:
         """Statistics that never moved were frozen, and the weights were trained against them."""
         names = {name for name in self.series.shapes if name.endswith(STATISTICS)}
         return names if self.spec.batchnorm or not names else names & self.series.moved
 
-    @cached_property
-    def ema_series(self) -> Series:
-        """The same checkpoints, read from their stored EMA."""
-        return self.series.of_the_ema()
-
-    def mean(self, choice: Choice, bn_batches: int | None = None) -> Mean:
-        """The checkpoint that a choice stands for, with its BatchNorm statistics."""
-        series, selection = choice.series, choice.selection
-        rank = None if choice.is_as_saved else self.lora_rank
+    def mean(self, candidate: Candidate, bn_batches: int | None = None) -> Mean:
+        """Work out a candidate's weights. With `bn_batches`, it is a quick draft for a race."""
+        series, selection = candidate.series, candidate.selection
+        rank = None if candidate.is_baseline else self.options.lora_rank
+        if bn_batches and rank is None and can_change_rank(series.newest.adapter_config):
+            rank = "exact"  # it needs no decomposition
         if selection.weights is None:
             mean = mean_of(series, selection.coefficients, rank)
         else:  # free coefficients could make a variance negative, so the rest takes the plain mean
@@ -219,7 +187,7 @@ class SavedRun:
             mean = mean_of(series, uniform, rank, *self._space.unpacked(selection.weights))
             mean.notes.append("the method set the parameters itself; the coefficients are a guide")
 
-        policy = choice.batchnorm or self.policy
+        policy = candidate.batchnorm or self.policy
         if policy == "last":
             names = [name for name in series.shapes if name.endswith(STATISTICS)]
             mean.give({name: series.tensor(-1, name).read().clone() for name in names})
@@ -239,11 +207,13 @@ def build_method(method: str | Method, k: int, settings: dict[str, Any]) -> Meth
     """A method for k saved checkpoints, from its name, `name:key=value` or an object."""
     if isinstance(method, str):
         name, named_settings = split_method(method)
-        kind, settings = find_method(name).saved_form(), settings | named_settings
+        kind = find_method(name).saved_form()
+        settings = settings | named_settings
     else:
-        kind, name = type(method), type(method).__name__
+        kind = type(method)
+        name = kind.__name__
     known = [field.name for field in dataclasses.fields(kind)]
-    given = {key: value for key, value in settings.items() if key in known}
+    given = {key: _checked(kind, key, value) for key, value in settings.items() if key in known}
     if isinstance(method, str):
         built = kind(**kind.saved_defaults(k) | given)
     else:
@@ -257,6 +227,27 @@ def build_method(method: str | Method, k: int, settings: dict[str, Any]) -> Meth
     return built
 
 
+def _checked(kind: type, key: str, value: Any) -> Any:
+    """Raise ValueError unless a value is of a type that the setting's annotation names."""
+    annotation = get_type_hints(kind)[key]
+    allowed = (
+        get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    )
+    for one in allowed:
+        if get_origin(one) is Literal:
+            fits = value in get_args(one)
+        elif one in (int, float):
+            fits = isinstance(value, Integral if one is int else Real) and type(value) is not bool
+        else:
+            fits = one not in (bool, str, type(None)) or isinstance(value, one)
+        if fits:
+            return value
+    expected = (
+        getattr(annotation, "__name__", "") if annotation in (int, float, bool, str) else annotation
+    )
+    raise ValueError(f"{key} can't be {value!r}; it must be {str(expected).replace('typing.', '')}")
+
+
 def name_of(method: str | Method) -> str:
     """What the command line would call a method."""
     if isinstance(method, str):
@@ -265,20 +256,12 @@ def name_of(method: str | Method) -> str:
     return names[0] if names else type(method).__name__
 
 
-def require_order(series: Series) -> None:
-    """Raise ValueError unless it is known which checkpoint is the newest."""
-    if series.found.doubt:
-        raise ValueError(f"{series.found.doubt}; {ADVICE}, or use `sewa soup` for several runs")
-
-
-def require_one_run(series: Series, indices: list[int]) -> None:
-    """Raise ValueError if those checkpoints and the newest two don't look like one run."""
-    require_order(series)
-    indices = sorted({*indices, *range(len(series))[-2:]})
-    checkpoints = [series.checkpoint(index) for index in indices]
-    cause = unrelated(checkpoints) or astray(checkpoints)
-    if cause:
+def require_one_run(series: Series, used: Sequence[int] = (), needs_order: bool = True) -> None:
+    """Raise ValueError unless these are one run in a known order, of which `used` get a weight."""
+    if series.order.doubt and needs_order:
+        raise ValueError(f"{series.order.doubt}; {ADVICE}, or use `sewa soup` for several runs")
+    if cause := series.why_not_one_run(used):
         raise ValueError(
-            f"these aren't one run: {cause}. `sewa soup` is for fine-tunes of one base, and "
-            "--method averages any inputs as you say"
+            f"these aren't one run: {cause}. Name one run's files with a glob or -k. `sewa soup` "
+            "is for fine-tunes of one base, and --method averages any inputs as you say"
         )

@@ -1,5 +1,6 @@
 """The one copy that a running average holds: a mean of this rank's part of what trains."""
 
+import math
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from .ranks import local, memory_of, sharded_like
 
 
 class Accumulator:
-    """A mean, in float32 or better, of the parameters that train and the buffers that are floats.
+    """A mean, in float32 or better, of the parameters that move and the buffers that are floats.
 
     Attributes:
         means: The mean of each of those. Tied tensors have one, under their first name.
@@ -23,6 +24,7 @@ class Accumulator:
         self.means: dict[str, Tensor] = {}
         self._device = device
         self._masks: set[str] = set()  # buffers with infinities, whose mean would be NaN
+        self._sums: dict[str, float] = {}  # of the parameters that haven't moved so far
 
     def follow(self, model: nn.Module, state: State) -> None:
         """Take in what trains now. A tensor that was frozen so far starts at its present value."""
@@ -37,8 +39,19 @@ class Accumulator:
                     self._masks.add(name)
                     continue
             elif memory not in trained:
+                is_float = state[name].is_floating_point() and state[name].element_size() > 1
+                if is_float and memory not in buffers and name not in self._sums:
+                    (self._sums[name],) = sums_of([state[name]])
                 continue
             self.include([name], state)
+
+    def moved_by_hand(self, state: State) -> list[str]:
+        """The parameters without a gradient that have changed, as a codebook's may."""
+        names = [name for name in self._sums if name not in self.means and name in state]
+        sums = sums_of([state[name] for name in names])
+        return [
+            name for name, now in zip(names, sums, strict=True) if abs(now - self._sums[name]) > 0
+        ]
 
     def include(self, names: Iterable[str], state: State) -> None:
         """Keep a mean of these tensors from now on."""
@@ -68,6 +81,20 @@ class Accumulator:
         for name, first_name in _first_names(state).items():
             with_means[name] = means.get(first_name, state[name])
         return with_means
+
+
+def sums_of(tensors: Iterable[Tensor]) -> list[float]:
+    """Sum each tensor, without a wait for the device after each."""
+    shards = [local(tensor) for tensor in tensors]
+    sums = [
+        shard.sum(dtype=torch.promote_types(shard.dtype, torch.float32)).real for shard in shards
+    ]
+    return torch.stack([one.to(sums[0]) for one in sums]).tolist() if sums else []
+
+
+def are_finite(tensors: Iterable[Tensor]) -> bool:
+    """Whether they hold no NaN and no infinity."""
+    return all(map(math.isfinite, sums_of(tensors)))
 
 
 def _blend(mean: Tensor, values: Tensor, share: float) -> None:

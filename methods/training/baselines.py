@@ -14,13 +14,18 @@ from .folder import RunFolder
 from .means import Means
 
 
-def keep_ema(means: Means, model: nn.Module, ema: nn.Module) -> None:
-    """Write the trainer's own average in place of the earlier one, even of the same step."""
-    run, step = means.run, means.progress.step
-    state = run.form.bare_state(ema)
-    if cause := model_difference(tensors_of(state), tensors_of(run.form.bare_state(model))):
+def require_fits(means: Means, model: nn.Module, ema: nn.Module) -> None:
+    """Raise ValueError unless `ema` has the model's tensors."""
+    states = [tensors_of(means.run.form.bare_state(module)) for module in (ema, model)]
+    if cause := model_difference(*states):
         raise ValueError(f"the weights of ema can't be kept: {cause}")
-    means.write(state, run.place_of(step, None, TRAINER_EMA))
+
+
+def keep_ema(means: Means, ema: nn.Module) -> None:
+    """Write the trainer's own average in place of the earlier one, even of the same step."""
+    run = means.run
+    step = means.progress.step
+    means.write(run.form.bare_state(ema), run.place_of(step, None, TRAINER_EMA))
     run.ranks.on_leader(lambda: _keep_only(run, TRAINER_EMA, step))
 
 
@@ -40,14 +45,15 @@ def add_best(means: Means, model: nn.Module, path: Path) -> None:
     """Copy the weights of a trainer's checkpoint and any EMA in it, unless there is a copy."""
     if not path.exists():
         raise ValueError(f"{path} doesn't exist")
-    run, trained = means.run, means.accumulator.means
+    run = means.run
+    trained = means.accumulator.means
     checkpoint = Source(path).open()
-    for is_ema in (False, True) if checkpoint.has_ema else (False,):
-        state = read_like(checkpoint, is_ema, run.form.bare_state(model), trained)
+    for weight_set in ("", *checkpoint.versions):
+        state = read_like(checkpoint, weight_set, run.form.bare_state(model), trained)
         others, by_step = run.ranks.on_leader(lambda: (run.other_bests(), _trainers_best(run)))
         if any(run.ranks.all(has_values(copy, state, trained)) for copy in others + by_step):
             continue
-        name = f"{len(others) + 1}-{path.stem}{'-ema' if is_ema else ''}"
+        name = f"{len(others) + 1}-{path.stem}{'-ema' if weight_set else ''}"
         place = run.path / OTHER_BEST / (name if run.ranks.is_sharded else f"{name}.pt")
         means.write(state, Recording(place, int(checkpoint.facts.step or 0), None))
 

@@ -1,5 +1,6 @@
 """Whether a model that starts recording carries on the run that its folder holds."""
 
+import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from .ranks import local
 CHECKPOINTS, MEANS = "checkpoints", "means"  # the kinds of run; files with no mark are the first
 # A kill can fall between a trainer's checkpoint and our file, so one file may be missing.
 SPACINGS_WITHIN_REACH = 2
+FAR = 4  # times the distance that the means cover, which no single step goes
 
 
 def why_another_run(
@@ -38,7 +40,8 @@ def why_another_run(
         return "training has started again"
     if not earlier:
         return f"training has gone back to step {step}, before all of them"
-    nearest, mark = earlier[-1], earlier[-1].mark()
+    nearest = earlier[-1]
+    mark = nearest.mark()
     if mark.get("kind", CHECKPOINTS) != kind:
         return f"they are no {kind}"
 
@@ -53,7 +56,43 @@ def why_another_run(
     except ValueError as error:
         return str(error)
     live = {bare_name(key): value for key, value in tensors_of(state).items()}
-    return model_difference(stored, live) or _weight_difference(stored, live, nearest.path.name)
+    cause = model_difference(stored, live) or _weight_difference(stored, live, nearest.path.name)
+    if cause or kind != MEANS or nearest.step != step - 1 or len(earlier) < 3:
+        return cause
+    if distance_to(nearest.path, state) > FAR * _between(earlier[0].path, nearest.path, live) > 0:
+        return f"the weights are far from those of {nearest.path.name}, one step earlier"
+    return None
+
+
+def distance_to(path: Path, state: State) -> float:
+    """Measure how far a few of a file's matrices are from the live ones."""
+    live = {bare_name(key): value for key, value in tensors_of(state).items()}
+    return _between(path, None, live)
+
+
+def _between(first: Path, second: Path | None, live: Mapping[str, Tensor]) -> float:
+    """The distance between two files' samples of this rank's shards. None is the live model."""
+    try:
+        files = [open_tensors(path) for path in (first, second) if path]
+    except ValueError:
+        return math.inf
+    if any(model_difference(stored, live) for stored in files):
+        return math.inf
+    squares = 0.0
+    for name in _sampled(live):
+        shards = [read_shard(stored[name], live[name]) for stored in files] + [local(live[name])]
+        squares += float((shards[0].float() - shards[1].cpu()).square().sum())
+    return math.sqrt(squares)
+
+
+def _sampled(live: Mapping[str, Tensor]) -> list[str]:
+    """A few of the matrices, which include the last."""
+    matrices = []
+    for name, tensor in live.items():
+        is_matrix = tensor.ndim > 1 and tensor.is_floating_point() and tensor.element_size() > 1
+        if is_matrix and not tensor.is_sparse:
+            matrices.append(name)
+    return matrices[:: -max(1, len(matrices) // TENSORS)]
 
 
 def model_difference(
@@ -79,13 +118,9 @@ def has_values(path: Path, state: State, names: Iterable[str]) -> bool:
 def _weight_difference(
     stored: dict[str, LazyTensor], live: dict[str, Tensor], file_name: str
 ) -> str | None:
-    matrices = []
-    for name, tensor in live.items():
-        is_matrix = tensor.ndim > 1 and tensor.is_floating_point() and tensor.element_size() > 1
-        if is_matrix and not (tensor.is_sparse or PART_OF_AN_ADAPTER.search(name)):
-            matrices.append(name)
+    whole = {name: tensor for name, tensor in live.items() if not PART_OF_AN_ADAPTER.search(name)}
     before, now = {}, {}
-    for number, name in enumerate(matrices[:: max(1, len(matrices) // TENSORS)]):
+    for number, name in enumerate(_sampled(whole)):
         before[f"matrix{number}"] = read_shard(stored[name], live[name])
         now[f"matrix{number}"] = local(live[name])
     if not now:

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..checkpoints.checkpoint import EMA, Checkpoint
+from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.formats import format_of
 from ..checkpoints.formats.distributed import Chunked
 from ..checkpoints.outputs import manifest_path
@@ -106,16 +106,17 @@ def open_tensors(path: Path) -> dict[str, LazyTensor]:
     return {bare_name(str(key)): as_lazy(tensor) for key, tensor in tensors.items()}
 
 
-def read_like(checkpoint: Checkpoint, ema: bool, state: State, required: Iterable[str]) -> State:
-    """A checkpoint's weights or its EMA, with the names and shards of a live state dict.
+def read_like(
+    checkpoint: Checkpoint, weight_set: str, state: State, required: Iterable[str]
+) -> State:
+    """Read one of a checkpoint's sets of weights, with the names and shards of a live state dict.
 
     A file may have one name of a tied tensor, and may lack any tensor that isn't `required`.
     """
     read = {}
+    weights = checkpoint.weights(weight_set)
     for name, live in state.items():
-        stored = checkpoint.tensors.get(name)
-        if ema:
-            stored = checkpoint.tensors.get(f"{EMA}/{name}", stored)
+        stored = weights.get(name)
         if isinstance(live, Tensor) and stored and stored.shape == tuple(live.shape):
             read[memory_of(live)] = sharded_like(read_shard(stored, live).clone(), live)
     for name in required:

@@ -4,11 +4,13 @@ It has one writer. A file appears whole or not at all, and is deleted only if it
 mark. What an earlier attempt left in the way moves to `superseded/N/`.
 """
 
+import math
 import shutil
 import uuid
 import warnings
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +19,23 @@ from torch import nn
 from ..checkpoints.folders import MODEL_FILES
 from ..checkpoints.outputs import manifest_path
 from ..checkpoints.state_dicts import State
-from ..checkpoints.trainers.recorded import COPIES_BY_STEP, FORMAT, OTHER_BEST, RESUME, SUPERSEDED
-from ..core.libraries import unwrapped
-from .continuity import why_another_run
+from ..checkpoints.trainers.recorded import (
+    BASELINE_FOLDERS,
+    COPIES_BY_STEP,
+    FORMAT,
+    OTHER_BEST,
+    RESUME,
+    SUPERSEDED,
+)
+from ..core.libraries import is_a, unwrapped
+from .continuity import distance_to, why_another_run
 from .files import NAME, Recording, age_order, file_name, recordings_in, write_marked
 from .lock import LOCK_FILE, WriterLock
 from .ranks import Ranks, require_readable
-from .saved_form import SavedForm
-from .schedule_free import watch_optimizers
+from .saved_form import SavedForm, lightning_header
 
 LAST_SAVE = f"{RESUME}/saved.json"
+BEING_SUPERSEDED = f"{SUPERSEDED}/.partial"
 BEING_WRITTEN, BEING_COPIED, BEING_DELETED = ".next.partial", ".copy.partial", ".old.partial"
 
 
@@ -41,6 +50,7 @@ class RunFolder:
         ranks: This process's part.
         form: How the model is read.
         run: The id in this run's marks.
+        about: What else those marks say.
     """
 
     def __init__(
@@ -57,9 +67,15 @@ class RunFolder:
             tokenizer: Is saved with the model's config, unless it is None.
         """
         require_readable(model)
-        watch_optimizers()
-        self.path, self.ranks, self.form, self.run = path, Ranks.of(model), SavedForm(), ""
-        self._kind, self._model = kind, weakref.ref(unwrapped(model))
+        self.path = path
+        self.ranks = Ranks.of(model)
+        self.form = SavedForm()
+        self.run = ""
+        self.about: dict[str, Any] = {}
+        if is_a(unwrapped(model), "LightningModule") and not self.ranks.is_sharded:
+            self.about["lightning"] = lightning_header(unwrapped(model))
+        self._kind = kind
+        self._model = weakref.ref(unwrapped(model))
         self._lock: WriterLock | None = None
         if self.ranks.is_idle:
             return
@@ -74,9 +90,48 @@ class RunFolder:
         self._lock = WriterLock(self.path)
         for scratch in (BEING_WRITTEN, BEING_COPIED, BEING_DELETED):
             _remove(self.path / scratch)
+        self._bring_back()
+
+    def _bring_back(self) -> None:
+        """Move what is on its way to `superseded/N/` back. After a kill, the next call goes on."""
+        scratch = self.path / BEING_SUPERSEDED
+        for folder in ("", RESUME, *BASELINE_FOLDERS):
+            for path in sorted((scratch / folder).glob("*")):
+                place = self.path / folder / path.name
+                if path.name not in (RESUME, *BASELINE_FOLDERS) and not place.exists():
+                    place.parent.mkdir(exist_ok=True)
+                    path.rename(place)
+        self.delete(scratch)  # what is left are copies
+
+    def _set_all_aside(self, cause: str) -> None:
+        if self.contents() or self.other_bests() or (self.path / MODEL_FILES).is_dir():
+            self.supersede(self.other_bests() + self.contents(), cause)
+            self.delete(self.path / MODEL_FILES)  # it has been copied
+
+    def _take_turns(self, model: nn.Module, step: int, every: int) -> None:
+        """If the model carries on a run that another has displaced, give that the folder back."""
+        state = self.form.state(model)
+        ours = [recording for recording in self.recordings() if recording.step < step]
+        distances = {self.path: distance_to(ours[-1].path, state) if ours else math.inf}
+        runs = {recording.mark().get("run") for recording in self.recordings()[-1:]}
+        for attempt in attempts_in(self.path):
+            theirs = recordings_in(attempt)
+            is_earlier = theirs and theirs[-1].step < step
+            if is_earlier and theirs[-1].mark().get("run") not in runs:
+                is_another = why_another_run(theirs, state, step, self._kind, every)
+                distances[attempt] = math.inf if is_another else distance_to(theirs[-1].path, state)
+        nearest = min(distances, key=distances.__getitem__)
+        if nearest != self.path:
+            self._set_all_aside(f"training carries on the run that was in {nearest}")
+            copy = shutil.copytree(nearest, self.path / BEING_COPIED)
+            copy.rename(self.path / BEING_SUPERSEDED)
+            self._bring_back()
 
     def _settle(self, model: nn.Module, step: int, every: int) -> tuple[str, SavedForm]:
-        recordings, has_files = self.recordings(), (self.path / MODEL_FILES).is_dir()
+        if attempts_in(self.path):
+            self._take_turns(model, step, every)
+        recordings = self.recordings()
+        has_files = (self.path / MODEL_FILES).is_dir()
         cause = "they were left by a run that recorded nothing"
         if recordings:
             recordings[-1].mark()  # it raises for a newer format
@@ -85,9 +140,7 @@ class RunFolder:
             if cause is None:
                 nearest = [recording for recording in recordings if recording.step < step][-1]
                 return nearest.mark().get("run") or uuid.uuid4().hex, form
-        if recordings or has_files or self.other_bests():
-            self.supersede(self.other_bests() + self.contents(), cause)
-            self.delete(self.path / MODEL_FILES)  # it has been copied
+        self._set_all_aside(cause)
         return uuid.uuid4().hex, SavedForm()
 
     def _describe(self, model: nn.Module, tokenizer: Any) -> None:
@@ -152,7 +205,7 @@ class RunFolder:
         if recording.first_step is not None:
             mark["first_step"] = recording.first_step
         scratch = self.path / BEING_WRITTEN
-        write_marked(state, mark | {"spacing": spacing} | more, scratch, self.ranks)
+        write_marked(state, mark | self.about | {"spacing": spacing} | more, scratch, self.ranks)
         self.ranks.on_leader(lambda: self.move(scratch, recording))
 
     def move(self, source: Path, place: Recording) -> None:
@@ -179,19 +232,36 @@ class RunFolder:
             path = path.rename(self.path / BEING_DELETED)
         _remove(path)
 
-    def supersede(self, paths: Sequence[Path], cause: str) -> Path:
-        """Move files to a new `superseded/N/`, with a copy of the model's files, and say so."""
-        earlier = attempts_in(self.path)
-        attempt = self.path / SUPERSEDED / str(int(earlier[-1].name) + 1 if earlier else 1)
-        attempt.mkdir(parents=True)
-        if (self.path / MODEL_FILES).is_dir():
-            shutil.copytree(self.path / MODEL_FILES, attempt / MODEL_FILES, symlinks=True)
-        for path in reversed(paths):  # after a kill, what remains is still the start of a run
-            place = attempt / path.relative_to(self.path)
-            place.parent.mkdir(exist_ok=True)
-            path.rename(place)
+    def supersede(self, paths: Sequence[Path], cause: str, staying: Sequence[Path] = ()) -> None:
+        """Move files to a new `superseded/N/`, all or none, and say so. `staying` are copied."""
+        scratch = self.path / BEING_SUPERSEDED
+        copies = [*staying, *self.path.glob(MODEL_FILES)]
+        for path in dict.fromkeys([*copies, *paths]):
+            place = scratch / path.relative_to(self.path)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            if path in copies:
+                (shutil.copytree if path.is_dir() else shutil.copyfile)(path, place)
+            else:
+                path.rename(place)
+        number = max((int(attempt.name) for attempt in attempts_in(self.path)), default=0) + 1
+        attempt = scratch.rename(scratch.with_name(str(number)))
         warnings.warn(f"moved earlier files of {self.path} to {attempt}: {cause}", stacklevel=2)
-        return attempt
+
+
+@contextmanager
+def stopping_on_failure(writer: Any) -> Iterator[None]:
+    """If the block fails, a Recorder or RunningAverage says so and stops, and training goes on."""
+    try:
+        yield
+    except BaseException as error:
+        if not (isinstance(error, Exception) or is_a(error, "CheckpointException")):  # DCP's
+            raise
+        writer.close()
+        writer.has_stopped = True
+        warnings.warn(
+            f"nothing more goes into {writer.folder}, and training goes on without that: {error}",
+            stacklevel=4,
+        )
 
 
 def attempts_in(folder: Path) -> list[Path]:
@@ -208,7 +278,6 @@ def prepare(folder: Path) -> None:
     for path in folder.glob("step-*.pt"):
         if path.stem.removeprefix("step-").isdigit() and not NAME.fullmatch(path.name):
             raise ValueError(f"{folder} holds checkpoints that no Recorder wrote, as {path.name}")
-    watch_optimizers()
 
 
 def whole_step(step: Any) -> int:

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-SHARE, FEWEST_STEPS = 0.02, 8  # an interval spans this share of the steps so far, and at least so
+# An interval spans this share of the steps so far. Eight then cover half of a run, with few joins.
+SHARE = 0.09
+FEWEST_STEPS = 8
 
 
 class Interval(NamedTuple):
@@ -22,8 +24,8 @@ def due_length(steps: int) -> float:
     return max(FEWEST_STEPS, SHARE * steps)
 
 
-def next_to_give_way(intervals: list[Interval], origin: int) -> int:
-    """Which interval gives up its start, when there is one too many.
+def interval_to_merge(intervals: list[Interval], origin: int) -> int:
+    """Choose the interval to drop or to join with the one before, when there is one too many.
 
     The oldest is dropped if it ended in the first half of the run. Otherwise the pair that is
     shortest for its age is joined, so that lengths grow with age. The time before the oldest counts

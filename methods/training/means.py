@@ -1,6 +1,7 @@
 """A run's interval means: the open one in memory, and the closed ones on disk."""
 
 from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,11 @@ from ..checkpoints.trainers.recorded import RESUME
 from ..core.batchnorm import batchnorm_layers
 from ..power_ema import PowerEMA
 from . import store
-from .accumulator import Accumulator
+from .accumulator import Accumulator, are_finite
 from .continuity import has_values
 from .files import Recording, open_tensors, read_shard
 from .folder import RunFolder
-from .intervals import Interval, due_length, next_to_give_way
+from .intervals import Interval, due_length, interval_to_merge
 from .ranks import local, memory_of
 from .schedule_free import evaluated_point
 
@@ -43,7 +44,8 @@ class Means:
         every: int,
         device: torch.device | None,
     ) -> None:
-        self.run, self.accumulator = run, Accumulator(device)
+        self.run = run
+        self.accumulator = Accumulator(device)
         self.progress = store.Progress(run.run, files, every, step - 1, step - 1, step, step - 1)
         self._saved_step: int | None = None
         self._ahead: dict[Path, store.Progress] = {}
@@ -60,44 +62,57 @@ class Means:
         return self.run.form.bare_state(model)
 
     def _take_up(self, progress: store.Progress, model: nn.Module) -> None:
-        self.progress, state = progress, self._state(model)
+        self.progress = progress
+        state = self._state(model)
         self.accumulator.include(progress.names, state)
         self.accumulator.follow(model, state)
         if progress.open.length:
             self.accumulator.add_file(store.path_of(self.run.path, progress.open), state, 1)
 
-    def update(self, model: nn.Module, step: int) -> None:
-        """Take in a step that is later than any before."""
+    def update(self, model: nn.Module, step: int, optimizers: Callable[[], list[Any]]) -> None:
+        """Take in a step that is later than any before. `optimizers` gives those to switch."""
         progress = self.progress
-        progress.stride, progress.step = max(progress.stride, step - progress.step), step
+        progress.stride = max(progress.stride, step - progress.step)
+        progress.step = step
         if self.frozen_batchnorm:
             self.frozen_batchnorm -= {id(one) for one in batchnorm_layers(model) if one.training}
         if self.run.ranks.is_idle:
             return
         if step // progress.every > progress.sampled // progress.every:
-            with evaluated_point(model):
+            with evaluated_point(optimizers()):
                 self._sample(model, step)
         for attempt, saved in self._ahead.items():
             if (saved.step, saved.run) == (step, self.run.run):
-                self._adopt_if_repeated(model, attempt, saved)
+                with evaluated_point(optimizers()):
+                    self._adopt_if_repeated(model, attempt, saved)
 
     def _sample(self, model: nn.Module, step: int) -> None:
-        """The weights stand for all the steps since the last look at them."""
-        progress, state = self.progress, self._state(model)
+        """Add the weights to the open mean, counted once for each step since the last sample."""
+        progress = self.progress
+        state = self._state(model)
         self.accumulator.follow(model, state)
+        if not self._are_finite(state):
+            return
+        for names in self.run.ranks.gather(self.accumulator.moved_by_hand(state)):
+            self.accumulator.include(names, state)
         self.accumulator.add(state, (step - progress.sampled) / (step - progress.opened + 1))
         progress.sampled = step
         if progress.open.length >= due_length(step - progress.origin):
             self._write_mean(progress.open, state)
-            progress.closed, progress.opened = progress.intervals, step + 1
+            progress.closed = progress.intervals
+            progress.opened = step + 1
             progress.closed = self._thinned(progress.closed, state)
             self.run.ranks.on_leader(lambda: store.delete_unneeded(self.run, progress))
+
+    def _are_finite(self, state: State) -> bool:
+        names = self.accumulator.means.keys() & state.keys()
+        return self.run.ranks.all(are_finite(state[name] for name in names))
 
     def _thinned(self, intervals: list[Interval], state: State) -> list[Interval]:
         """At most `files` of them. Joining two overwrites the accumulator."""
         intervals = list(intervals)
         while len(intervals) > self.progress.files:
-            position = next_to_give_way(intervals, self.progress.origin)
+            position = interval_to_merge(intervals, self.progress.origin)
             if position == 0:
                 del intervals[0]
                 continue
@@ -123,24 +138,24 @@ class Means:
         loadable._metadata = getattr(state, "_metadata", {})
         self.run.write(recording, loadable, spacing)
 
-    def save(self, model: nn.Module) -> None:
-        """Write the live weights and the open mean, and put the result on show."""
+    def save(self, model: nn.Module) -> bool:
+        """Write the live weights and the open mean, and show them. Return False for NaN."""
         progress = self.progress
         if self._saved_step == progress.step:
-            return
-        with evaluated_point(model):
-            state = self._state(model)
-            self.write(state, self.run.place_of(progress.step, None, RESUME))
-            if progress.open.length:
-                self._write_mean(progress.open, state)
-            try:
-                progress.shown = self._thinned(progress.intervals, state)
-            finally:
-                if progress.open.length and len(progress.intervals) > progress.files:
-                    self.accumulator.add_file(store.path_of(self.run.path, progress.open), state, 1)
+            return True
+        state = self._state(model)
+        if not self._are_finite(state):
+            return False
+        self.write(state, self.run.place_of(progress.step, None, RESUME))
+        if progress.open.length:
+            self._write_mean(progress.open, state)
+        progress.shown = self._thinned(progress.intervals, state)
+        if progress.open.length and len(progress.intervals) > progress.files:
+            self.accumulator.add_file(store.path_of(self.run.path, progress.open), state, 1)
         progress.names = list(self.accumulator.means)
         self.run.ranks.on_leader(lambda: store.commit(self.run, progress))
         self._saved_step = progress.step
+        return True
 
     def _adopt_if_repeated(self, model: nn.Module, attempt: Path, saved: store.Progress) -> None:
         """Take an abandoned save's means, if training has come to its very weights again.
@@ -149,17 +164,15 @@ class Means:
         """
         last = store.find(attempt, saved.step)
         assert last is not None
-        with evaluated_point(model):
-            live = tensors_of(self._state(model))
-            trained = {memory_of(parameter) for parameter in model.parameters()}
-            names = [name for name, tensor in live.items() if memory_of(tensor) in trained]
-            is_repeated = self.run.ranks.all(has_values(last.path, live, names))
-        if is_repeated:
+        live = tensors_of(self._state(model))
+        trained = {memory_of(parameter) for parameter in model.parameters()}
+        names = [name for name, tensor in live.items() if memory_of(tensor) in trained]
+        if self.run.ranks.all(has_values(last.path, live, names)):
             self.run.ranks.on_leader(lambda: store.fetch(self.run, attempt, saved.intervals))
             self._take_up(replace(saved), model)
 
     def load_average(self, state: State, rule: PowerEMA) -> None:
-        """Overwrite the live weights, which stand for the steps since the last look at them."""
+        """Write the average over the live weights, which count since the last sample."""
         progress = self.progress
         if not progress.intervals:
             return
@@ -174,7 +187,8 @@ class Means:
         ]
         for name, mean in self.accumulator.means.items():
             weights = local(state[name])
-            average, total = weights.to(mean, copy=True), live_share
+            average = weights.to(mean, copy=True).nan_to_num_()
+            total = live_share
             for share, stored in files:
                 total += share
                 average.lerp_(read_shard(stored[name], state[name]).to(mean), share / total)

@@ -1,7 +1,7 @@
 """Which processes of a distributed run take part in recording, and their shards of a tensor."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import torch
@@ -56,11 +56,15 @@ class Ranks:
 
     def all(self, holds: bool) -> bool:
         """Whether something holds on every rank that takes part."""
+        return all(self.gather(holds))
+
+    def gather(self, value: T) -> list[T]:
+        """The value of each rank that takes part."""
         if not self.is_sharded:
-            return holds
-        answers = [False] * dist.get_world_size()
-        dist.all_gather_object(answers, holds)
-        return all(answers)
+            return [value]
+        answers = [value] * dist.get_world_size()
+        dist.all_gather_object(answers, value)
+        return answers
 
 
 def from_first_rank(value: T) -> T:
@@ -148,9 +152,9 @@ def sharded_like(shard: Tensor, like: Any) -> Tensor:
     """The inverse of `local`: a tensor that is spread over the ranks as `like` is."""
     if not is_a(like, "DTensor"):
         return shard
-    return type(like).from_local(
-        shard, like.device_mesh, like.placements, shape=like.shape, stride=like.stride()
-    )
+    # `from_local` would move a shard on the CPU to the mesh's device.
+    spec = replace(like._spec, tensor_meta=like._spec.tensor_meta._replace(dtype=shard.dtype))
+    return type(like)(shard, spec, requires_grad=False)
 
 
 def memory_of(tensor: Tensor) -> Hashable:

@@ -1,5 +1,6 @@
 """Averages during training, in such a way that the window can be chosen afterwards."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +17,7 @@ from ..core.libraries import unwrapped
 from ..power_ema import PowerEMA
 from . import baselines
 from .continuity import MEANS
-from .folder import RunFolder, prepare, whole_step
+from .folder import RunFolder, prepare, stopping_on_failure, whole_step
 from .means import Means
 from .ranks import (
     from_first_rank,
@@ -29,7 +30,12 @@ from .ranks import (
     reshard,
 )
 from .saved_form import SavedForm, adapter_config
-from .schedule_free import evaluated_point, staying_in_eval_mode
+from .schedule_free import (
+    evaluated_point,
+    schedule_free_optimizers,
+    staying_in_eval_mode,
+    watch_if_needed,
+)
 
 FILES, EVERY, WIDTH = 8, 4, 0.05  # results/running/README.md is the reason for EVERY
 
@@ -46,6 +52,13 @@ class RunningAverage:
         files: How many means to keep, at least 2.
         every: The steps between two looks at the weights.
         device: Where the one float32 copy lives. By default, it is beside the weights.
+        optimizer: The optimizer, or a list of them. It matters only if it is schedule-free. If it
+            is left out and such a kind is loaded, a hook on all optimizers finds it.
+
+    Attributes:
+        has_stopped: Whether averaging has failed after its first step, as on a full disk. It then
+            warns, and all further calls do nothing, so that training goes on.
+        measure: The name of the score by which you choose your best checkpoint, for `compare`.
     """
 
     def __init__(
@@ -54,12 +67,19 @@ class RunningAverage:
         files: int = FILES,
         every: int = EVERY,
         device: str | torch.device | None = None,
+        optimizer: Any = None,
     ) -> None:
         if not (isinstance(files, int) and files >= 2):
             raise ValueError(f"files must be a whole number of at least 2, but is {files!r}")
         if not (isinstance(every, int) and every >= 1):
             raise ValueError(f"every must be a whole number of at least 1, but is {every!r}")
-        self.folder, self.files, self.every = Path(folder), files, every
+        self.folder = Path(folder)
+        self.files = files
+        self.every = every
+        self.optimizer = optimizer
+        self.has_stopped = False
+        self.measure = ""
+        watch_if_needed(optimizer)
         self.device = None if device is None else torch.device(device)
         prepare(self.folder)
         self._means: Means | None = None
@@ -67,7 +87,7 @@ class RunningAverage:
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy has to take the folder for itself.
-        return vars(self) | {"_means": None, "_is_applied": False}
+        return vars(self) | {"_means": None, "_is_applied": False, "optimizer": None}
 
     def update(self, model: nn.Module, step: int, tokenizer: Any = None) -> None:
         """Take in the weights after an optimizer step.
@@ -78,16 +98,22 @@ class RunningAverage:
             tokenizer: Is kept beside a transformers or peft model's config.
         """
         self._require_live_weights("update")
-        step, means = whole_step(step), self._means
+        step = whole_step(step)
+        means = self._means
+        if self.has_stopped:
+            return
         if means:
             means.run.require_held()
         if means is None or step < means.progress.step or not means.run.is_of(model):
             self.close()
             _require_averageable(model)
+            watch_if_needed(self.optimizer)
             run = RunFolder(self.folder, model, step, MEANS, self.every, tokenizer)
+            run.about["measure"] = self.measure
             means = self._means = Means(run, model, step, self.files, self.every, self.device)
         if step > means.progress.step:
-            means.update(model, step)
+            with stopping_on_failure(self):
+                means.update(model, step, lambda: schedule_free_optimizers(model, self.optimizer))
 
     def save(
         self, model: nn.Module, best_step: int | None = None, ema: nn.Module | None = None
@@ -107,11 +133,19 @@ class RunningAverage:
         self._require_live_weights("save")
         if self._means and not self._means.run.ranks.is_idle:
             means = self._require_same(model)
-            baselines.keep_as_best(means.run, best_step)  # before this save replaces those weights
-            means.save(model)
             if ema is not None:
-                baselines.keep_ema(means, model, ema)
-            baselines.keep_as_best(means.run, best_step)
+                baselines.require_fits(means, model, ema)
+            optimizers = schedule_free_optimizers(model, self.optimizer)
+            with stopping_on_failure(self), evaluated_point(optimizers):
+                baselines.keep_as_best(
+                    means.run, best_step
+                )  # before this save replaces its weights
+                if not means.save(model):
+                    warnings.warn("the weights aren't finite, so the last save stays", stacklevel=2)
+                    return
+                if ema is not None:
+                    baselines.keep_ema(means, ema)
+                baselines.keep_as_best(means.run, best_step)
 
     def add_best(self, model: nn.Module, checkpoint: str | Path) -> None:
         """Keep a further checkpoint as a baseline, such as a best from before the means began.
@@ -124,7 +158,7 @@ class RunningAverage:
             checkpoint: A file or folder in any format that `compare` reads.
         """
         self._require_live_weights("add_best")
-        if not (self._means and self._means.run.ranks.is_idle):
+        if not (self.has_stopped or (self._means and self._means.run.ranks.is_idle)):
             baselines.add_best(self._require_same(model), model, Path(checkpoint).expanduser())
 
     @contextmanager
@@ -136,19 +170,19 @@ class RunningAverage:
         batches: Iterable[Any] | None = None,
         loss: Callable[[Any, Any], Any] | None = None,
         all_ranks: bool | None = None,
-    ) -> Iterator[None]:
+    ) -> Iterator[bool]:
         """Put the current average into the model, and afterwards the live weights again.
 
         Args:
             model: The model that trains.
-            width: That of the power EMA over the intervals, as a share of the run.
+            width: The standard deviation in time of the average's weights, as a share of the run.
             batches: If given, BatchNorm's statistics are recomputed on them, and not averaged.
             loss: `loss(model, batch)`, which runs the model on those batches.
             all_ranks: Whether every rank of an unsharded model makes this call, and gets rank 0's
                 average. By default, that is so if `model` is DDP's wrapper.
 
         Yields:
-            Nothing. Within the block, the model holds the average.
+            Whether the model holds the average, which it does unless averaging has stopped.
         """
         self._require_live_weights("applied")
         rule = PowerEMA(width)
@@ -158,7 +192,8 @@ class RunningAverage:
             raise ValueError("BatchNorm can't be recomputed on a sharded model; pass no batches")
         all_ranks = is_replicated(model) if all_ranks is None else all_ranks
         is_shared = all_ranks and has_other_ranks() and not is_sharded(model)
-        means = None if is_shared and dist.get_rank() else self._require_same(model)
+        is_without = self.has_stopped or (is_shared and dist.get_rank())
+        means = None if is_without else self._require_same(model)
 
         form = means.run.form if means else SavedForm()
         names = list(means.accumulator.means) if means else []
@@ -167,7 +202,12 @@ class RunningAverage:
         state = form.bare_state(model)
         averaged = [local(state[name]) for name in names]
 
-        with evaluated_point(model), _restored(model, averaged), staying_in_eval_mode(model):
+        optimizers = schedule_free_optimizers(model, self.optimizer)
+        with (
+            evaluated_point(optimizers),
+            _restored(model, averaged),
+            staying_in_eval_mode(optimizers),
+        ):
             if means:
                 means.load_average(state, rule)
             for tensor in averaged if is_shared else ():
@@ -178,7 +218,7 @@ class RunningAverage:
                 recompute_batchnorm(unwrapped(model), batches, loss, layers)
             self._is_applied = True
             try:
-                yield
+                yield bool(names)
             finally:
                 self._is_applied = False
 

@@ -1,6 +1,7 @@
 """What is saved of a live model: its tensors, by its library's names, and the files beside them."""
 
 import copy
+import sys
 from collections import OrderedDict
 from pathlib import Path
 from typing import Any
@@ -141,3 +142,22 @@ def _is_in_modules(model: Any) -> bool:
         return False
     is_nested = any(is_a(module, "Router") for module in model.children())
     return getattr(model[0], "save_in_root", False) and not is_nested
+
+
+def lightning_header(module: Any) -> dict[str, Any]:
+    """What `load_from_checkpoint` needs beside the weights. Only plain hyperparameters go in."""
+    base = next(kind for kind in type(module).__mro__ if kind.__name__ == "LightningModule")
+    version = sys.modules[base.__module__.partition(".")[0]].__version__
+    header: dict[str, Any] = {"pytorch-lightning_version": version}
+    settings = {name: value for name, value in module.hparams.items() if _is_plain(value)}
+    if settings:
+        header |= {"hyper_parameters": settings, "hparams_name": module._hparams_name}
+    return header
+
+
+def _is_plain(value: Any) -> bool:
+    if type(value) is dict:
+        return _is_plain([*value, *value.values()])
+    if type(value) in (list, tuple):
+        return all(map(_is_plain, value))
+    return type(value) in (bool, int, float, str, type(None))

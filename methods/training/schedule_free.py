@@ -1,15 +1,16 @@
 """A schedule-free optimizer trains at one point, and evaluates another. This finds the other."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import torch
 from torch import nn
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
+from ..core.libraries import is_a
 from .callers import callers
 from .ranks import local
 
@@ -17,9 +18,17 @@ from .ranks import local
 _stepped: weakref.WeakKeyDictionary[Any, weakref.ref[Any] | None] = weakref.WeakKeyDictionary()
 
 
+def watch_if_needed(given: Any) -> None:
+    """Note which optimizers step, if the user names none and a schedule-free kind is loaded."""
+    kinds = [Optimizer] if given is None else []
+    for kind in kinds:
+        kinds += kind.__subclasses__()
+        if hasattr(kind, "eval") and not kind.__module__.startswith("accelerate"):
+            _watch()
+
+
 @cache
-def watch_optimizers() -> None:
-    """From now on, note which optimizers take steps in this process."""
+def _watch() -> None:
     register_optimizer_step_post_hook(_note_step)
 
 
@@ -47,11 +56,17 @@ def _parameters(optimizer: Any) -> list[nn.Parameter]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
-def _optimizers_of(model: nn.Module) -> list[Any]:
-    """The schedule-free optimizers that were the last to step some of a model's parameters."""
+def schedule_free_optimizers(model: nn.Module, given: Any) -> list[Any]:
+    """Pick them among those given, or else among the last to step the model's parameters."""
+    if given is not None:
+        optimizers = given if isinstance(given, Sequence) else [given]
+        # accelerate wraps the user's.
+        inner = [o.optimizer if is_a(o, "AcceleratedOptimizer") else o for o in optimizers]
+        return list(filter(_is_schedule_free, inner))
     if not any(_stepped.values()):
         return []
-    found, unclaimed = [], {id(parameter) for parameter in model.parameters()}
+    found = []
+    unclaimed = {id(parameter) for parameter in model.parameters()}
     for optimizer, reference in reversed(list(_stepped.items())):
         own = {id(parameter) for parameter in _parameters(optimizer)}
         driver = reference() if reference else None
@@ -62,12 +77,12 @@ def _optimizers_of(model: nn.Module) -> list[Any]:
 
 
 @contextmanager
-def evaluated_point(model: nn.Module) -> Iterator[None]:
+def evaluated_point(optimizers: list[Any]) -> Iterator[None]:
     """For a while, the model holds the weights that its optimizer would have evaluated.
 
     The optimizer's own way back rounds, so the weights are restored from a copy.
     """
-    training = [optimizer for optimizer in _optimizers_of(model) if _train_mode(optimizer)]
+    training = [optimizer for optimizer in optimizers if _train_mode(optimizer)]
     weights = [local(parameter) for optimizer in training for parameter in _parameters(optimizer)]
     copies = [weight.to("cpu", copy=True) for weight in weights]
     try:
@@ -82,9 +97,9 @@ def evaluated_point(model: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def staying_in_eval_mode(model: nn.Module) -> Iterator[None]:
+def staying_in_eval_mode(optimizers: list[Any]) -> Iterator[None]:
     """Undo any `optimizer.train()` in the block, for optimizers that are in eval mode now."""
-    evaluating = [optimizer for optimizer in _optimizers_of(model) if not _train_mode(optimizer)]
+    evaluating = [optimizer for optimizer in optimizers if not _train_mode(optimizer)]
     try:
         yield
     finally:

@@ -134,12 +134,12 @@ def resume(run: RunFolder, step: int, files: int, every: int) -> Progress:
     if saved and (saved.step >= step or saved.files > files):
         went_back = f"training has gone back to step {step}"
         cause = went_back if saved.step >= step else f"files is now {files}, and was {saved.files}"
-        attempt = run.supersede(run.contents(), cause)
-        fetch(run, attempt, chain)
+        staying = [path_of(run.path, interval) for interval in chain]
         for folder in COPIES_BY_STEP:
-            for copy in recordings_in(attempt / folder):
-                if copy.step < step:
-                    run.copy(copy.path, copy.placed_in(run.path / folder))
+            staying += [copy.path for copy in recordings_in(run.path / folder) if copy.step < step]
+        run.supersede(run.contents(), cause, staying)
+        for recording in recordings_in(run.path):  # nothing is on show until the next save
+            run.move(recording.path, recording.placed_in(run.path / RESUME))
     elif chain and chain[-1].last < step - 1:
         warnings.warn(
             f"{run.path} has no save of step {step - 1}, so its means lack the steps from "

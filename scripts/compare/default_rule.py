@@ -18,7 +18,7 @@ from finetunes import split
 from torch import Tensor, nn
 
 from sewa.methods import average
-from sewa.methods.posthoc.averaging import DEFAULT_RULE
+from sewa.methods.posthoc.average import DEFAULT_RULE
 
 RULES = [
     *[("latest", {"K": K}) for K in (2, 3, 5)],

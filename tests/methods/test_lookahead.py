@@ -129,3 +129,33 @@ def test_polyak_reports_the_mean_of_the_last_steps():
     with rule.reported_weights(optimizer):
         assert w.item() == pytest.approx(sum(path[11:]) / 9, rel=1e-6)
     assert w.item() == path[-1]
+
+
+def test_slrla_takes_a_closure_that_skips_its_batch():
+    weight = torch.nn.Parameter(torch.ones(2))
+    assert SLRLA(torch.optim.SGD([weight], 0.1)).step(lambda: None) is None
+    assert weight.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("is_state_inside", [False, True])
+def test_a_model_that_was_saved_with_its_slow_weights_resumes_exactly(is_state_inside):
+    def start(value):
+        weight = torch.nn.Parameter(value.clone())
+        return weight, Lookahead(torch.optim.Adam([weight], 0.1))
+
+    def train(weight, optimizer, steps):
+        for _ in range(steps):
+            weight.grad = weight.detach().square()
+            optimizer.step()
+
+    weight, optimizer = start(torch.ones(2))
+    train(weight, optimizer, 7)
+    outside = copy.deepcopy(optimizer.state_dict())
+    with optimizer.slow_weights():
+        resumed = start(weight.detach())
+        resumed[1].load_state_dict(
+            copy.deepcopy(optimizer.state_dict()) if is_state_inside else outside
+        )
+    train(weight, optimizer, 6)
+    train(*resumed, 6)
+    assert torch.equal(resumed[0], weight)

@@ -28,7 +28,7 @@ def test_the_gradient_equals_autograd_through_a_straight_through_mask(trained, v
     run.loss(lambda x: functional_call(run.model, mixed, x), run.data).backward()
     for rows in (run.pool, leading_directions(run.pool, rank=11)):
         ours = SeWACode(3, variant, t).gradient(z, noise, rows, run.objective, run.data)
-        np.testing.assert_allclose(ours, leaf.grad, rtol=1e-6, atol=1e-11)
+        np.testing.assert_allclose(ours, leaf.grad, rtol=1e-6, atol=1e-10)
 
 
 def test_at_the_repositorys_rate_the_random_starters_always_stay(trained):

@@ -30,6 +30,8 @@ class Facts:
             average, since they don't hold for it.
         higher_is_better: The direction of those scores for which the trainer stored one.
         best: The name of the checkpoint that the trainer held to be its best so far.
+        measure: The name of the score by which it chose that.
+        lightning: For weights that we recorded, what else a checkpoint of Lightning needs.
     """
 
     trainer: str = ""
@@ -41,6 +43,8 @@ class Facts:
     scores: Mapping[str, Any] = field(default_factory=dict)
     higher_is_better: Mapping[str, bool] = field(default_factory=dict)
     best: str = ""
+    measure: str = ""
+    lightning: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Trainer:

@@ -1,7 +1,6 @@
 """The Trainer of transformers, which also trains for peft, trl and sentence-transformers."""
 
 from pathlib import Path
-from typing import Any
 
 from ..folders import read_json
 from ..formats.base import Contents
@@ -17,11 +16,9 @@ class Transformers(Trainer):
     name = "transformers"
 
     def facts(self, path: Path, contents: Contents) -> Facts | None:
-        if not path.is_dir():
-            return None
         state = read_json(path / STATE)
-        if not state:
-            return self._facts_of_final_model(path)
+        if not state:  # a final model holds its step only after `save_state()`
+            return None
         step = number(state.get("global_step"))
         log = [entry for entry in state.get("log_history") or () if isinstance(entry, dict)]
         scores = {}
@@ -35,24 +32,8 @@ class Transformers(Trainer):
         for entry in log:
             losses += [(entry.get("step"), repr(entry[key])) for key in LOSSES if key in entry]
         best = stored_name(state.get("best_model_checkpoint"))
-        return Facts(self.name, step=step, run=tuple(losses), scores=scores, best=best)
-
-    def _facts_of_final_model(self, run: Path) -> Facts | None:
-        states = {file.parent.name: read_json(file) for file in run.glob(f"checkpoint-*/{STATE}")}
-        return Facts(self.name, step=_final_step(states)) if states else None
-
-
-def _final_step(states: dict[str, dict[str, Any]]) -> float | None:
-    """The latest step at which training can have ended, given each checkpoint's state by name."""
-    steps = {name: number(state.get("global_step")) or 0 for name, state in states.items()}
-    newest = max(steps, key=lambda name: steps[name])
-    planned = number(states[newest].get("max_steps"))
-    # Under `save_strategy="best"`, no save is ever due.
-    are_all_bests = all(
-        stored_name(state.get("best_model_checkpoint")) == name for name, state in states.items()
-    )
-    if planned is None or are_all_bests:
-        return planned
-    previous = max((step for step in steps.values() if step < steps[newest]), default=0)
-    next_save = steps[newest] + (steps[newest] - previous)
-    return min(planned, next_save)
+        # It doesn't store the name of `metric_for_best_model`, but its best value.
+        best_score = state.get("best_metric")
+        measures = [key for entry in log for key in entry if entry[key] == best_score]
+        measure = next((key for key in measures if key.startswith("eval_")), "")
+        return Facts(self.name, step, run=tuple(losses), scores=scores, best=best, measure=measure)

@@ -27,7 +27,8 @@ class Lightning(Trainer):
                 saved = attributes(format_of(side).open(side).tree)
         if "pytorch-lightning_version" not in saved:
             return None
-        scores, directions, best = {}, {}, ""
+        scores, directions = {}, {}
+        best = ""
         for key, callback in attributes(saved.get("callbacks")).items():
             watched = attributes(callback)
             monitor = watched.get("monitor")
@@ -36,10 +37,15 @@ class Lightning(Trainer):
                 best = best or stored_name(watched.get("best_model_path"))
                 if mode := re.search(r"'mode': '(min|max)'", str(key)):
                     directions[monitor] = mode[1] == "max"
-        step, epoch = number(saved.get("global_step")), number(saved.get("epoch"))
         # Without an optimizer's steps, as in some manual optimisation, `global_step` stays at 0.
         return Facts(
-            self.name, step or None, epoch, scores=scores, higher_is_better=directions, best=best
+            self.name,
+            step=number(saved.get("global_step")) or None,
+            epoch=number(saved.get("epoch")),
+            scores=scores,
+            higher_is_better=directions,
+            best=best,
+            measure=next(iter(scores), ""),
         )
 
     def places(self, tree: Mapping[Any, Any]) -> Places | None:

@@ -29,5 +29,4 @@ class PlainLoop(Trainer):
             for key, value in saved.items()
             if isinstance(key, str) and SCORE.match(key) and "." not in key
         }
-        step, epoch = next(iter(steps), None), number(saved.get("epoch"))
-        return Facts(self.name, step=step, epoch=epoch, scores=scores)
+        return Facts(self.name, next(iter(steps), None), number(saved.get("epoch")), scores=scores)

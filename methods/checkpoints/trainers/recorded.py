@@ -21,7 +21,13 @@ TRAINER_BEST = "trainer-best"  # a copy of its best checkpoint
 TRAINER_BEST_EMA = "trainer-best-ema"  # a copy of its own average at that checkpoint
 OTHER_BEST = "other-best"  # copies of best checkpoints that no later one replaces
 COPIES_BY_STEP = (TRAINER_EMA, TRAINER_BEST, TRAINER_BEST_EMA)
-SIDE_FOLDERS = (MODEL_FILES, RESUME, SUPERSEDED, *COPIES_BY_STEP, OTHER_BEST)
+BASELINE_FOLDERS = {  # with the role of their files
+    TRAINER_EMA: "stored-ema",
+    TRAINER_BEST: "trainer-best",
+    TRAINER_BEST_EMA: "trainer-best",
+    OTHER_BEST: "trainer-best",
+}
+SIDE_FOLDERS = (MODEL_FILES, RESUME, SUPERSEDED, *BASELINE_FOLDERS)
 
 
 class Recorded(Trainer):
@@ -33,8 +39,14 @@ class Recorded(Trainer):
         mark = mark_of(path, contents)
         if not mark:
             return None
-        step, first_step = number(mark.get("step")), number(mark.get("first_step"))
-        return Facts(self.name, step=step, first_step=first_step, run=(mark.get("run"),))
+        return Facts(
+            self.name,
+            step=number(mark.get("step")),
+            first_step=number(mark.get("first_step")),
+            run=(mark.get("run"),),
+            measure=str(mark.get("measure", "")),
+            lightning=attributes(mark.get("lightning")),
+        )
 
 
 def mark_of(path: Path, contents: Contents) -> dict[str, Any]:

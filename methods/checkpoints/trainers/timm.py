@@ -20,4 +20,5 @@ class Timm(Trainer):
         if "metric" in saved:
             name = attributes(saved.get("args")).get("eval_metric")
             scores[name if isinstance(name, str) else "metric"] = saved["metric"]
-        return Facts(self.name, epoch=number(saved["epoch"]), scores=scores)
+        measure = next((name for name in scores if name != "metric"), "")
+        return Facts(self.name, epoch=number(saved["epoch"]), scores=scores, measure=measure)

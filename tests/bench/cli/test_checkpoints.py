@@ -1,7 +1,6 @@
 import hashlib
 import json
 import os
-import shlex
 import signal
 import sys
 import tempfile
@@ -60,7 +59,7 @@ def test_an_objective_drives_selection_and_the_losses_are_shown(sewa, steps):
         "average run --method sewa -K 2 --set max_iteration=50 --objective mine:objective -o out.pt"
     ).out
     assert torch.load("out.pt")["weight"].item() == 9.5
-    assert "held-out loss: result 0.25, the last checkpoint 8100, uniform mean 880" in out
+    assert "held-out loss: result 0.25, the last checkpoint (step 100) 8100, uniform" in out
 
 
 def test_safetensors_keep_their_dtype_and_metadata(sewa):
@@ -104,7 +103,7 @@ def test_what_cannot_be_averaged_is_refused_by_name(sewa, steps, content, messag
 
 def test_a_dry_run_shows_the_order_and_a_half_written_file(sewa, steps):
     Path("run/step-50.pt").write_bytes(Path("run/step-9.pt").read_bytes()[:300])
-    lines = sewa("average run --method lawa --dry-run", fails=True).out.splitlines()[1:]
+    lines = sewa("average run --method lawa --dry-run", fails=True).out.splitlines()[1:5]
     assert [line.split()[3] for line in lines] == [f"run/step-{n}.pt" for n in (9, 10, 50, 100)]
     assert ["half-written" in line for line in lines] == [False, False, True, False]
 
@@ -179,9 +178,9 @@ def test_the_output_ends_with_what_to_use_how_much_it_gains_and_how_surely(sewa,
     )
     out = sewa("compare run --objective mine:objective --json all.json").out
     assert out.splitlines()[-1] == (
-        "Use the checkpoint (step 10): its held-out loss is 0 against 8.1e-06 for the last "
-        "checkpoint (step 100), a gain of 8.1e-06 (95% interval 8.1e-06 to 8.1e-06) that a "
-        "one-sided test at 5% confirms."
+        "Use the checkpoint (step 10): its held-out loss is 0 against 0.0000081 for the last "
+        "checkpoint (step 100), and the gain of 0.0000081 is confirmed, since it is too large to "
+        "be noise."
     )
     assert json.loads(Path("all.json").read_text())["candidates"][0]["label"] == "last"
 
@@ -198,19 +197,24 @@ objective = {
 
 
 @pytest.mark.parametrize("command", ["compare", "average"])
-def test_an_unclear_lead_prints_a_command_that_writes_it(sewa, steps, command):
+def test_an_unclear_lead_is_written_unless_the_user_declines(sewa, steps, command):
     Path("mine.py").write_text(UNCLEAR)
-    out = sewa(command, "run --objective mine:objective -o", Path("my $out.pt")).out
-    assert torch.load("my $out.pt") == state(100)
-    (line,) = [line for line in out.splitlines() if "anyway" in line]
-    sewa(*map(Path, shlex.split(line.partition(": sewa ")[2])))
-    assert torch.load("my $out.pt") == state(10)
+    sewa(command, "run --objective mine:objective -o out.pt")
+    assert torch.load("out.pt") == state(10)
+    sewa(command, "run --objective mine:objective -o out.pt --no-accept-unclear")
+    assert torch.load("out.pt") == state(100)
+
+
+def test_a_lack_of_memory_is_told_in_one_line(sewa, steps):
+    Path("mine.py").write_text(UNCLEAR.replace("model.weight.sum()", "torch.empty(2**58)"))
+    error = sewa("compare run --objective mine:objective", fails=True).err
+    assert error.startswith("sewa: there isn't enough memory") and "\n" not in error
 
 
 def test_a_soup_with_data_shows_each_ingredient_and_soup(sewa, steps):
     Path("mine.py").write_text(OBJECTIVE.replace("10", "9.5").replace("[x]", "[x] * 4"))
     out = sewa("soup", *Path("run").iterdir(), "--objective mine:objective -o soup.pt").out
-    assert (out.count(" ingredient number="), "the uniform soup" in out) == (3, True)
+    assert (out.count("  ingredient "), "the uniform soup" in out) == (3, True)
     assert torch.load("soup.pt") == state(9.5)
 
 
@@ -282,6 +286,10 @@ def test_no_commands_change_an_input_the_objective_or_its_data(tmp_path, monkeyp
         ("", "say what to measure on"),
         ("--text a.txt --images b", "only one of --text and --images"),
         ("--images b --length 5", "--length goes with --text"),
+        ("--objective mine:objective --score wer", "--score goes with --command"),
+        ("--objective mine:objective --no-hash", "--no-hash goes with -o"),
+        ("--command x{} --set max_batches=3", "--set max_batches goes with"),
+        ("--no-accept-unclear", "--accept-unclear goes with a comparison"),
         ("--text a.txt", "a.txt is no file"),
         ("--text mine.py", "name its model with --model"),
         ("--text mine.py --json mine.py", "would replace or alter the input mine.py"),
@@ -292,7 +300,7 @@ def test_no_commands_change_an_input_the_objective_or_its_data(tmp_path, monkeyp
     ],
 )
 def test_compares_mistakes_are_named(sewa, steps, options, message):
-    Path("mine.py").write_text(OBJECTIVE)
+    Path("mine.py").write_text(OBJECTIVE.replace("ones(4, 1)", "ones(1, 1)"))
     assert message in sewa(f"compare run {options}", fails=True).err
 
 

@@ -22,7 +22,7 @@ def test_the_example_goes_from_the_callback_to_a_model_that_loads(monkeypatch, c
     monkeypatch.setattr(sys, "argv", [EXAMPLE.name, "base", "train.txt", "valid.txt"])
 
     runpy.run_path(str(EXAMPLE))
-    assert "eval_loss_average" in capsys.readouterr().out
+    assert "the last checkpoint (step 15)" in capsys.readouterr().out
     _, report = transformers.GPT2LMHeadModel.from_pretrained("best", output_loading_info=True)
     assert not any(report.values())
     assert transformers.AutoTokenizer.from_pretrained("best")("b")["input_ids"] == [1]

@@ -7,6 +7,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.callbacks import (
     EMAWeightAveraging,
     ModelCheckpoint,
+    ModelPruning,
     StochasticWeightAveraging,
 )
 from lightning.pytorch.loggers import CSVLogger
@@ -36,7 +37,7 @@ def assert_identical(first, second):
 def test_training_and_its_validation_are_bit_for_bit_the_same(trainers, interval):
     plain, watched = (
         trainers.fit(callbacks, logger=CSVLogger("logs"), val_check_interval=interval)
-        for callbacks in ([], [AverageCallback("means")])
+        for callbacks in ([], [AverageCallback("means", evaluate=True)])
     )
     assert_identical(watched.model.state_dict(), plain.model.state_dict())
     assert logged(watched.logger, "error") == logged(plain.logger, "error")
@@ -44,7 +45,9 @@ def test_training_and_its_validation_are_bit_for_bit_the_same(trainers, interval
 
 
 def test_the_logged_metrics_are_those_of_the_average(trainers):
-    logger = trainers.fit([AverageCallback("means", width=0.2)], logger=CSVLogger("logs")).logger
+    logger = trainers.fit(
+        [AverageCallback("means", width=0.2, evaluate=True)], logger=CSVLogger("logs")
+    ).logger
     module, points = trainers.Regression().eval(), trainers.POINTS[12:]
     module.load_state_dict(average("means", "power-ema", width=0.2).state_dict)
     expected = [module.loss(points).item(), (module.net(points) - 1).abs().mean().item()]
@@ -163,3 +166,49 @@ def test_the_means_outlive_a_crash_of_a_run_that_saves_only_its_weights(trainers
         trainers.fit([AverageCallback("means"), saver, Kill()])
     (checkpoint,) = Path("run").iterdir()
     assert_identical(torch.load("means/step-000000012.pt"), torch.load(checkpoint)["state_dict"])
+
+
+def test_the_output_loads_with_its_hyperparameters(trainers):
+    class Wide(trainers.Regression):
+        def __init__(self, dropout, width=4):
+            super().__init__(dropout)
+            self.save_hyperparameters()
+
+    trainers.fit([AverageCallback("means")], kind=lambda dropout: Wide(dropout, width=7))
+    result = average("means", "all", output="mean.ckpt")
+    loaded = Wide.load_from_checkpoint("mean.ckpt")
+    assert dict(loaded.hparams) == {"dropout": 0.2, "width": 7}
+    assert_identical(loaded.state_dict(), result.state_dict)
+
+
+def test_pruning_stops_the_averaging_and_not_the_training(trainers):
+    with pytest.warns(UserWarning, match="nothing more goes into means"):
+        trainer = trainers.fit([AverageCallback("means"), ModelPruning("l1_unstructured")])
+    assert trainer.global_step == trainers.STEPS
+
+
+def test_the_second_validation_refuses_an_untested_lightning(trainers, monkeypatch):
+    monkeypatch.setattr("lightning.__version__", "2.99.0")
+    with pytest.raises(ValueError, match=r"this is 2\.99"):
+        trainers.fit([AverageCallback("means", evaluate=True)])
+
+
+def test_the_package_pytorch_lightning_gets_its_best_kept_too():
+    import pytorch_lightning as pl
+
+    class Module(pl.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.net = torch.nn.Linear(1, 1)
+
+        def training_step(self, batch):
+            self.log("distance", abs(self.current_epoch - 1.0))
+            return self.net(batch).square().mean()
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    callbacks = [AverageCallback("means"), pl.callbacks.ModelCheckpoint("run", monitor="distance")]
+    trainer = pl.Trainer(max_epochs=3, callbacks=callbacks, logger=False, accelerator="cpu")
+    trainer.fit(Module(), torch.utils.data.DataLoader(torch.ones(4, 1)))
+    assert [path.name for path in Path("means/trainer-best").iterdir()] == ["step-000000008.pt"]

@@ -28,14 +28,19 @@ def assert_identical(first, second):
 
 
 def test_training_and_its_evaluations_are_bit_for_bit_the_same(trainers):
-    plain, watched = trained(trainers, []), trained(trainers, [AverageCallback("means")])
+    plain, watched = (
+        trained(trainers, []),
+        trained(trainers, [AverageCallback("means", evaluate=True)]),
+    )
     assert_identical(watched.model.state_dict(), plain.model.state_dict())
     assert logged(watched, "eval_loss") == logged(plain, "eval_loss")
 
 
 def test_the_logged_loss_is_that_of_the_average_which_the_library_loads(trainers):
-    losses = logged(trained(trainers, [AverageCallback("means")]), "eval_loss_average")
-    average("means", output="mean")
+    losses = logged(
+        trained(trainers, [AverageCallback("means", evaluate=True)]), "eval_loss_average"
+    )
+    average("means", "power-ema", output="mean")
     assert len(losses) == 3
     assert losses[-1] == pytest.approx(trainers.evaluated_by_the_trainer("mean"), rel=1e-5)
 
@@ -51,12 +56,12 @@ def test_other_callbacks_get_the_log_but_no_second_evaluation(trainers):
             self.names |= set(logs)
 
     listener = Listener()
-    trained(trainers, [AverageCallback("means"), listener])
+    trained(trainers, [AverageCallback("means", evaluate=True), listener])
     assert (listener.evaluations, "eval_loss_average" in listener.names) == (3, True)
 
 
 def test_each_of_several_data_sets_is_evaluated_once(trainers):
-    trainer = trainers.gpt2_trainer([AverageCallback("means")], max_steps=10)
+    trainer = trainers.gpt2_trainer([AverageCallback("means", evaluate=True)], max_steps=10)
     trainer.eval_dataset = {"a": trainers.ROWS[:2], "b": trainers.ROWS[2:4]}
     trainer.train()
     assert [len(logged(trainer, f"eval_{name}_loss_average")) for name in "ab"] == [1, 1]
@@ -70,7 +75,7 @@ def test_the_last_iterate_is_the_last_steps_even_if_the_best_model_is_loaded(tra
     trainer.train()
     last = transformers.AutoModelForCausalLM.from_pretrained("run/checkpoint-24").state_dict()
     assert trainer.state.best_model_checkpoint.endswith("-10")
-    assert [kept.label.name for kept in open_series("run").found.kept_as_best] == ["checkpoint-10"]
+    assert open_series("run").baselines[1].source.label.name == "checkpoint-10"
     assert_identical(torch.load("means/step-000000024.pt"), last)
 
 
@@ -131,3 +136,10 @@ def test_a_run_that_is_killed_and_resumed_ends_with_the_same_means(trainers, fil
         trained(trainers, [AverageCallback("means", files=2), Kill()])
     trainers.gpt2_trainer([AverageCallback("means", files=2)]).train(resume_from_checkpoint=True)
     assert_identical(files_in("means"), files_in("unbroken"))
+
+
+def test_a_trainer_that_is_given_evaluates(trainers):
+    trainer = trainers.gpt2_trainer([], max_steps=10)
+    trainer.add_callback(AverageCallback("means", evaluate=True, trainer=trainer))
+    trainer.train()
+    assert len(logged(trainer, "eval_loss_average")) == 1

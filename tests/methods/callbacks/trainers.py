@@ -104,12 +104,16 @@ def fit(callbacks, is_random=True, checkpoint=None, kind=Regression, **changes):
 
 
 def main():
-    hugging_face = gpt2_trainer([for_transformers.AverageCallback("hf")], ddp_backend="gloo")
+    hugging_face = gpt2_trainer(
+        [for_transformers.AverageCallback("hf", evaluate=True)], ddp_backend="gloo"
+    )
     hugging_face.train()
     logged = {k: v for entry in hugging_face.state.log_history for k, v in entry.items()}
-    trainer = fit([for_lightning.AverageCallback("lightning")], strategy="ddp", devices=2)
+    trainer = fit(
+        [for_lightning.AverageCallback("lightning", evaluate=True)], strategy="ddp", devices=2
+    )
     sharded = fit(
-        [for_lightning.AverageCallback("sharded")],
+        [for_lightning.AverageCallback("sharded", evaluate=True)],
         kind=ShardedRegression,
         strategy=lightning.pytorch.strategies.ModelParallelStrategy(2, 1),
         devices=2,

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given, strategies
 from saved import save, state, walk, write
 
-from sewa.methods import average, compare
+from sewa.methods import average, compare, soup
 from sewa.methods.checkpoints.series import open_series
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first half of the run")
@@ -75,7 +75,7 @@ def test_a_copy_counts_once():
 def test_a_last_file_that_cannot_be_placed_is_refused():
     write("run/step-{}.pt")
     save(state(7), "run/last.pt")
-    with pytest.raises(ValueError, match=r"last\.pt holds no step"):
+    with pytest.raises(ValueError, match=r"last\.pt holds no step"), pytest.warns(match="baseline"):
         average("run")
 
 
@@ -108,7 +108,7 @@ def test_a_shorter_run_into_the_same_folder_is_refused_also_with_data(steps):
     second = [{"weight": start + step} for step in 0.02 * torch.randn(len(steps), 20, 20).cumsum(0)]
     write_in_turn(first, range(30, 301, 30))
     write_in_turn(second, steps)
-    with pytest.raises(ValueError, match=f"step-{steps[-1]}.pt was written last"):
+    with pytest.raises(ValueError, match="aren't one run"):
         compare("run", command="score {}")
 
 
@@ -118,3 +118,52 @@ def test_one_run_that_was_copied_in_any_order_is_one_run(order):
     run = walk(8)
     write_in_turn([run[i] for i in order], [10 * (i + 1) for i in order])
     assert average("run").indices[-1] == 7
+
+
+@pytest.mark.parametrize("rewritten", [1, 2, 5])
+def test_a_second_run_that_keeps_to_the_same_path_shows_by_its_time(rewritten):
+    write_in_turn(walk(10), range(1, 11))
+    for step in range(1, rewritten + 1):
+        os.utime(f"run/step-{step}.pt", (86400 + step, 86400 + step))
+    with pytest.raises(ValueError, match=f"step-{rewritten}.pt was written last, long after"):
+        average("run")
+    assert average([f"run/step-{step}.pt" for step in range(1, 11)]).indices[-1] == 9
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: average("run"),
+        lambda: average("run", best=4, by="val_loss"),
+        lambda: compare("run", command="score {}"),
+        lambda: soup(["run", "run/step-1.pt"]),
+    ],
+)
+def test_every_command_refuses_two_runs_in_one_folder(call):
+    for step, one in enumerate(walk(3) + walk(3), 1):
+        save({"model": one, "step": step, "val_loss": 1.0 + step % 3}, f"run/step-{step}.pt")
+    with pytest.raises(ValueError, match=r"aren't one run.*step-3.pt and run/step-4.pt"):
+        call()
+
+
+def test_the_fast_start_of_a_run_is_no_second_run():
+    assert average(walk(1) + walk(1) + walk(8)).indices[-1] == 9
+
+
+def test_kohyas_state_folders_are_skipped():
+    write("run/style-0000{:02}.safetensors")
+    write("run/style-0000{:02}-state/model.safetensors", values=(0, 0, 0))
+    with pytest.warns(UserWarning, match="a trainer's state"):
+        assert average("run", "all").state_dict == state(3)
+
+
+def test_the_trainers_fsdp_copy_is_left_out():
+    write("run/checkpoint-{}/model.safetensors")
+    write("run/checkpoint-{}/pytorch_model_fsdp.bin")
+    assert average("run", "all").save("mean")["left_out"] == ["pytorch_model_fsdp.bin"]
+
+
+def test_extra_state_that_changes_its_length_is_the_newests():
+    write("run/{}.pt", lambda v: state(v) | {"_extra_state": torch.zeros(v, dtype=torch.uint8)})
+    average("run", "all", output="mean.pt")
+    assert (torch.load("mean.pt")["weight"], len(torch.load("mean.pt")["_extra_state"])) == (3, 6)

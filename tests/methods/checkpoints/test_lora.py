@@ -3,10 +3,11 @@ from pathlib import Path
 
 import pytest
 import torch
+from hypothesis import given, strategies
 from saved import save
 from torch import nn
 
-from sewa.methods import average
+from sewa.methods import average, soup
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first half of the run")
 
@@ -53,8 +54,38 @@ def test_a_config_key_that_we_do_not_know_is_refused_by_name(key):
 
 def test_no_rank_is_spent_on_a_weight_that_rounds_to_nothing():
     write_adapters(steps=(200, 300, 400))  # the default rule gives 0.000004, 0.006 and 0.994
-    average("run", output="mean")
+    average("run", output="mean", lora_rank="exact")
     assert json.loads(Path("mean/adapter_config.json").read_text())["r"] == 4
+
+
+@pytest.mark.parametrize(("method", "rank"), [(None, 2), ("all", 6)])
+def test_an_adapter_keeps_its_rank_unless_that_loses_over_a_twentieth(method, rank):
+    write_adapters(steps=(200, 300, 400))
+    notes = average("run", method, output="mean").notes
+    assert json.loads(Path("mean/adapter_config.json").read_text())["r"] == rank
+    assert ("since the inputs' rank would be" in notes[0]) == (rank == 6)
+
+
+def test_each_of_kohyas_files_counts_by_its_own_alpha():
+    down, up = torch.randn(2, 8), torch.randn(6, 2)
+    files = [
+        {"q.lora_down.weight": down, "q.lora_up.weight": up / alpha, "q.alpha": torch.tensor(alpha)}
+        for alpha in (0.5, 4.0)
+    ]
+    mean = soup(files).state_dict
+    update = mean["q.alpha"] * mean["q.lora_up.weight"] @ mean["q.lora_down.weight"]
+    torch.testing.assert_close(update, up @ down)
+
+
+WORD = strategies.text("cdefgh_", min_size=1, max_size=6)
+
+
+@given(strategies.sampled_from(["q.", "q.lora_", "other.", ""]), WORD, strategies.integers(0, 2))
+def test_an_adapter_with_any_unknown_tensor_is_refused_by_its_name(place, word, dimensions):
+    adapter = {"q.lora_A.weight": torch.ones(2, 8), "q.lora_B.weight": torch.ones(6, 2)}
+    adapter[place + word] = torch.ones((3,) * dimensions)
+    with pytest.raises(ValueError, match=f"at {place}{word}"):
+        average([adapter, adapter], "all")
 
 
 def test_fused_experts_get_the_nearest_update_each():

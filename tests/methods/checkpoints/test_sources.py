@@ -162,3 +162,12 @@ def test_a_model_without_a_revision_is_its_main_branch(hub):
 def test_a_glob_that_matches_nothing_is_named(hub):
     with pytest.raises(ValueError, match=r"no branch or tag that matches epoch\*"):
         average("hf://lab/tiny@epoch*")
+
+
+def test_the_trainers_folders_in_one_revision_are_the_run(hub):
+    files = hub.commits[hub.branches["main"]]
+    for step, value in {10: 1, 20: 2, 30: 6}.items():
+        files[f"checkpoint-{step}/model.safetensors"] = safetensors.torch.save(state(value))
+    assert average("hf://lab/tiny", "latest", 2).state_dict == state(4)
+    weights = sorted(name for _, name in hub.downloads if name.endswith("safetensors"))
+    assert weights == ["checkpoint-20/model.safetensors", "checkpoint-30/model.safetensors"]

@@ -133,7 +133,7 @@ def nearest_of_rank(matrix, rank):
 
 
 def test_lora_is_the_mean_of_the_updates(sewa, lora, mean_updates):
-    sewa("average run --method all -o exact")
+    sewa("average run --method all --lora-rank exact -o exact")
     torch.testing.assert_close(updates(lora.load("exact")), mean_updates)
 
 
@@ -147,7 +147,7 @@ def test_selectors_do_on_adapters_what_they_do_on_the_merged_models(lora, shaken
     merged = [copy.deepcopy(model).merge_and_unload() for model in shaken(lora.make())]
     objective, states = text_objective("run", "valid.jsonl"), [one.state_dict() for one in merged]
     settings = {"K": 2, "rank": 3, "gradient_batches": 2}
-    ours = average("run", "newton", **objective, **settings)
+    ours = average("run", "newton", lora_rank="exact", **objective, **settings)
     theirs = average(states, "newton", **objective | {"model": merged[0]}, **settings)
     assert (ours.indices, ours.losses) == (theirs.indices, pytest.approx(theirs.losses, rel=1e-5))
 
@@ -171,7 +171,7 @@ def test_the_recorder_keeps_an_adapter_alone(sewa, lora, shaken):
         recorder.record(model, step)
         each.append(updates(model)[0])
     assert all("lora_" in key for key in torch.load(recorder.paths[0]))
-    sewa("average recorded --method all -o mean")
+    sewa("average recorded --method all --lora-rank exact -o mean")
     torch.testing.assert_close(updates(lora.load("mean"))[0], torch.stack(each).mean(0))
 
 

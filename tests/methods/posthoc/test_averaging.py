@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 import torch
-from saved import problem, state, walk
+from saved import problem, save, state, walk
 from torch import nn
 from torch.optim import swa_utils
 
@@ -206,3 +206,24 @@ def test_tied_weights_that_a_file_stores_twice_come_out_equal(method):
     settings = {"max_iteration": 3, "lr": 0.1}
     result = average(states, method, model=model, batches=batches, loss=forward, **settings)
     assert torch.equal(*result.state_dict.values())
+
+
+@pytest.mark.parametrize("setting", [{"K": 2.0}, {"K": "2"}, {"K": True}])
+def test_a_setting_of_the_wrong_type_is_named(setting):
+    with pytest.raises(ValueError, match=r"K can't be .*; it must be int"):
+        average(walk(3), "latest", **setting)
+
+
+def test_without_data_it_averages_around_an_earlier_best_in_the_log():
+    for epoch, one in enumerate(walk(10), 1):
+        save({"model": one, "epoch": epoch, "val_loss": abs(epoch - 3.0)}, f"run/{epoch}.pt")
+    result = average("run")
+    bell = np.exp([-2, 0, -2])  # its neighbours are two widths away
+    assert result.coefficients[1:4] == pytest.approx(bell / bell.sum())
+    assert "run/3.pt" in result.notes[0]
+
+
+def test_without_data_a_run_that_moves_one_way_keeps_its_last_checkpoint():
+    start, direction = torch.randn(2, 20, 20)
+    result = average([{"weight": start + 0.02 * step * direction} for step in range(10)])
+    assert result.indices == [9] and "still move one way" in result.notes[0]

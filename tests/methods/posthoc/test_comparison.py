@@ -51,7 +51,8 @@ def test_the_reported_numbers_are_those_of_the_model_that_is_returned(noisy):
     best = losses(objective, comparison.best.state_dict, objective["held_out"])
     last = losses(objective, states[-1], objective["held_out"])
     assert comparison.chosen.held_out == pytest.approx(np.mean(best))
-    theirs = scipy.stats.ttest_rel(best, last).confidence_interval()
+    by_block = [np.reshape(values, (8, 2)).mean(1) for values in (best, last)]
+    theirs = scipy.stats.ttest_rel(*by_block).confidence_interval()
     assert comparison.chosen.interval == pytest.approx(tuple(theirs), rel=1e-4)
 
 
@@ -85,7 +86,7 @@ def test_a_winner_that_loses_on_the_held_out_batches_is_no_winner():
 
 
 @pytest.mark.parametrize(("accepts", "weight"), [(False, 1), (True, 0)])
-def test_a_lead_within_the_noise_is_written_only_when_asked_for(accepts, weight):
+def test_a_lead_within_the_noise_is_written_unless_the_test_has_a_veto(accepts, weight):
     states, objective = problem(torch.tensor([[-1.0], [1.0]]))
     mixed = [(torch.ones(1, 1), torch.full((1, 1), target)) for target in (0.0, 0.9, 0.0, 0.9)]
     comparison = compare(states, ["latest"], held_out=mixed, accept_unclear=accepts, **objective)
@@ -310,3 +311,69 @@ def test_a_mistyped_keyword_is_named():
     states, objective = problem(torch.randn(3, 3))
     with pytest.raises(ValueError, match="no keyword 'validaton'; did you mean validation"):
         compare(states, validaton=[], **objective)
+
+
+def test_by_default_a_lead_on_both_halves_is_taken_and_called_likely():
+    states, objective = problem(torch.tensor([[-1.0], [1.0]]))
+    mixed = [(torch.ones(1, 1), torch.full((1, 1), target)) for target in (0.0, 0.9, 0.0, 0.9)]
+    comparison = compare(states, ["latest"], held_out=mixed, **objective)
+    assert comparison.best.state_dict == state(0) and "is likely" in comparison.summary
+
+
+@pytest.mark.parametrize("size", [4, 64, 128])
+def test_the_test_has_eight_samples_whatever_the_batch_size(size):
+    states, objective = problem(torch.randn(6, 30))
+    inputs = torch.randn(256, 30)
+    objective["batches"] = [(x, torch.zeros(size, 1)) for x in inputs.split(size)]
+    assert len(set(compare(states, **objective)._race.evaluator.blocks)) == 8
+
+
+def test_a_batch_whose_loss_depends_on_its_size_stays_whole():
+    states, objective = problem(torch.randn(6, 30), batches=4)
+    objective["loss"] = lambda model, batch: model(batch[0]).square().sum()
+    assert compare(states, **objective).batches == {"choosing": 2, "held_out": 2}
+
+
+def test_neighbouring_rows_go_to_the_same_half():
+    states, objective = problem(torch.randn(6, 1))
+    objective["batches"] = [
+        (torch.full((1, 1), row // 4 + 1.0), torch.zeros(1, 1)) for row in range(64)
+    ]
+    evaluator = compare(states, **objective)._race.evaluator
+    choosing, held_out = (
+        {x.item() for x, _ in half} for half in (evaluator.validation, evaluator.held_out)
+    )
+    assert (len(choosing), len(held_out), choosing & held_out) == (8, 8, set())
+
+
+def test_recomputed_batchnorm_that_is_behind_on_the_held_out_half_is_not_recommended():
+    model = nn.BatchNorm1d(1)
+    states = [nn.BatchNorm1d(1).state_dict() for _ in range(2)]
+    states[0]["running_mean"] += 1
+    states[0]["bias"] += 100
+    comparison = compare(
+        states,
+        model=model,
+        loss=lambda model, batch: model(batch).square().mean(),
+        batches=list(torch.randn(16, 32, 1) + 9),
+        held_out=list(torch.randn(16, 32, 1) + 4),
+    )
+    assert comparison.recommended.method == "last"
+
+
+def test_the_last_sentence_names_a_measure_of_the_trainers_that_was_not_used():
+    states, objective = problem(torch.randn(3, 30))
+    for step, one in enumerate(states, 1):
+        about = {
+            "pytorch-lightning_version": "2",
+            "callbacks": {"ModelCheckpoint": {"monitor": "wer"}},
+        }
+        save({"state_dict": one, "global_step": step} | about, f"run/{step}.ckpt")
+    assert "by the loss, whereas your trainer went by wer" in compare("run", **objective).summary
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_any_measuring():
+    states, objective = problem(torch.randn(3, 30))
+    Path("results").write_text("a file")
+    with pytest.raises(ValueError, match="can't write results/best"):
+        compare(states, output="results/best.pt", **objective | {"loss": lambda *_: 1 / 0})

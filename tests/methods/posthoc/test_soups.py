@@ -61,3 +61,25 @@ def test_the_base_of_an_adapter_is_an_update_of_zero():
     adapter = {"q.lora_A.weight": down, "q.lora_B.weight": up}
     mixed = soup([adapter], [0.5], base={"q.weight": torch.randn(6, 6)}).state_dict
     torch.testing.assert_close(mixed["q.lora_B.weight"] @ mixed["q.lora_A.weight"], up @ down / 2)
+
+
+def test_a_run_stands_for_its_best_and_its_last_is_a_baseline_too():
+    for run, values in {"a": (1, 5), "b": (-1, 7)}.items():
+        save({"model": state(values[0]), "step": 1}, f"{run}/best.pt")
+        save({"model": state(values[1]), "step": 2}, f"{run}/step-2.pt")
+    assert soup(["a", "b"]).state_dict == state(0)
+    _, objective = problem(torch.ones(1, 1), target=7.0)
+    assert soup(["a", "b"], **objective).state_dict == state(7)
+
+
+def test_stored_emas_make_a_soup_of_their_own():
+    files = [{"model": state(9), "ema": state(value)} for value in (1, -1)]
+    assert soup(files, **problem(torch.ones(1, 1))[1]).state_dict == state(0)
+
+
+def test_the_manifest_holds_no_absolute_path(tmp_path):
+    states, objective = problem(torch.tensor([[1.0], [9.0], [-1.2]]))
+    files = [tmp_path / "models" / f"{name}.pt" for name in "abc"]
+    for one, file in zip(states, files, strict=True):
+        save(one, file)
+    assert tmp_path.parent.name not in str(soup(files, output="soup.pt", **objective).manifest)

@@ -75,3 +75,10 @@ def test_a_schedule_free_optimizer_that_has_been_replaced_is_ignored(train):
     successor.step()
     recorder.record(model, 6)
     assert torch.equal(torch.load(recorder.paths[0])["weight"], model.weight)
+
+
+def test_an_optimizer_that_is_given_needs_no_hook(train, monkeypatch):
+    model, optimizer = train(5)
+    monkeypatch.setattr("sewa.methods.training.schedule_free._stepped", {})
+    Recorder("recorded", optimizer=optimizer).record(model, 5)
+    assert torch.equal(torch.load("recorded/step-000000005.pt")["weight"], evaluated(train, 5))

@@ -12,6 +12,10 @@ from sewa.methods.checkpoints.series import open_series
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
+def kept_as_best():
+    return [one.source for one in open_series("run").baselines if one.role == "trainer-best"]
+
+
 def lightning_run(mode="max", **saving):
     import lightning
 
@@ -50,7 +54,7 @@ def test_lightnings_monitor_gives_the_best_and_its_direction():
 @pytest.mark.parametrize(("mode", "step"), [("min", 2), ("max", 10)])
 def test_lightning_says_which_of_its_files_called_best_is_the_best(mode, step):
     lightning_run(mode, save_top_k=3)
-    assert [kept.facts.step for kept in open_series("run").found.kept_as_best] == [step]
+    assert [kept.facts.step for kept in kept_as_best()] == [step]
 
 
 def test_lightnings_distributed_folders_load_in_its_own_reader():
@@ -109,20 +113,20 @@ def test_the_final_model_in_a_runs_folder_counts_once():
     assert open_series("run").steps.tolist() == [2, 4]
 
 
-@pytest.mark.parametrize(("stop_at", "steps"), [(3, [2, 4]), (5, [2, 4, 6])])
-def test_the_final_model_of_a_stopped_run_is_no_later_than_the_next_save(stop_at, steps):
-    trainer = transformers_run(1000, stop_at=stop_at)
+def test_a_final_model_without_its_step_is_only_a_baseline():
+    trainer = transformers_run(1000, stop_at=5)
     trainer.save_model()
-    assert open_series("run").steps.tolist() == steps
+    series = open_series("run")
+    assert (series.steps.tolist(), series.baselines[-1].source.name) == ([2, 4], "run")
+    with pytest.raises(ValueError, match="run holds no step"):
+        average("run")
     trainer.save_state()
-    assert open_series("run").steps[-1] == stop_at
+    assert open_series("run").steps.tolist() == [2, 4, 5]
 
 
-def test_a_run_that_saves_only_its_bests_may_end_long_after_them():
-    highest_loss = {"metric_for_best_model": "loss", "greater_is_better": True}
-    trainer = transformers_run(8, save_strategy="best", eval_strategy="steps", **highest_loss)
-    trainer.save_model()
-    assert open_series("run").steps.tolist() == [1, 8]
+def test_the_trainers_measure_is_known_by_its_best_value():
+    transformers_run(4, metric_for_best_model="loss", eval_strategy="steps", eval_steps=2)
+    assert open_series("run").newest.facts.measure == "eval_loss"
 
 
 def test_stable_baselines_loads_the_mean_of_its_agents():
@@ -151,5 +155,5 @@ def test_timms_saver_gives_epochs_and_scores_and_its_copies_count_once():
         model.load_state_dict(state(epoch))
         saver.save_checkpoint(epoch, top1)
     assert open_series("run").steps.tolist() == [0, 1, 2]
-    assert [kept.facts.epoch for kept in open_series("run").found.kept_as_best] == [1]
+    assert [kept.facts.epoch for kept in kept_as_best()] == [1]
     assert average("run", best=2, by="top1").state_dict == state(1.5)
