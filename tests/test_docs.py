@@ -55,7 +55,7 @@ def test_the_table_of_the_simulation_is_that_of_its_records():
     assert simulate_compare.table(records) in (ROOT / "docs/averaging.md").read_text()
 
 
-@pytest.mark.parametrize("case", ["converged", "noisy"])
+@pytest.mark.parametrize("case", ["regression, converged", "classifier, constant rate"])
 def test_the_records_of_the_simulation_are_what_the_code_gives(case):
     recorded = json.loads(simulate_compare.RECORDS.read_text())[case][:3]
     for seed, run in enumerate(recorded):

@@ -22,16 +22,16 @@ training nor `sewa compare` had read. Each recipe and its seed were fixed before
 fine-tune through the callback, with LoRA,
 [showed no clear gain](../running/README.md#a-lora-fine-tune-through-the-callback).
 
-The verdict is `better` if the held-out half confirms a gain, and `untested` if a command shows one.
-With `unclear` or `none`, the model that the user had is written. The ResNet18's difference includes
+With the verdict `none`, the model that the user had is written. With any other, the winner is, and
+`better` means that the test confirms its gain. The ResNet18's difference includes
 the gain from recomputing BatchNorm, whose part the last line of its output gives.
 
 These are small runs on a CPU, with one seed each. An interval is Student's, paired, and covers the
 choice of the unseen examples, not that of the seed. The data is AG News (Zhang, Zhao and LeCun) and
 CIFAR-10 (Krizhevsky). The machine was busy with other work, so the seconds are no benchmark.
 
-`python scripts/compare` writes this page. [The default rule](default-rule.md) has a study of its
-own.
+`python scripts/compare` writes this page. [The default rule](default-rule.md) and
+[a depth model](depth.md) have studies of their own.
 
 | fine-tune | verdict | what was written | unseen data | last checkpoint | written model \
 | written minus last, 95% interval |

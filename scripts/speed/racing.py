@@ -8,6 +8,7 @@ RUNS = 50
 
 def kept() -> dict[str, float]:
     simulation = runpy.run_path(str(Path(__file__).parents[1] / "simulate_compare.py"))
-    runs = [simulation["simulate"](simulation["CASES"]["noisy"], seed) for seed in range(RUNS)]
+    case = simulation["CASES"]["regression, constant rate"]
+    runs = [simulation["simulate"](case, seed) for seed in range(RUNS)]
     gain, best = (sum(run[key] for run in runs) for key in ("gain", "best_window"))
     return {"passes": max(run["passes"] for run in runs), "kept": gain / best}
