@@ -1,6 +1,7 @@
 """A small depth model in Lightning, with little validation data: `compare` beside a plain EMA.
 
-NYUv2's validation images are dealt out in stretches of 20, since neighbours show one room. Half are
+`nyuv2/` has the splits `train` and `validation`, with an `image` and a `depth_map` in millimetres.
+The validation images are dealt out in stretches of 20, since neighbours show one room. Half are
 for Lightning and `compare`, and every model is scored on the other half.
 """
 
@@ -11,11 +12,11 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import datasets
 import lightning
 import numpy as np
 import scipy.stats
 import torch
-from finetunes import split
 from lightning.pytorch.callbacks import ModelCheckpoint
 from PIL import Image
 from torch import Tensor, nn
@@ -60,9 +61,9 @@ class PlainEma(lightning.Callback):
                 self.state[key].lerp_(value, 1 - DECAY)
 
 
-def read(data: Path | None, part: str) -> tuple[Tensor, Tensor]:
+def read(data: Path, part: str) -> tuple[Tensor, Tensor]:
     images, depths = [], []
-    for row in split(data, "tanganke/nyuv2", part):
+    for row in datasets.load_dataset(str(data / "nyuv2"), split=part):
         images.append(np.array(row["image"].resize(SIZE, Image.Resampling.BILINEAR), "f4") / 255)
         depths.append(np.array(row["depth_map"].resize(SIZE, Image.Resampling.NEAREST), "f4"))
     return torch.tensor(np.array(images)).movedim(3, 1), torch.tensor(np.array(depths))[
@@ -108,6 +109,8 @@ def one_run(
 
 def measure(data: Path | None, out: Path) -> None:
     """Run every seed, and write the record to `out`."""
+    if data is None:
+        raise ValueError("the depth study needs --data, with NYUv2's labelled pairs in nyuv2/")
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     train, (images, depths) = read(data, "train"), read(data, "validation")
