@@ -3,7 +3,8 @@
 python scripts/check_no_deps.py PYTHON
 
 PYTHON is that of an environment which holds our wheel alone, installed with --no-deps. It borrows
-those three libraries from this one, with what they require themselves, and nothing else.
+those three libraries from this one, with what they require themselves, and nothing else. The three
+commands are then run with typer and tqdm besides.
 """
 
 import os
@@ -15,12 +16,26 @@ from importlib.util import find_spec
 from pathlib import Path
 
 LIBRARIES = ("torch", "numpy", "safetensors")
+FOR_THE_COMMANDS = ("typer", "tqdm")
+OBJECTIVE = """
+import torch
+objective = {
+    "model": torch.nn.Linear(8, 1),
+    "batches": list(torch.randn(64, 128, 9)),
+    "loss": lambda model, batch: (model(batch[:, :8]) - batch.sum(1, keepdim=True)).square().mean(),
+}
+"""
+COMMANDS = (
+    "compare means --objective mine:objective -o best.pt --json best.json",
+    "average recorded --method latest -K 4 -o mean.pt",
+    "soup best.pt mean.pt -o soup.pt",
+)
 
 
-def link_libraries(folder: Path) -> None:
+def link_libraries(folder: Path, names: tuple[str, ...]) -> None:
     from packaging.requirements import Requirement
 
-    waiting, seen = [(name, "") for name in LIBRARIES], set()
+    waiting, seen = [(name, "") for name in names], set()
     while waiting:
         name, extra = waiting.pop()
         if (name, extra) in seen:
@@ -67,9 +82,18 @@ def train_and_average() -> None:
 
 def main(python: str) -> None:
     with tempfile.TemporaryDirectory() as libraries, tempfile.TemporaryDirectory() as work:
-        link_libraries(Path(libraries))
+        link_libraries(Path(libraries), LIBRARIES)
         command = [Path(python).absolute(), "-P", Path(__file__).resolve(), "--inside"]
-        subprocess.run(command, cwd=work, env=os.environ | {"PYTHONPATH": libraries}, check=True)
+        place = {"cwd": work, "env": os.environ | {"PYTHONPATH": libraries}}
+        subprocess.run(command, check=True, **place)
+
+        link_libraries(Path(libraries), FOR_THE_COMMANDS)
+        Path(work, "mine.py").write_text(OBJECTIVE)
+        sewa = Path(python).absolute().with_name("sewa")
+        for words in COMMANDS:
+            subprocess.run([sewa, *words.split()], check=True, **place)
+        benchmark = subprocess.run([sewa, "run", "agnews"], capture_output=True, text=True, **place)
+        assert benchmark.stderr.startswith("sewa: this needs the library"), benchmark.stderr
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ class CifarSettings(SupervisedSettings):
     resize: Annotated[NonNegativeInt, OMIT_IF_DEFAULT] = 0  # pixels that such a model sees; 0 is 32
 
 
-PAPER = preset(one_pass(47_500), bn_batches=EPOCH)
+PAPER = preset(one_pass(47_500), bn_batches=100)  # results/tuning-batchnorm is the reason
 MEDIUM = preset(max_iteration=200, bn_batches=50)
 SMALL = preset(
     CifarSettings(stem_stride=2, batch_size=64, test_examples=2000),

@@ -134,3 +134,21 @@ def test_the_model_that_a_killed_command_left_is_cleared(command):
     left.write_text("large")
     compare("run", command=command(0))
     assert not list(Path(tempfile.gettempdir()).iterdir())
+
+
+def test_the_example_scores_a_policy_by_episode():
+    import torch
+    from stable_baselines3 import PPO
+
+    # Each checkpoint always pushes to one side. Their mean pushes the way that the pole falls.
+    agent = PPO("MlpPolicy", "CartPole-v1", policy_kwargs={"net_arch": []}, device="cpu")
+    for steps, bias in {100: 9.0, 200: -9.0}.items():
+        agent.num_timesteps = steps
+        agent.policy.action_net.weight.data = torch.tensor([[0.0] * 4, [0, 0, 1, 0]])
+        agent.policy.action_net.bias.data = torch.tensor([0, bias])
+        agent.save(f"agents/{steps}")
+    example = Path(__file__).parents[3] / "examples/score_policy.py"
+    command = shlex.join([sys.executable, str(example), "CartPole-v1", "{}"])
+    comparison = compare("agents", command=command, budget=2, output="best.zip")
+    assert (comparison.verdict, comparison.higher_is_better) == ("better", True)
+    assert PPO.load("best.zip", device="cpu").policy.action_net.bias.tolist() == [0, 0]
