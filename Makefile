@@ -3,14 +3,9 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-EXPERIMENTS := confirm \
-	table1 table2 table3 table4 table5 table6 table7 table8 table9 table10 table11 \
-	table12 figure1 figure2 figure3 figure4 figure5 figure6 figure7 \
-	lookahead slrla ptb newton leaderboard leaderboard-d4rl leaderboard-supervised \
-	tuning tuning-d4rl tuning-supervised tuning-sewa tuning-iterations \
-	tuning-medium tuning-table12 tuning-vit tuning-slrla tuning-batchnorm \
-	trial trial-policies trial-author trial-builtin trial-planted trial-rates trial-rank \
-	anneal anneal-methods anneal-length networks iterations
+# Any other target is an experiment, which `sewa list` shows.
+COMMANDS := help install test lint report speed gpu-check run sweep
+EXPERIMENTS := $(filter-out $(COMMANDS) .venv/%,$(MAKECMDGOALS))
 
 # Only from make's command line: DATA or OUT in the environment usually means something else.
 given = $(if $(findstring command line,$(origin $(1))),$(value $(1)))
@@ -24,12 +19,12 @@ OPTIONS = $(strip $(call option,SCALE,--scale) $(call option,SEEDS,--seeds) \
 	$(call each,SET,--set) $(if $(call given,DRY_RUN),--dry-run))
 THE_TASK = $(call quoted,$(or $(call given,TASK),$(error name a task, as in TASK=hopper-medium)))
 
-.PHONY: help install test lint report speed gpu-check run sweep $(EXPERIMENTS)
+.PHONY: $(COMMANDS) $(EXPERIMENTS)
 
 help:
 	@echo 'make table2 [SCALE= SEEDS= DATA= TASKS= METHODS= OUT= SET="key=value .."]'
 	@echo 'make run TASK= METHODS=     make sweep TASK= GRID="t=0.1,0.5 M=1,5"'
-	@echo 'also: install test lint report speed gpu-check $(EXPERIMENTS)'
+	@echo 'also: install test lint report speed gpu-check, and any experiment in `sewa list`'
 
 install: $(INSTALLED)
 
@@ -45,7 +40,7 @@ $(INSTALLED)-dev: $(INSTALLED)
 	@touch $@
 
 $(EXPERIMENTS): $(INSTALLED)
-	@$(BIN)/sewa reproduce $@ $(call option,TASKS,--tasks) $(OPTIONS)
+	@$(BIN)/sewa reproduce $(call quoted,$@) $(call option,TASKS,--tasks) $(OPTIONS)
 
 run: $(INSTALLED)
 	@$(BIN)/sewa run $(THE_TASK) $(OPTIONS)

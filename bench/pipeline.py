@@ -20,7 +20,7 @@ from .report.conclusions import conclusion
 from .report.labels import failure_text
 from .report.pages import Page
 from .report.terminal import show_page, show_text
-from .run import cache
+from .run import cache, rivals
 from .run.backends import Backend, gpus, local, slurm, torchrun
 from .run.runner import fill, missing_cells
 from .spec.experiment import Experiment
@@ -85,6 +85,7 @@ def _run_queue(queue: list[Work], options: Options, keep: Callable[[set[str]], N
     succeeded = True
     keep(runs := _runs(queue))
     for position, planned in enumerate(queue):
+        take_rivals(planned)
         work = tune(planned)
         keep(runs := runs | _runs([work]))
         earlier_views = load_views(work.folder.path)
@@ -121,7 +122,7 @@ def plan_all(
             workers = gpus.local_workers(cells, options)
             work = Work(
                 request=request,
-                declared=experiment.at(request.scale) if experiment.title else None,
+                declared=options.declared(experiment) if experiment.title else None,
                 folder=RecordFolder(options.out / experiment.name),
                 tuning_cells=tuning_cells,
                 cells=cells,
@@ -130,6 +131,25 @@ def plan_all(
             )
             queue.append(work)
     return queue
+
+
+def take_rivals(work: Work) -> None:
+    """Copy a leaderboard's committed records, if this machine repeats their reference method."""
+    experiment = work.request.experiment
+    if not experiment.ranked_by or work.folder.path.resolve() == rivals.COMMITTED / experiment.name:
+        return
+    committed = RecordFolder(rivals.COMMITTED / experiment.name)
+    records = rivals.fitting_records(committed, work.tuning_cells + work.cells)
+    checks = rivals.cells_to_check(records, work.cells, experiment.reference)
+    if not checks:
+        _say(f"{experiment.name}: no committed records fit this run, so all its methods run")
+        return
+    review(work.folder, work.request, work.declared, work.cells)
+    _compute_missing(work, checks, "checks against the committed records")
+    if rivals.agree(records, work.folder, checks):
+        rivals.copy(records, committed, work.folder)
+    else:
+        _say("this machine doesn't give the committed numbers, so the rivals run here too")
 
 
 def tune(work: Work) -> Work:
@@ -151,6 +171,8 @@ def run(work: Work, reference: str | None, later: Sequence[Work]) -> bool:
     Cells of `later` work that share a training run with these are computed on the way.
     """
     review(work.folder, work.request, work.declared, work.cells)
+    if not work.declared and work.request.experiment.reference != "sgd":
+        reference = work.request.experiment.reference  # a sweep stores no declaration
     if reference:
         work.folder.note(Study(reference={"method": reference}))
     shared = []
@@ -168,7 +190,7 @@ def report(work: Work, earlier_views: list[View], publish: bool) -> bool:
     for page in pages:
         write_page(page)  # the others too: the run may have shown some of their records to be stale
         if _holds(page.view, work.cells):
-            _present(page, publish)
+            _present(page, publish, by_cell=not work.declared)
             failures += [failure for failure in page.view.failures if failure["key"] in keys]
     _conclude(work, [page.view for page in pages])
 
@@ -221,11 +243,11 @@ def _say_where(cells: list[Cell]) -> None:
         warnings.warn(f"{task} at paper scale is meant for a GPU, and may take weeks", stacklevel=1)
 
 
-def _present(page: Page, publish: bool) -> None:
+def _present(page: Page, publish: bool, by_cell: bool) -> None:
     print(f"\nAll tables, figures and records: {page.folder / page.view.name}.md and beside it")
     if publish:
         try:
-            print(f"W&B: {tracking.publish(page)}")
+            print(f"W&B: {tracking.publish(page, 'if online' if by_cell else 'never')}")
         except Exception as error:  # the records are safe, and W&B only mirrors them
             _say(f"W&B failed ({error}); `sewa publish {page.folder}` tries again")
     show_page(page)

@@ -3,11 +3,11 @@
 python scripts/measure_policies.py   # writes results/policies/measured.json
 """
 
-import json
 from pathlib import Path
 
 import numpy as np
 
+from sewa.bench.report.studies import save
 from sewa.tasks.d4rl.behaviour import BehaviourPolicy
 from sewa.tasks.d4rl.physics import SIZES
 from sewa.tasks.d4rl.simulator import Robots, episode_returns
@@ -36,4 +36,4 @@ def summary(robot: str, level: str) -> dict[str, int]:
 if __name__ == "__main__":
     measured = {f"{robot}-{level}": summary(robot, level) for robot in SIZES for level in LEVELS}
     RECORD.parent.mkdir(exist_ok=True)
-    RECORD.write_text(json.dumps(measured, indent=1) + "\n")
+    save(RECORD, measured)

@@ -6,7 +6,6 @@ Each study runs twice: with this CPU's kernels, and with those of one that has A
 second run has a cache of its own, so it generates its own data too. Both carry on if stopped.
 """
 
-import json
 import os
 import subprocess
 import sys
@@ -23,6 +22,7 @@ from sewa.bench.experiments.d4rl import METHODS, TASKS
 from sewa.bench.experiments.trial import TUNED
 from sewa.bench.records.folder import RecordFolder
 from sewa.bench.records.repeats import differences
+from sewa.bench.report.studies import load, save
 
 RECORD = Path(__file__).parents[1] / "results" / "repeatability" / "measured.json"
 
@@ -82,10 +82,10 @@ def main(work: Path, studies: list[str]) -> None:
         run(study, work / "native", {})
         run(study, work / "avx", KERNELS["avx"] | {"SEWA_CACHE": str(work / "cache")})
         name = STUDIES[study].name
-        measured = json.loads(RECORD.read_text()) if RECORD.exists() else {}
+        measured = load(RECORD) if RECORD.exists() else {}
         measured[study] = tally(work / "native" / name, work / "avx" / name)
         RECORD.parent.mkdir(exist_ok=True)
-        RECORD.write_text(json.dumps(measured, indent=1) + "\n")
+        save(RECORD, measured)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ taken on 20,000 further inputs with their true class probabilities. The seeds ar
 """
 
 import argparse
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from sewa.bench.report.sheet import markdown_table
+from sewa.bench.report.studies import save
 from sewa.methods import compare
 
 RECORDS = Path(__file__).parents[1] / "results" / "simulation" / "runs.json"
@@ -149,20 +150,16 @@ def simulate(case: Case, seed: int) -> dict[str, Any]:
 
 def table(records: dict[str, list[dict[str, Any]]]) -> str:
     """The table in docs/averaging.md."""
-    lines = [
-        "| run | best window's gain | gain | with the veto | cost | wrongly confirmed |",
-        "| --- | --: | --: | --: | --: | --: |",
-    ]
+    header = ["run", "best window's gain", "gain", "with the veto", "cost", "wrongly confirmed"]
+    rows = []
     for name, runs in records.items():
         gains = np.array([run["gain"] for run in runs])
         is_confirmed = np.array([run["verdict"] == "better" for run in runs])
         best = np.mean([run["best_window"] for run in runs])
         shares = [best, gains.mean(), (gains * is_confirmed).mean(), (-gains).clip(0).mean()]
         cells = [f"{round(share, 4) + 0:.2%}" for share in shares]
-        lines.append(
-            f"| {name} | {' | '.join(cells)} | {(is_confirmed & (gains < 0)).mean():.1%} |"
-        )
-    return "\n".join(lines) + "\n"
+        rows.append([name, *cells, f"{(is_confirmed & (gains < 0)).mean():.1%}"])
+    return markdown_table(header, rows) + "\n"
 
 
 if __name__ == "__main__":
@@ -174,6 +171,5 @@ if __name__ == "__main__":
     found = {}
     for name, case in CASES.items():
         found[name] = [simulate(case, seed) for seed in range(arguments.runs)]
-    arguments.out.parent.mkdir(parents=True, exist_ok=True)
-    arguments.out.write_text(json.dumps(found, separators=(",", ":")) + "\n")
+    save(arguments.out, found)
     print(table(found), end="")

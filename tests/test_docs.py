@@ -1,5 +1,4 @@
 import inspect
-import json
 import re
 import shutil
 import subprocess
@@ -9,6 +8,8 @@ from pathlib import Path
 import api_page
 import pytest
 import simulate_compare
+
+from sewa.bench.report.studies import load
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -51,20 +52,20 @@ def test_every_public_function_explains_each_of_its_arguments():
 
 
 def test_the_table_of_the_simulation_is_that_of_its_records():
-    records = json.loads(simulate_compare.RECORDS.read_text())
+    records = load(simulate_compare.RECORDS)
     assert simulate_compare.table(records) in (ROOT / "docs/averaging.md").read_text()
 
 
 @pytest.mark.parametrize("case", ["regression, converged", "classifier, constant rate"])
 def test_the_records_of_the_simulation_are_what_the_code_gives(case):
-    recorded = json.loads(simulate_compare.RECORDS.read_text())[case][:3]
+    recorded = load(simulate_compare.RECORDS)[case][:3]
     for seed, run in enumerate(recorded):
         again = simulate_compare.simulate(simulate_compare.CASES[case], seed)
         assert again == pytest.approx(run, abs=1e-3)
 
 
 def test_the_output_in_the_readme_is_that_of_a_record():
-    printed = json.loads((ROOT / "results/compare/resnet18.json").read_text())["printed"]
+    printed = load(ROOT / "results/compare/resnet18.json")["printed"]
     assert printed[-1] in " ".join((ROOT / "README.md").read_text().split())
 
 

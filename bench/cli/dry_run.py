@@ -1,15 +1,20 @@
 """`--dry-run`: the jobs, hours, disk and memory that a run would take."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import astuple
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from ...tasks.storage import digest
 from ..plan.cells import Cell, Request, by_job, sketch, tasks_of
 from ..plan.footprint import Footprint, disk_needed, downloads, footprints
 from ..plan.options import Options
 from ..plan.pace import Seconds, Timer
 from ..plan.tuning import development
+from ..records.folder import RecordFolder
+from ..records.migration import is_retired
 from ..report.sheet import Entry, Sheet
 from ..run import cache
 from ..run.backends import gpus
@@ -19,6 +24,7 @@ from ..spec.values import validated
 
 SIZES = ["task", "parameters", "jobs", "evaluations", "steps", "disk (GB)", "memory (GB)"]
 TIMES = ["task", "parameters", "training", "selection", "evaluation"]
+SAME_WITHOUT_DATA = ("task", "method", "scale", "overrides", "step", "recipe", "code")
 
 Job = tuple[Footprint, Seconds | None]
 
@@ -39,24 +45,53 @@ def show_dry_run(experiments: list[Experiment], options: Options) -> None:
 
 def _show_plan(request: Request, cells: list[Cell], options: Options, timer: Timer) -> None:
     """Seeds are alike, so `cells` are those of one."""
-    seeds = request.experiment.seeds
+    title = f"{request.experiment.name} at {request.scale} scale"
+    if request.data:
+        title += f", on {request.data}"
     is_here = options.backend == "local"
-    times = [timer.seconds(job) if is_here else None for job in by_job(cells).values()]
-    jobs = list(zip(footprints(cells), times, strict=True)) * seeds
+    jobs: list[Job] = []
+    for positions, seeds in _missing(request, cells, options.out).items():
+        missing = [cells[position] for position in positions]
+        times = [timer.seconds(job) if is_here else None for job in by_job(missing).values()]
+        jobs += list(zip(footprints(missing), times, strict=True)) * seeds
+    if not jobs:
+        print(f"{title}: everything is recorded in {options.out / request.experiment.name}.")
+        return
     workers = min(gpus.local_workers(cells, options), len(jobs))
     by_network = defaultdict(list)
     for footprint, seconds in jobs:
         by_network[footprint.cell.header["task"], footprint.parameters].append((footprint, seconds))
 
-    title = f"{request.experiment.name} at {request.scale} scale"
-    if request.data:
-        title += f", on {request.data}"
     rows = [_size_row(task, size, group, workers) for (task, size), group in by_network.items()]
     Sheet("", title, _size_caption(cells, jobs, workers), SIZES, rows).show()
-    if any(times):
+    if any(seconds for _, seconds in jobs):
         rows = [_time_row(task, size, group) for (task, size), group in by_network.items()]
         caption = _time_caption(cells, jobs, workers)
         Sheet("", "The time of all jobs, one after the other", caption, TIMES, rows).show()
+
+
+def _missing(request: Request, cells: list[Cell], out: Path) -> Counter[tuple[int, ...]]:
+    """Count the seeds that lack each set of `cells`. The data is taken to be as it was."""
+    folder = RecordFolder(out / request.experiment.name)
+    sources = folder.study().sources
+    tuning = request.experiment.tuning
+    tuned = tuning.grid.keys() - request.experiment.grid.keys() if tuning else set()
+
+    def evaluation(header: Any, seed: int) -> str:
+        point = {axis: value for axis, value in header["point"].items() if axis not in tuned}
+        return digest([header[name] for name in SAME_WITHOUT_DATA], point, seed)
+
+    recorded = set()
+    for record in folder.all_records():
+        if sources.get(record["data"]) == request.data and not is_retired(record):
+            recorded.add(evaluation(record, record["seed"]))
+    missing: Counter[tuple[int, ...]] = Counter()
+    for seed in request.experiment.seed_range:
+        held = [bool(recorded) and evaluation(cell.header, seed) in recorded for cell in cells]
+        lacking = [position for position, is_held in enumerate(held) if not is_held]
+        if lacking:
+            missing[tuple(lacking)] += 1
+    return missing
 
 
 def _size_row(task: str, parameters: int, jobs: list[Job], workers: int) -> list[Entry]:

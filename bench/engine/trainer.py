@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
 from ...methods.core.kinds import RATE_RATIO, Averager, Observation, Rule
-from ...methods.core.layout import Layout
+from ...methods.core.layout import Layout, shapes_in_order
 from ...methods.core.rounding import round_in_place
 from ...tasks.base import Evaluation, Task
 from ...tasks.storage import digest
@@ -95,6 +95,7 @@ class Trainer:
         if self.compiled:
             self.training_model = cast(nn.Module, torch.compile(self.training_model))
         self.layout = Layout.of(self.model)
+        self.shapes = shapes_in_order(self.model)
         self.rounded = list(self.model.parameters()) if self.task.dtype == torch.float64 else []
         self.optimizer = self.task.build_optimizer(self.model.parameters())
         note_rate_ratios(self.optimizer, self.schedule.peak_learning_rate)
@@ -193,6 +194,7 @@ class Trainer:
                 count=self.collected[key].index(self.step),
                 schedule=self.schedule,
                 validation_loss=self._validation_loss,
+                shapes=self.shapes,
             )
             self.means[key] = self.averagers[key].updated(self.means.get(key), seen)
 

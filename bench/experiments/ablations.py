@@ -6,7 +6,15 @@ from dataclasses import replace
 from typing import Any
 
 from ..spec.claims import Beats, Claim, Ratio, Steadier, beats, within
-from ..spec.experiment import Experiment, Figure, Published, Table, published
+from ..spec.experiment import (
+    SEWA_PAPER,
+    Experiment,
+    Figure,
+    Published,
+    Result,
+    Table,
+    published,
+)
 
 HOPPERS = ("hopper-medium", "hopper-medium-expert")
 BASE = Experiment(
@@ -73,6 +81,7 @@ table6 = replace(
             "SeWA is robust to t: 0.3 to 0.7 are within 2% of t = 1",
             "B.6.1",
             tuple(within(0.02, sewa(t=t), sewa(t=1.0), "return") for t in T[1:-1]),
+            id="main",
         ),
         Claim("t = 1 beats t = 0.1", "B.6.1", (Beats(sewa(t=1.0), sewa(t=0.1), "return"),)),
     ),
@@ -100,7 +109,7 @@ table7 = replace(
                 Steadier(sewa(M=20, task=task), sewa(M=1, task=task), "return") for task in HOPPERS
             ),
         ),
-        Claim("M = 20 beats M = 1", "B.6.1", (Beats(sewa(M=20), sewa(M=1), "return"),)),
+        Claim("M = 20 beats M = 1", "B.6.1", (Beats(sewa(M=20), sewa(M=1), "return"),), id="main"),
         Claim(
             "M = 20 takes at most 1.5 times as long as M = 1",
             "B.6.1",
@@ -130,6 +139,7 @@ table8 = replace(
             "1,000 iterations beat 100",
             "B.6.1",
             (Beats(sewa(max_iteration=1000), sewa(max_iteration=100), "return"),),
+            id="main",
         ),
         Claim(
             "The gain saturates: 1,500 iterations are within 2% of 1,000",
@@ -152,7 +162,12 @@ table9 = replace(
         (13.42, 11.58, 10.58, 10.71),
     ),
     claims=(
-        Claim("k = 1,000 beats k = 100", "B.6.1", (Beats(sewa(k=1000), sewa(k=100), "return"),)),
+        Claim(
+            "k = 1,000 beats k = 100",
+            "B.6.1",
+            (Beats(sewa(k=1000), sewa(k=100), "return"),),
+            id="main",
+        ),
         Claim(
             "k = 500 and k = 1,500 are within 2% of k = 1,000",
             "B.6.1",
@@ -178,7 +193,12 @@ table10 = replace(
         (10.58, 10.33, 9.32),
     ),
     claims=(
-        Claim("SeWA beats all-k and top-K", "B.6.2", beats("sewa", ["all", "topk"], "return")),
+        Claim(
+            "SeWA beats all-k and top-K",
+            "B.6.2",
+            beats("sewa", ["all", "topk"], "return"),
+            id="main",
+        ),
     ),
     notes=(
         "The paper doesn't say what ranks the checkpoints for top-K. Here it is the loss on "
@@ -202,7 +222,10 @@ table11 = replace(
     ),
     claims=(
         Claim(
-            "SeWA beats SGD with extra steps", "B.6.3", beats("sewa", ["sgd-extended"], "return")
+            "SeWA beats SGD with extra steps",
+            "B.6.3",
+            beats("sewa", ["sgd-extended"], "return"),
+            id="main",
         ),
         Claim(
             "Selection costs about 10% of training (at most 15%)",
@@ -225,8 +248,12 @@ def also_in_loss(experiment: Experiment) -> Experiment:
         if all(comparison.metric == "return" for comparison in claim.comparisons):
             in_loss = tuple(replace(comparison, metric="loss") for comparison in claim.comparisons)
             text = f"{claim.text}, in held-out loss"
-            claims.append(Claim(text, claim.source, in_loss, indication="the paper reports return"))
-    return replace(experiment, claims=tuple(claims))
+            why = "the paper reports return"
+            claim_id = claim.id and f"{claim.id}-in-loss"
+            claims.append(Claim(text, claim.source, in_loss, indication=why, id=claim_id))
+    name = experiment.name.replace("table", "Table ")
+    results = Result(SEWA_PAPER, name), Result(SEWA_PAPER, name, "main-in-loss")
+    return replace(experiment, claims=tuple(claims), results=results)
 
 
 EXPERIMENTS = tuple(map(also_in_loss, (table6, table7, table8, table9, table10, table11)))

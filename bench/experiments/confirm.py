@@ -1,7 +1,7 @@
 """The confirmatory study of Table 2. docs/confirm.md has its protocol, fixed before any run."""
 
 from ..spec.claims import Claim, all_beat, beats
-from ..spec.experiment import Experiment, Figure, Table
+from ..spec.experiment import SEWA_PAPER, Experiment, Figure, Result, Table
 from .d4rl import AVERAGING, BASELINES, METHODS, SEWA, TASKS
 from .trial import ENTRANTS, TUNED, published_for
 
@@ -30,12 +30,20 @@ confirm = Experiment(
     published=published_for(TUNED),
     main_claims=2,
     claims=(
-        Claim("SeWA beats every baseline", "5.1", beats("sewa", BASELINES, "return")),
-        Claim("SeWA (tuned) beats every baseline", "5.1", beats(TUNED, BASELINES, "return")),
+        Claim("SeWA beats every baseline", "5.1", beats("sewa", BASELINES, "return"), id="main"),
+        Claim(
+            "SeWA (tuned) beats every baseline",
+            "5.1",
+            beats(TUNED, BASELINES, "return"),
+            id="tuned",
+        ),
         Claim("SeWA beats SGD", "5.1", beats("sewa", ["sgd"], "return")),
         Claim("Every averaging baseline beats SGD", "5.1", all_beat(AVERAGING, "sgd", "return")),
         Claim(f"SeWA {LOWEST_LOSS}", "ours", beats("sewa", BASELINES, "loss")),
         Claim(f"SeWA (tuned) {LOWEST_LOSS}", "ours", beats(TUNED, BASELINES, "loss")),
+    ),
+    results=tuple(
+        Result(SEWA_PAPER, "Table 2, confirmation", claim) for claim in ("main", "tuned")
     ),
 )
 

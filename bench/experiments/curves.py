@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..spec.claims import ALL, Beats, Claim, GainsMore, Smoother, Sooner, all_beat, beats, within
-from ..spec.experiment import Experiment, Figure, Table
+from ..spec.experiment import SEWA_PAPER, Experiment, Figure, Result, Table
 
 METHODS = ("sgd", "swa", "ema", "lawa", "random", "sewa")
 RIVALS = ("sgd", "lawa", "random")  # the paper's; SWA and EMA are ours
@@ -46,7 +46,7 @@ def ranking_claims(source: str) -> tuple[Claim, ...]:
     sewa_leads = beats("sewa", RIVALS, "accuracy", window=ALL)
     averaging_helps = all_beat(SIMPLE_AVERAGES, "sgd", "accuracy", window=ALL)
     return (
-        Claim("SeWA beats SGD, LAWA and Random", source, sewa_leads),
+        Claim("SeWA beats SGD, LAWA and Random", source, sewa_leads, id="main"),
         Claim("LAWA and Random beat SGD", source, averaging_helps),
     )
 
@@ -74,12 +74,18 @@ def by_depth(
         base,
         name=name,
         title=title,
+        results=(Result(SEWA_PAPER, name.replace("figure", "Figure ")),),
         grid={axis: depths, "K": KS},
         scales={**base.scales, "medium": medium},
         tables=(Table("accuracy", rows=(axis, "K"), where=WINDOWS, versus=SEWA),),
         figures=(Figure("lines", "accuracy", rows=axis, columns="K", versus=SEWA),),
         claims=(
-            Claim("SeWA beats SGD, LAWA and Random at every depth", source, tuple(sewa_leads)),
+            Claim(
+                "SeWA beats SGD, LAWA and Random at every depth",
+                source,
+                tuple(sewa_leads),
+                id="main",
+            ),
             Claim("LAWA and Random beat SGD at every depth", source, tuple(averaging_helps)),
             extra_claim,
         ),
@@ -109,6 +115,7 @@ figure3 = Experiment(
     ),
     notes=(NOTE, BATCHNORM_NOTE, ITERATIONS_NOTE),
     recipe_assumed=True,
+    results=(Result(SEWA_PAPER, "Figure 3"),),
 )
 
 figure4 = replace(
@@ -123,6 +130,7 @@ figure4 = replace(
         Claim("Averaging steadies the curve", "5.3", against_sgd(Smoother)),
     ),
     notes=(NOTE, ITERATIONS_NOTE, "At medium scale the network and the recipe are an author's."),
+    results=(Result(SEWA_PAPER, "Figure 4"),),
 )
 
 DEEPER_GAINS_MORE = tuple(
@@ -174,6 +182,7 @@ figure6 = Experiment(
         "scale, DINOv2-small is fine-tuned on them at 70 pixels.",
     ),
     recipe_assumed=True,
+    results=(Result(SEWA_PAPER, "Figure 6"),),
 )
 
 USUAL = {"method": "sewa", "max_iteration": 200}

@@ -4,7 +4,15 @@ from dataclasses import replace
 
 from ...tasks.catalog import D4RL_TASKS
 from ..spec.claims import Beats, Claim, all_beat, beats, within
-from ..spec.experiment import Experiment, Figure, Published, Table, published
+from ..spec.experiment import (
+    SEWA_PAPER,
+    Experiment,
+    Figure,
+    Published,
+    Result,
+    Table,
+    published,
+)
 from .d4rl_published import RETURNS
 
 TASKS = tuple(D4RL_TASKS)
@@ -52,13 +60,14 @@ table2 = Experiment(
     figures=(Figure("differences", "return", where=SEWA), Figure("selection", where=SEWA)),
     published=tuple(cell for cell in TABLE3_PUBLISHED if cell.where["K"] == 20),
     claims=(
-        Claim("SeWA beats every baseline", "5.1", beats("sewa", BASELINES, "return")),
+        Claim("SeWA beats every baseline", "5.1", beats("sewa", BASELINES, "return"), id="main"),
         Claim("SeWA beats SGD", "5.1", beats("sewa", ["sgd"], "return")),
         Claim("Every averaging baseline beats SGD", "5.1", all_beat(AVERAGING, "sgd", "return")),
         Claim("SeWA has the lowest held-out loss", "ours", beats("sewa", BASELINES, "loss")),
     ),
     confirmed_by="confirm",
     notes=("In the paper's own Table 2, EMA beats SeWA on walker2d-medium.",),
+    results=(Result(SEWA_PAPER, "Table 2"),),
 )
 
 figure2 = Experiment(
@@ -84,6 +93,7 @@ figure2 = Experiment(
                 Beats({"method": method, "K": 100}, {"method": method, "K": 10}, "return")
                 for method in METHODS_WITH_K
             ),
+            id="larger-K",
         ),
         Claim(
             "The gain levels off: K = 100 is within 2% of K = 50",
@@ -95,6 +105,7 @@ figure2 = Experiment(
         ),
     ),
     part_of="table3",
+    results=(Result(SEWA_PAPER, "Figure 2", "larger-K"),),
 )
 
 table3 = replace(
@@ -111,6 +122,7 @@ table3 = replace(
             "SeWA beats every baseline at every K",
             "5.1",
             sewa_beats_baselines_at_every_K(),
+            id="main",
         ),
         Claim(
             "SeWA at K = 10 beats the baselines at K = 100",
@@ -127,6 +139,7 @@ table3 = replace(
         "The paper prints SWA's mean at K = 50 as 3280.8, but its six rows give 3266.9. "
         "The paper's means shown here are computed from its rows.",
     ),
+    results=(Result(SEWA_PAPER, "Table 3"), *figure2.results),
 )
 
 EXPERIMENTS = (table2, table3, figure2)

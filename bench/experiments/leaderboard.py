@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from ...tasks.catalog import TASKS as CATALOG
 from ..spec.claims import Beats, Claim, Ratio, Wins, beats
-from ..spec.experiment import DEVELOPMENT_SEED, Experiment, Figure, Table
+from ..spec.experiment import DEVELOPMENT_SEED, Experiment, Figure, Table, Tuning
 from .d4rl import SEWA, TASKS
+from .trial import ENTRANTS, TUNED
 from .tuned import TUNED_SEWA
 from .vision import table12
 
@@ -20,6 +21,34 @@ QUICK = {"newton.rank": 4, "newton.gradient_batches": 2, "budget": 10}
 CUT_DOWN = {"newton.rank": 8, "newton.gradient_batches": 10, "budget": 60}
 SMOKE = {"seeds": 1, "settings": QUICK}
 
+# Each method that has settings gets four values of the one that matters most, with its default.
+SUBSETS = ("swa", "lawa", "random", "sewa", "greedy", "newton", "blend", "search", "search-random")
+FOUR_SETTINGS = {
+    **{f"{method}.K": (10, 20, 50, 100) for method in SUBSETS},
+    "ema.decay": (0.8, 0.9, 0.95, 0.99),
+    "ema-tuned.horizons": (3, 5, 10, 20),
+    "power-ema.width": (0.01, 0.025, 0.05, 0.1),
+    "twa.lr": (0.002, 0.02, 0.2, 2.0),
+    "lookahead.alpha": (0.2, 0.5, 0.8, 0.9),
+    "slrla.beta": (1e-6, 1e-5, 1e-4, 1e-3),
+    "decay.share": (0.05, 0.1, 0.2, 0.4),
+    "settle.rate": (0.03, 0.1, 0.3, 1.0),
+    "schedule-free.beta": (0.8, 0.9, 0.95, 0.98),
+}
+PAPERS = {
+    "swa": "Izmailov et al., 2018",
+    "lawa": "Kaddour, 2022",
+    **dict.fromkeys(("random", "sewa", TUNED), "Wang et al., 2025"),
+    "twa": "Li et al., 2023",
+    "lookahead": "Zhang et al., 2019",
+    "slrla": "Zhou et al., 2021",
+    "greedy": "Wortsman et al., 2022",
+    "power-ema": "Karras et al., 2024",
+    "schedule-free": "Defazio et al., 2024",
+    **dict.fromkeys(("ema", "ema-tuned", "best", "decay"), "common practice"),
+    **dict.fromkeys(("blend", "newton", "settle", "search", *CONTROLS), "this benchmark"),
+}
+
 
 def ranking(metric: str, average: bool = False) -> Table:
     return Table(metric, ("method",), ("task",), versus=SEWA, average=average)
@@ -29,10 +58,14 @@ d4rl = Experiment(
     "leaderboard-d4rl",
     "Leaderboard: behaviour cloning",
     TASKS,
-    METHODS,
+    (*METHODS, TUNED, "power-ema", "blend", "schedule-free"),
     seeds=10,
     default_scale="paper",
-    scales={"paper": {"settings": {"twa.max_iteration": 300}}, "smoke": SMOKE},
+    scales={"paper": {"settings": {"twa.max_iteration": 300}}, "smoke": SMOKE | {"tuning": None}},
+    tuning=Tuning(FOUR_SETTINGS, budget=4),
+    ranked_by=("score", "loss"),
+    papers=PAPERS,
+    labels={TUNED: ENTRANTS[TUNED]},
     tables=(ranking("return", average=True), ranking("loss", average=True)),
     figures=(Figure("tradeoff", "return", versus=SEWA), Figure("tradeoff", "loss", versus=SEWA)),
     claims=(
@@ -58,7 +91,11 @@ d4rl = Experiment(
             beats("search", CONTROLS, "return"),
         ),
     ),
-    notes=("Search and its two controls have the same budget of episodes, none a test episode.",),
+    notes=(
+        "Search and its two controls have the same budget of episodes, none a test episode.",
+        "Tuning picks K for both forms of SeWA. The tuned one's t and rate come from a larger "
+        "search of their own, `make tuning-sewa`.",
+    ),
 )
 
 supervised = Experiment(

@@ -3,7 +3,15 @@
 from typing import Any
 
 from ..spec.claims import Beats, Claim, beats
-from ..spec.experiment import Experiment, Figure, Published, Table, published
+from ..spec.experiment import (
+    POSTER,
+    Experiment,
+    Figure,
+    Published,
+    Result,
+    Table,
+    published,
+)
 
 RESNETS = ("cifar10-resnet18", "cifar100-resnet18")
 COLUMNS = (
@@ -22,12 +30,21 @@ TABLE3 = {
 }
 
 
+def _id_of(text: str) -> str:
+    return text.lower().replace(" ", "-")
+
+
 def on_each(
     tasks: tuple[str, ...], text: str, source: str, method: str, *rivals: str, **where: Any
 ) -> tuple[Claim, ...]:
     """A claim per column, so that those that were run get their verdict."""
     return tuple(
-        Claim(f"{text}: {task}", source, beats(method, rivals, "accuracy", task=task, **where))
+        Claim(
+            f"{text}: {task}",
+            source,
+            beats(method, rivals, "accuracy", task=task, **where),
+            id=_id_of(text),
+        )
         for task in tasks
     )
 
@@ -80,6 +97,14 @@ slrla = Experiment(
         "layers start as the identity.",
     ),
     recipe_assumed=True,
+    results=tuple(
+        Result(POSTER, "Table 3", _id_of(text), text)
+        for text in (
+            "Lookahead beats SGD",
+            "SLRLA beats SGD and Lookahead",
+            "SLRLA beats the seven others",
+        )
+    ),
 )
 
 ALPHA, ALPHAS = "lookahead.alpha", (0.2, 0.5, 0.8, 1.0)
@@ -103,7 +128,9 @@ def resnet_row(method: str) -> tuple[Published, ...]:
 def best_alpha_is_below_1(task: str) -> Claim:
     *lower, one = ({"method": "lookahead", "task": task, ALPHA: alpha} for alpha in ALPHAS)
     comparisons = tuple(Beats(place, one, "accuracy") for place in lower)
-    return Claim(f"The best alpha is below 1: {task}", "poster", comparisons, needs_all=False)
+    return Claim(
+        f"The best alpha is below 1: {task}", "poster", comparisons, needs_all=False, id="alpha"
+    )
 
 
 lookahead = Experiment(
@@ -153,6 +180,12 @@ lookahead = Experiment(
         "0.1. The row that the poster calls Adam is AdamW here, at 3e-4 with a decay of 1.",
     ),
     recipe_assumed=True,
+    results=(
+        Result(
+            POSTER, "ResNet18", _id_of("Lookahead beats the others"), "Lookahead beats the others"
+        ),
+        Result(POSTER, "Step size", "alpha", "The best alpha is below 1"),
+    ),
 )
 
 PERPLEXITIES = ("train_perplexity", "validation_perplexity", "perplexity")
@@ -192,8 +225,15 @@ ptb = Experiment(
         if value
     ),
     claims=(
-        Claim("Lookahead improves SGD", "poster", beats("lookahead", ["sgd"], "perplexity")),
-        Claim("Lookahead improves Adam", "poster", beats("lookahead-adam", ["adam"], "perplexity")),
+        Claim(
+            "Lookahead improves SGD", "poster", beats("lookahead", ["sgd"], "perplexity"), id="main"
+        ),
+        Claim(
+            "Lookahead improves Adam",
+            "poster",
+            beats("lookahead-adam", ["adam"], "perplexity"),
+            id="main",
+        ),
         Claim(
             "Lookahead with Adam beats Polyak",
             "poster",
@@ -206,6 +246,7 @@ ptb = Experiment(
         "poster's.",
     ),
     recipe_assumed=True,
+    results=(Result(POSTER, "LSTM", "main", "Lookahead improves SGD and Adam"),),
 )
 
 EXPERIMENTS = (slrla, lookahead, ptb)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ..spec.claims import Claim, Ratio, beats
-from ..spec.experiment import Experiment, Figure, Table
+from ..spec.experiment import SEWA_PAPER, Experiment, Figure, Result, Table
 from .ablations import HOPPERS
 from .d4rl import BASELINES, METHODS, SEWA
 
@@ -75,12 +75,14 @@ table1 = Experiment(
             "Table 1",
             beats("sewa", ("sgd", "lawa"), "divergence", **CONVEX, **MIDDLE),
             indication=BOUNDS_ONLY,
+            id="main",
         ),
         Claim(
             "SeWA is more stable than SGD and LAWA on a network",
             "Table 1",
             beats("sewa", ("sgd", "lawa"), "divergence", **NETWORK, **MIDDLE),
             indication=BOUNDS_ONLY,
+            id="main",
         ),
         Claim(
             "SGD's divergence grows no faster than T^(1/2)",
@@ -113,6 +115,7 @@ table1 = Experiment(
         "its rate, and can't refute it.",
     ),
     recipe_assumed=True,
+    results=(Result(SEWA_PAPER, "Table 1", "main", "SeWA is more stable than SGD and LAWA"),),
 )
 
 figure1 = Experiment(
@@ -135,6 +138,7 @@ figure1 = Experiment(
             "1",
             beats("sewa", BASELINES, "top_eigenvalue"),
             indication=NO_SHARPNESS,
+            id="main",
         ),
         Claim(
             "SeWA's loss rises least under noise",
@@ -145,6 +149,7 @@ figure1 = Experiment(
     ),
     notes=("The paper doesn't say which task its figure shows, and it measures no sharpness.",),
     recipe_assumed=True,
+    results=(Result(SEWA_PAPER, "Figure 1"),),
 )
 
 EXPERIMENTS = (table1, figure1)

@@ -1,7 +1,15 @@
 """SeWA Tables 4, 5 and 12: VGG16 on CIFAR, and depth on NYUv2."""
 
 from ..spec.claims import ALL, Claim, beats
-from ..spec.experiment import Experiment, Figure, Published, Table, published
+from ..spec.experiment import (
+    SEWA_PAPER,
+    Experiment,
+    Figure,
+    Published,
+    Result,
+    Table,
+    published,
+)
 from .curves import BATCHNORM_NOTE, SEWA
 
 TABLE4_KS, TABLE4_SGD = (10, 20, 30, 40, 50), 72.9
@@ -43,10 +51,12 @@ table4 = Experiment(
             "SeWA beats SGD, SWA, LAWA and EMA",
             "B.2.1",
             beats("sewa", ("sgd", "swa", "lawa", "ema"), "accuracy"),
+            id="main",
         ),
     ),
     notes=("The paper prints gains over SGD's 72.9%; here they are added to it.", BATCHNORM_NOTE),
     recipe_assumed=True,
+    results=(Result(SEWA_PAPER, "Table 4"),),
 )
 
 TABLE5 = {
@@ -89,7 +99,10 @@ table5 = Experiment(
             beats("sewa", ["sgd"], "train_loss", window=ALL),
         ),
         Claim(
-            "SeWA lowers SGD's validation loss", "B.5", beats("sewa", ["sgd"], "loss", window=ALL)
+            "SeWA lowers SGD's validation loss",
+            "B.5",
+            beats("sewa", ["sgd"], "loss", window=ALL),
+            id="main",
         ),
         Claim(
             "SeWA's validation loss is below LAWA's",
@@ -107,10 +120,13 @@ table5 = Experiment(
         "At medium scale, a pretrained DINOv2-small is fine-tuned at 70 x 98 pixels.",
     ),
     recipe_assumed=True,
+    results=(Result(SEWA_PAPER, "Table 5"),),
 )
 
 TABLE12_KS = (10, 20, 30)
-ON_THE_PAPERS_POOL = (Claim("SeWA beats TWA", "B.7", beats("sewa", ["twa"], "accuracy", k=100)),)
+ON_THE_PAPERS_POOL = (
+    Claim("SeWA beats TWA", "B.7", beats("sewa", ["twa"], "accuracy", k=100), id="main"),
+)
 
 table12 = Experiment(
     "table12",
@@ -132,7 +148,7 @@ table12 = Experiment(
         *published("accuracy", "K", TABLE12_KS, (94.26, 94.30, 94.28), method="sewa"),
         *published("accuracy_sd", "K", TABLE12_KS, (0.02, 0.02, 0.05), method="sewa"),
     ),
-    claims=(Claim("SeWA beats TWA", "B.7", beats("sewa", ["twa"], "accuracy")),),
+    claims=(Claim("SeWA beats TWA", "B.7", beats("sewa", ["twa"], "accuracy"), id="main"),),
     notes=(
         "Training follows SWA's schedule, so All k is the classic SWA, which the paper omits. "
         "The paper's pool has 100 epochs, and the claim is judged there. TWA's own script has 140.",
@@ -141,6 +157,7 @@ table12 = Experiment(
         "between CPUs, which may loosen its pairing with the other methods.",
         BATCHNORM_NOTE,
     ),
+    results=(Result(SEWA_PAPER, "Table 12"),),
 )
 
 EXPERIMENTS = (table4, table5, table12)

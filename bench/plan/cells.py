@@ -125,24 +125,39 @@ def checked_variants(request: Request) -> list[tuple[str, str, Variant]]:
     """The settings of each task and method at each point of the grid, after their names."""
     experiment = request.experiment
     grid = _narrowed_grid(request)
-    jobs = len(experiment.tasks) * experiment.seeds * math.prod(map(len, grid.values()))
-    if jobs > MOST_JOBS:
-        raise ValueError(f"tasks x seeds x grid makes {jobs:,} jobs; the limit is {MOST_JOBS:,}")
     check_keys([*request.overrides, *grid], experiment.tasks, experiment.methods)
     for task in experiment.tasks:
         check_presets(task, experiment.methods)
 
-    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     variants = []
     evaluations = 0
-    for task, point, method in itertools.product(experiment.tasks, points, experiment.methods):
-        variant = _variant_at(request, task, method, point)
-        variants.append((task, method, variant))
-        evaluations += experiment.seeds * variant.protocol.windows
-        if evaluations > MOST_EVALUATIONS:
-            raise ValueError(f"jobs x methods x windows is over the limit of {MOST_EVALUATIONS:,}")
+    for task, method in itertools.product(experiment.tasks, experiment.methods):
+        for point in _own_points(request, task, method, grid):
+            variant = _variant_at(request, task, method, point)
+            variants.append((task, method, variant))
+            evaluations += experiment.seeds * variant.protocol.windows
+            if evaluations > MOST_EVALUATIONS:
+                raise ValueError(
+                    f"jobs x methods x windows is over the limit of {MOST_EVALUATIONS:,}"
+                )
     _check_all_takes_effect(request, [variant for _, _, variant in variants])
     return variants
+
+
+def _own_points(
+    request: Request, task: str, method: str, grid: dict[str, Any]
+) -> list[dict[str, Any]]:
+    """The points of the grid that differ for a method. Other axes keep their first values."""
+    first = {axis: values[0] for axis, values in grid.items()}
+    affecting = set(_variant_at(request, task, method, first).point)
+    if "landscape" in grid:  # it gives any method a pool
+        affecting = set(grid)
+    own = {axis: values if axis in affecting else values[:1] for axis, values in grid.items()}
+    experiment = request.experiment
+    jobs = len(experiment.tasks) * experiment.seeds * math.prod(map(len, own.values()))
+    if jobs > MOST_JOBS:
+        raise ValueError(f"tasks x seeds x grid makes {jobs:,} jobs; the limit is {MOST_JOBS:,}")
+    return [dict(zip(own, values, strict=True)) for values in itertools.product(*own.values())]
 
 
 def _narrowed_grid(request: Request) -> dict[str, Any]:

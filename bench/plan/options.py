@@ -15,7 +15,7 @@ from ..spec.experiment import Experiment
 from ..spec.settings import SCALES
 from ..spec.values import read_config, read_seeds
 from .cells import Request
-from .variants import check_keys
+from .variants import check_keys, default_entry, method_class, short_name
 
 DEFAULT_METHODS = ("sgd", "swa", "ema", "lawa", "random", "sewa")
 LONGEST_NAME = 200
@@ -70,13 +70,35 @@ class Options:
         from_file = read_config(self.config) if self.config else {}
         return from_file | read_assignments(self.assignments)
 
+    def declared(self, experiment: Experiment) -> Experiment:
+        """The whole experiment at the chosen scale, with any methods that enter it."""
+        declared = experiment.at(self.scale or experiment.default_scale)
+        entrants = [name for name in names(self.methods) if name not in declared.methods]
+        tuning = declared.tuning
+        for name in entrants if tuning else ():
+            own = {f"{short_name(name)}.{key}": v for key, v in method_class(name).grid.items()}
+            tuning = tuning and replace(tuning, grid={**own, **tuning.grid})
+        if not (entrants and declared.ranked_by):
+            return replace(declared, tuning=tuning)
+        papers = {name: vars(method_class(name)).get("paper", "") for name in entrants}
+        return replace(
+            declared,
+            methods=(*declared.methods, *entrants),
+            tuning=tuning,
+            papers={**declared.papers, **papers},
+        )
+
     def requests(self, experiment: Experiment) -> list[Request]:
         """One request for each source of data that the experiment runs on."""
         scale = self.scale or experiment.default_scale
-        declared = experiment.at(scale)
+        declared = self.declared(experiment)
         if declared.settings:
             check_keys(declared.settings, declared.tasks, declared.methods)
         chosen = self._narrowed(declared)
+        if declared.methods != experiment.at(scale).methods:  # those named join the others
+            chosen = replace(
+                chosen, methods=tuple(dict.fromkeys(declared.methods + chosen.methods))
+            )
         overrides = {
             key: value for key, value in self.settings.items() if not key.startswith(SLURM)
         }
@@ -88,6 +110,8 @@ class Options:
             _require_registered_seeds(declared, chosen.seed_range)
         data = self.data or chosen.data
         sources = data if isinstance(data, tuple) else (data,)
+        if chosen.grid and not (chosen.title or self.reference):
+            chosen = _with_yardsticks(chosen, scale, overrides)
         gpu = self._workers_have_gpu()
         return [
             Request(chosen, scale, data=source, overrides=overrides, gpu=gpu) for source in sources
@@ -122,6 +146,18 @@ class Options:
         """How many jobs run at a time: as many as asked for, or as the cores have room for."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return self.workers or max(1, (cores or 1) // threads)
+
+
+def _with_yardsticks(sweep: Experiment, scale: str, overrides: dict[str, Any]) -> Experiment:
+    """Add the last checkpoint to a sweep of one method, and its defaults as the reference."""
+    swept = [method for method in sweep.methods if method != "sgd"]
+    if len(swept) != 1:
+        return sweep
+    check_keys([*overrides, *sweep.grid], sweep.tasks, sweep.methods)
+    entries = {default_entry(task, swept[0], scale, overrides, sweep.grid) for task in sweep.tasks}
+    reference = entries.pop() if len(entries) == 1 else swept[0]
+    methods = tuple(dict.fromkeys([*sweep.methods, reference, "sgd"]))
+    return replace(sweep, methods=methods, reference="sgd" if reference == swept[0] else reference)
 
 
 def _require_registered_seeds(experiment: Experiment, wanted: range) -> None:

@@ -1,5 +1,6 @@
 """A tuned experiment in two stages: its grid on the development seeds, and then the picks."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 import torch
@@ -39,9 +40,23 @@ def development_cells(request: Request) -> list[Cell]:
     tuned = request.experiment.tuning.grid if request.experiment.tuning else {}
     cells = plan(development(request)) if tuned else []
     cells = [cell for cell in cells if cell.header["point"].keys() & tuned.keys()]
+    _require_within_budget(request, cells)
     for name, task in {cell.header["task"]: cell.task for cell in cells}.items():
         _require_tuning_metric(request, name, task)
     return cells
+
+
+def _require_within_budget(request: Request, cells: list[Cell]) -> None:
+    tuning = request.experiment.tuning
+    if not (tuning and tuning.budget):
+        return
+    points = defaultdict(set)
+    for header in (cell.header for cell in cells):
+        place = place_of(header["task"], header["method"], header["point"], tuning.grid)
+        points[place].add(str(header["point"]))
+    for (_, method, _), tried in points.items():
+        if len(tried) > tuning.budget:
+            raise ValueError(f"{method} would try {len(tried)} settings; each gets {tuning.budget}")
 
 
 def _require_tuning_metric(request: Request, name: str, task: Task) -> None:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -161,6 +162,27 @@ def resolve(
     )
     _check_fit(variant, task)
     return variant
+
+
+def default_entry(
+    task: str, method: str, scale: str, overrides: Mapping[str, Any], grid: Mapping[str, Any]
+) -> str:
+    """A name such as `sewa:t=1.0`, which holds the method's swept settings at their defaults."""
+    variant = resolve(task, method, scale, [overrides], {})
+    fields = method_fields(method)
+    entry = method
+    for axis in grid:
+        slot = _slot(axis, type(variant.task), method, fields)
+        if slot and slot.name not in split_method(method)[1]:
+            if slot.owner == "method":
+                entry += f":{slot.name}={_as_typed(getattr(variant.method, slot.name))}"
+            elif slot.name in POOL_SETTINGS and variant.method.needs_pool:
+                entry += f":{slot.name}={getattr(variant.protocol, slot.name)}"
+    return entry
+
+
+def _as_typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _slot(key: str, task_settings: type[Settings], method: str, fields: list[str]) -> Slot | None:

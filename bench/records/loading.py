@@ -12,11 +12,11 @@ from ..experiments import EXPERIMENTS
 from ..spec.declarations import from_json
 from ..spec.experiment import FIRST_RULE, Experiment, Figure, Table
 from .folder import RecordFolder, Study
-from .migration import FORMAT_1_LABELS
+from .migration import FORMAT_1_LABELS, with_off_grid_overrides, with_results
 from .record import LARGEST_RESULT, Curve, Header, Record, identity
 from .staleness import stale_reasons
 from .tuning import split_off_development
-from .views import Stale, View, coordinates, split_into_views
+from .views import Stale, View, split_into_views
 
 CHANCE_POINTS = 5  # a result at chance is at most this far above a guess, and half as much again
 
@@ -45,7 +45,7 @@ def load_views(path: Path) -> list[View]:
         name, scale = line["experiment"], line["scale"]
         if (name, scale) not in declared:
             declared[name, scale] = _declared(path, study, name, scale)
-        placed = _with_off_grid_overrides(line, declared[name, scale])
+        placed = with_off_grid_overrides(line, declared[name, scale])
         lines.append(_failed_if_useless(placed, study))
     # Staleness is judged across the whole folder, and not within a view.
     reasons = dict(zip(map(id, lines), stale_reasons(lines, study.current), strict=True))
@@ -114,20 +114,9 @@ def _declared(path: Path, study: Study, name: str, scale: str) -> Experiment | N
     if scale not in study.declarations:
         return EXPERIMENTS[name].at(scale) if name in EXPERIMENTS else None
     try:
-        return from_json(study.declarations[scale])
+        return with_results(from_json(study.declarations[scale]), scale)
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path / 'experiment.json'} holds no experiment: {error!r}") from error
-
-
-def _with_off_grid_overrides(line: Any, experiment: Experiment | None) -> Any:
-    """A value off the grid counts as an override. Format 1 filed it under the table itself."""
-    grid = experiment.grid if experiment else {}
-    position = coordinates(line)
-    off_grid = {}
-    for axis, value in line["point"].items():
-        if axis in grid and position[axis] not in grid[axis]:
-            off_grid[axis] = value
-    return line | {"overrides": off_grid | line["overrides"]} if off_grid else line
 
 
 def _failed_if_useless(line: Any, study: Study) -> Any:
@@ -180,13 +169,15 @@ def _with_default_outputs(
     """For a run, a sweep or a study that declares no tables: those that suit its records."""
     axes = _swept_axes(experiment, lines)
     tables = _default_tables(axes, records)
-    figure = _default_figure(experiment, axes, tables[0].metric, lines)
+    compared = [table.metric for table in tables if table.gains]
+    drawn = compared[:1] + [metric for metric in compared[1:] if axes and metric == "loss"]
+    figures = [_default_figure(experiment, axes, metric, lines) for metric in drawn]
     what = f"sweep over {', '.join(axes)}" if axes else "run"
     return replace(
         experiment,
         title=experiment.title or f"{', '.join(experiment.tasks)}: {what}",
         tables=tuple(tables),
-        figures=experiment.figures or (figure,),
+        figures=experiment.figures or tuple(figures),
     )
 
 
@@ -197,12 +188,20 @@ def _swept_axes(experiment: Experiment, lines: Sequence[Header]) -> list[str]:
 
 
 def _default_tables(axes: list[str], records: Sequence[Record]) -> list[Table]:
-    """One for each metric. Each task's first metric comes first, and gets a table of gains."""
+    """One for each metric. Each task's first metric comes first, and gets a table of gains.
+
+    In a sweep the loss gets one too, since a few seeds can often settle only that.
+    """
     headlines = [next(iter(record["metrics"])) for record in records] or ["result"]
     measured = [metric for record in records for metric in record["metrics"]]
     rows = ("task", *axes)
     tables = [
-        Table(metric, rows=rows, spread=True, gains=metric in headlines)
+        Table(
+            metric,
+            rows=rows,
+            spread=True,
+            gains=metric in headlines or (bool(axes) and metric == "loss"),
+        )
         for metric in dict.fromkeys(headlines + measured)
     ]
     if axes and any("max_iteration" in record["params"] for record in records):
@@ -224,5 +223,5 @@ def _default_figure(
         metric,
         x=axes[0] if axes else "step",
         columns=panel_axes[0] if panel_axes else None,
-        rows=panel_axes[1] if len(panel_axes) > 1 else None,
+        rows=tuple(panel_axes[1:]) or None,
     )

@@ -1,7 +1,11 @@
 """Earlier formats, brought up to today's as they are read."""
 
+from dataclasses import replace
 from typing import Any
 
+from ..experiments import EXPERIMENTS
+from ..spec.declarations import to_json
+from ..spec.experiment import Experiment
 from .record import FORMAT, Header
 
 # Rollouts in float32, which differed from CPU to CPU, and the sources that have taken their place.
@@ -46,6 +50,26 @@ FORMAT_1_LABELS = {
 def is_retired(line: Header) -> bool:
     """Whether its data can no longer be generated. Nothing renews such a record."""
     return line["dataset"] == "d4rl" and line["data"].startswith(("builtin-v1", "policies-"))
+
+
+def with_results(stored: Experiment, scale: str) -> Experiment:
+    """Give a built-in experiment that was stored before claims had ids today's, by their texts."""
+    if stored.results or stored.declared_in or stored.name not in EXPERIMENTS:
+        return stored
+    todays = EXPERIMENTS[stored.name].at(scale)
+    ids = {claim.text: claim.id for claim in todays.claims}
+    claims = tuple(replace(claim, id=ids.get(claim.text, "")) for claim in stored.claims)
+    return replace(stored, claims=claims, results=todays.results)
+
+
+def with_off_grid_overrides(line: Any, experiment: Experiment | None) -> Any:
+    """A value off the grid counts as an override. Format 1 filed it under the table itself."""
+    grid = experiment.grid if experiment else {}
+    off_grid = {}
+    for axis, value in line["point"].items():
+        if axis in grid and value not in to_json(grid[axis]):
+            off_grid[axis] = value
+    return line | {"overrides": off_grid | line["overrides"]} if off_grid else line
 
 
 def migrated(line: dict[str, Any]) -> dict[str, Any]:

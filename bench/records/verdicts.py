@@ -18,9 +18,20 @@ from .views import View
 Status = Literal["supported", "fails", "contradicted", "not replicated", "inconclusive", "not run"]
 Standing = Literal["verdict", "indication", "ours"]  # only verdicts count for or against a paper
 WORST_FIRST: tuple[Status, ...] = ("fails", "contradicted", "not replicated")
-SMALL = "small"  # starts the reason of a lead that is within the margin
-EQUIVALENT = "equivalent"  # starts the reason of a difference that is within the margin
-BEHIND = "behind"  # the reason of a difference that fails by its sign
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a comparison has its status.
+
+    Attributes:
+        text: What a table says.
+        kind: What the tests showed, if other code asks for that: a lead that is "small", a
+            difference that is "equivalent" to none, or one that is "behind".
+    """
+
+    text: str
+    kind: Literal["small", "equivalent", "behind", "other"] = "other"
 
 
 @dataclass(frozen=True)
@@ -33,7 +44,7 @@ class Finding:
         paper: The paper's value of its statistic.
         interval: Our value, with its interval.
         seeds: The seeds that both of its cells have.
-        reason: Why it has that status, where the status doesn't say.
+        reasons: Why it has that status, where the status doesn't say.
         answers: For a difference, the three answers that it gives by itself.
     """
 
@@ -42,18 +53,27 @@ class Finding:
     paper: float | None
     interval: Interval | None = None
     seeds: int = 0
-    reason: str = ""
+    reasons: tuple[Reason, ...] = ()
     answers: Answers | None = None
+
+    @property
+    def reason(self) -> str:
+        """Its reasons as one text."""
+        return "; ".join(reason.text for reason in self.reasons)
+
+    def shows(self, kind: str) -> bool:
+        """Whether it has a reason of that kind."""
+        return any(reason.kind == kind for reason in self.reasons)
 
     @property
     def is_small(self) -> bool:
         """Whether it is a lead that is shown to lie within the margin."""
-        return self.status == "supported" and self.reason.startswith(SMALL)
+        return self.shows("small")
 
     @property
     def is_behind(self) -> bool:
         """Whether it fails by being behind, and not by being equivalent."""
-        return self.status == "fails" and self.reason == BEHIND
+        return self.shows("behind")
 
     @property
     def slack(self) -> float:
@@ -119,23 +139,23 @@ class Sample:
         return self.comparison.interval(self.a, self.b, tail)
 
 
-# It gives a comparison its status, the reason for that, and the interval to show.
-VerdictRule = Callable[[Sample, Claim], tuple[Status, str, Interval]]
+Outcome = tuple[Status, list[Reason], Interval]  # the last is the interval to show
+VerdictRule = Callable[[Sample, Claim], Outcome]
 
 
-def one_sided_tests(sample: Sample, claim: Claim) -> tuple[Status, str, Interval]:
+def one_sided_tests(sample: Sample, claim: Claim) -> Outcome:
     """The rule in force: a paper's negligible lead fails only if it is below the published one."""
-    status, reason, shown = tests_against_the_margin(sample, claim)
-    if status != "fails" or not reason.startswith(EQUIVALENT) or claim.source == "ours":
-        return status, reason, shown
+    status, reasons, shown = tests_against_the_margin(sample, claim)
+    if not any(reason.kind == "equivalent" for reason in reasons) or claim.source == "ours":
+        return status, reasons, shown
     ways_to_fail = len(claim.comparisons) if claim.needs_all else 1
     largest = mean_interval(sample.leads, ALPHA / ways_to_fail).high
     if sample.paper and largest < sample.paper.value:
-        return status, reason, shown
-    return "inconclusive", f"{reason}; {_largest_lead(sample)}", shown
+        return status, reasons, shown
+    return "inconclusive", [*reasons, _largest_lead(sample)], shown
 
 
-def tests_against_the_margin(sample: Sample, claim: Claim) -> tuple[Status, str, Interval]:
+def tests_against_the_margin(sample: Sample, claim: Claim) -> Outcome:
     """The second rule. An outcome that any one comparison can cause is corrected for them."""
     count = len(claim.comparisons)
     ways_to_hold, ways_to_fail = (1, count) if claim.needs_all else (count, 1)
@@ -147,38 +167,43 @@ def tests_against_the_margin(sample: Sample, claim: Claim) -> tuple[Status, str,
     if sample.interval(ALPHA / ways_to_hold).inside(*region):
         reasons = []
         if is_difference and is_equivalent(sample.leads, bound, ALPHA):
-            reasons.append(f"{SMALL}: within {margin_text(sample.margin)}")
+            reasons.append(Reason(f"small: within {margin_text(sample.margin)}", "small"))
         if not shown.inside(*region):
-            reasons.append("by one-sided tests, though not by the 95% interval")
-        return "supported", "; ".join(reasons), shown
+            reasons.append(Reason("by one-sided tests, though not by the 95% interval"))
+        return "supported", reasons, shown
     if sample.interval(TAIL / ways_to_fail).outside(*region):
-        return "fails", BEHIND if is_difference else "outside the claimed range", shown
+        reason = (
+            Reason("behind", "behind") if is_difference else Reason("outside the claimed range")
+        )
+        return "fails", [reason], shown
     if is_difference and is_equivalent(sample.leads, bound, ALPHA / ways_to_fail):
-        return "fails", f"{EQUIVALENT} within {margin_text(sample.margin)}", shown
-    return "inconclusive", _largest_lead(sample) if is_difference else "", shown
+        within = Reason(f"equivalent within {margin_text(sample.margin)}", "equivalent")
+        return "fails", [within], shown
+    return "inconclusive", [_largest_lead(sample)] if is_difference else [], shown
 
 
-def _largest_lead(sample: Sample) -> str:
+def _largest_lead(sample: Sample) -> Reason:
     interval = sample.interval()
     comparison = sample.comparison
     largest = interval.high if comparison.sign > 0 else interval.low
     if largest * comparison.sign <= 0:
-        return "behind by itself, but not when corrected for the number of comparisons"
-    return f"a lead of up to {sample.metric.format_size(largest)} is possible"
+        return Reason("behind by itself, but not when corrected for the number of comparisons")
+    return Reason(f"a lead of up to {sample.metric.format_size(largest)} is possible")
 
 
-def widened_intervals(sample: Sample, claim: Claim) -> tuple[Status, str, Interval]:
+def widened_intervals(sample: Sample, claim: Claim) -> Outcome:
     """The first rule, which widens each interval for the number of comparisons."""
     tail = TAIL / len(claim.comparisons)
     region = sample.comparison.region
     interval = sample.interval(tail)
     if interval.inside(*region):
-        return "supported", "", interval
+        return "supported", [], interval
     if interval.outside(*region):
-        return "contradicted", "", interval
+        return "contradicted", [], interval
     if sample.paper and _falls_short(sample.leads, sample.paper, tail):
-        return "not replicated", "no gain is detected, and the paper's is beyond noise", interval
-    return "inconclusive", "", interval
+        reason = Reason("no gain is detected, and the paper's is beyond noise")
+        return "not replicated", [reason], interval
+    return "inconclusive", [], interval
 
 
 def _falls_short(leads: np.ndarray, paper: PublishedLead, tail: float) -> bool:
@@ -242,9 +267,13 @@ def _find(comparison: Comparison, claim: Claim, view: View, rule: VerdictRule) -
     experiment = view.experiment
     comparison = replace(comparison, better=comparison.better or view.better.get(comparison.metric))
     paper = comparison.paper_value(view)
+
+    def not_run(reason: str) -> Finding:
+        return Finding(comparison, "not run", paper, reasons=(Reason(reason),) if reason else ())
+
     if comparison.directed and not comparison.sign:
         reason = f"the task's `better` doesn't say which way {comparison.metric} improves"
-        return Finding(comparison, "not run", paper, reason=reason)
+        return not_run(reason)
 
     pairs = comparison.pairs(view)
     failed_seeds = view.failed_seeds(*comparison.cells)
@@ -254,14 +283,14 @@ def _find(comparison: Comparison, claim: Claim, view: View, rule: VerdictRule) -
     seeds = len(pairs)
     failed = len(failed_seeds)
     if not seeds:
-        return Finding(comparison, "not run", paper, reason=f"{failed} failed" if failed else "")
+        return not_run(f"{failed} failed" if failed else "")
     if "task" not in comparison.a and not set(experiment.tasks) <= set(view.tasks):
-        return Finding(comparison, "not run", paper, reason="it needs all the tasks")
+        return not_run("it needs all the tasks")
     if experiment.registered and seeds < experiment.seeds:
         reason = f"{seeds} of its {experiment.seeds} seeds are in"
         if failed:
             reason += f", and {failed} failed"
-        return Finding(comparison, "not run", paper, reason=reason)
+        return not_run(reason)
 
     sample = _sample(comparison, pairs, view)
     if failed or seeds == 1:
@@ -274,16 +303,14 @@ def _find(comparison: Comparison, claim: Claim, view: View, rule: VerdictRule) -
             paper,
             interval=sample.interval(),
             seeds=seeds,
-            reason=reason,
+            reasons=(Reason(reason),),
         )
 
-    status, reason, interval = rule(sample, claim)
+    status, reasons, interval = rule(sample, claim)
     answers = None
     if isinstance(comparison, Beats):
         answers = answer(sample.leads, sample.baseline, sample.margin, sample.paper)
-    return Finding(
-        comparison, status, paper, interval=interval, seeds=seeds, reason=reason, answers=answers
-    )
+    return Finding(comparison, status, paper, interval, seeds, tuple(reasons), answers)
 
 
 def _sample(comparison: Comparison, pairs: Pairs, view: View) -> Sample:

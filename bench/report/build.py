@@ -96,11 +96,12 @@ def _guard_front_files(index: Index) -> None:
 
 
 def _front_files(index: Index) -> dict[Path, str]:
-    return {
+    front = {
         index.root / "README.md": markdown.readme(index),
         index.root / markdown.APPENDIX: markdown.appendix(index),
-        index.root / "report.html": web.report(index),
     }
+    pages = {page.path: page.markdown() for page in index.pages}
+    return front | {index.root / "report.html": web.report(index.root, front | pages)}
 
 
 def _table_files(view: View) -> set[str]:

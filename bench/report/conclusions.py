@@ -7,8 +7,9 @@ from pathlib import Path
 from statistics import median
 
 from ..records.repeats import is_exact, numbers_digest
-from ..records.verdicts import EQUIVALENT, Finding, Verdict, margin_text
+from ..records.verdicts import Finding, Verdict, margin_text
 from ..records.views import View
+from ..spec.intervals import TAIL, mean_interval
 from .labels import counted, data_text, describe, label, listed
 from .scorecard import verdicts
 
@@ -31,7 +32,13 @@ def what_a_run_can_tell(view: View) -> str:
         return f"This run can't test whether {verdict.claim.text}: {reason}."
 
     first = findings[0]
-    relations = {_rival(view, finding): _plain_relation(finding) for finding in findings}
+    margin = view.experiment.margin
+    relations = {}
+    for finding in findings:  # a claim needs all its leads, but one by itself could be luck
+        is_luck = finding.status == "supported" and not _is_ahead_corrected(view, finding, findings)
+        relations[_rival(view, finding)] = (
+            UNDECIDED if is_luck else _tested_relation(finding, margin)
+        )
     text = f"With {counted(first.seeds, 'seed')}, {_sentence(_subject(view, first), relations)}."
     metric = view.metric(first.comparison.metric)
     intervals = [finding.interval for finding in findings if finding.interval]
@@ -43,6 +50,12 @@ def what_a_run_can_tell(view: View) -> str:
         most = metric.format(max(leads), signed=True)
         text += f", and the paper's leads are {least} to {most}"
     return f"{text}."
+
+
+def _is_ahead_corrected(view: View, finding: Finding, among: Sequence[Finding]) -> bool:
+    comparison = finding.comparison
+    a, b = view.paired(comparison.a, comparison.b, comparison.metric)
+    return mean_interval(comparison.sign * (a - b), TAIL / len(among)).low > 0
 
 
 def is_complete(arm: View) -> bool:
@@ -183,21 +196,9 @@ def _tested_relation(finding: Finding, margin: float) -> str:
         return f"less than {100 * margin:g}% ahead of" if finding.is_small else "ahead of"
     if finding.is_behind:
         return "behind"
-    if finding.reason.startswith(EQUIVALENT):
+    if finding.shows("equivalent"):
         return f"equivalent (within {margin_text(margin)}) to"
     return UNDECIDED
-
-
-def _plain_relation(finding: Finding) -> str:
-    """What a comparison's 95% interval shows by itself. The rival's name is to follow."""
-    assert finding.answers is not None
-    margin = finding.answers.equivalent_within
-    if finding.answers.lead == "no clear lead":
-        if margin:
-            return f"equivalent (within {margin_text(margin)}) to"
-        return "not clearly different from"
-    relation = "ahead of" if finding.answers.lead == "ahead" else "behind"
-    return f"less than {100 * margin:g}% {relation}" if margin else relation
 
 
 def _subject(view: View, finding: Finding) -> str:

@@ -1,7 +1,5 @@
 """The text files of a report: a view's page, and its tables in each form."""
 
-import base64
-import html
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -71,7 +69,7 @@ class Page:
     def files(self) -> dict[Path, str]:
         """The text of the page, and of each table as CSV and LaTeX, by path."""
         name = self.view.name
-        files = {self.folder / f"{name}.md": self.markdown()}
+        files = {self.path: self.markdown()}
         latex = {}
         for sheet in self.tables:
             # The label is the same whatever the data, so that a paper's references outlive a rerun.
@@ -94,30 +92,12 @@ class Page:
         parts += [f"![]({quote(name)})\n\n{caption}\n" for name, caption in self.figures.items()]
         return "\n".join(parts)
 
-    def html(self) -> str:
-        """The page as a section of report.html."""
-        title = html.escape(self.view.experiment.title)
-        parts = [f'<h2 id="{html.escape(self.anchor)}">{title}</h2>']
-        parts += [f"<p>{html.escape(note)}</p>" for note in self.notes]
-        if self.command:
-            parts.append(f"<p>To run it again: <code>{html.escape(self.command)}</code></p>")
-        for sheet in self.claims:
-            section = sheet.html_section(opened=sheet.name != "comparisons")
-            parts.append(f"<div class=claims>{section}</div>")
-        for position, sheet in enumerate(self.tables):
-            parts.append(sheet.html_section(opened=position == 0))
-        for name, caption in self.figures.items():
-            parts.append(html_figure(self.folder / name, caption))
-        return "\n".join(parts)
+    @property
+    def path(self) -> Path:
+        """Its Markdown file."""
+        return self.folder / f"{self.view.name}.md"
 
     @property
     def anchor(self) -> str:
-        """The page's id in report.html."""
+        """What messages call the page."""
         return f"{self.folder.name}-{self.view.name}"
-
-
-def html_figure(png: Path, caption: str, title: str = "") -> str:
-    """A figure with its image inline, so that report.html works offline and by itself."""
-    image = base64.b64encode(png.read_bytes()).decode()
-    tag = f'<img alt="{html.escape(title or caption)}" src="data:image/png;base64,{image}">'
-    return f"{tag}\n<p class=caption>{html.escape(caption)}</p>" if caption else tag

@@ -219,8 +219,7 @@ def _reasons(verdict: Verdict) -> list[str]:
     findings = [verdict.deciding]
     if verdict.status == "supported" and verdict.claim.needs_all:
         findings = verdict.findings
-    reasons = [part for finding in findings for part in finding.reason.split("; ") if part]
-    return list(dict.fromkeys(reasons))
+    return list(dict.fromkeys(reason.text for finding in findings for reason in finding.reasons))
 
 
 def _paper(view: View, finding: Finding) -> str:

@@ -5,7 +5,7 @@ import html
 import io
 import re
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,8 +41,8 @@ class Entry:
         text: What it says.
         aside: What follows in brackets, such as the paper's number.
         strong: Whether the text is bold.
-        link: Where the text leads, in Markdown and HTML.
-        code: Whether the text is a command, in Markdown and HTML.
+        link: Where the text leads, in Markdown.
+        code: Whether the text is a command, in Markdown.
     """
 
     text: str
@@ -75,19 +75,6 @@ class Entry:
         if self.strong:
             text = f"**{text}**"
         return text + markdown_text(self.suffix)
-
-    def html(self) -> str:
-        """The content of the cell in HTML."""
-        text = html.escape(self.text)
-        if self.code:
-            text = f"<code>{text}</code>"
-        if self.link:
-            text = f'<a href="{html.escape(self.link)}">{text}</a>'
-        if self.strong:
-            text = f"<b>{text}</b>"
-        if self.aside:
-            text += f"<small>{html.escape(self.suffix)}</small>"
-        return text
 
     def latex(self) -> str:
         """The cell in LaTeX."""
@@ -155,37 +142,9 @@ class Sheet:
 
     def markdown(self) -> str:
         """The table and its caption in Markdown."""
-        rules = ["---" if i < self.text_columns else "--:" for i in range(len(self.header))]
-        lines = [[markdown_text(heading) for heading in self.header], rules]
-        for row in self.rows:
-            lines.append([entry.markdown() for entry in row])
-        table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+        rows = [[entry.markdown() for entry in row] for row in self.rows]
+        table = markdown_table(list(map(markdown_text, self.header)), rows, self.text_columns)
         return f"{table}\n\n{markdown_text(self.caption)}".rstrip() + "\n"
-
-    def html(self) -> str:
-        """The table and its caption in HTML."""
-        lines = [self._html_row("th", map(Entry, self.header))]
-        lines += [self._html_row("td", row) for row in self.rows]
-        body = "\n".join(lines)
-        caption = f"<p class=caption>{html.escape(self.caption)}</p>"
-        return f"<div class=scroll><table>\n{body}\n</table></div>\n{caption}"
-
-    def _html_row(self, tag: str, entries: Iterable[Entry]) -> str:
-        cells = []
-        for column, entry in enumerate(entries):
-            css_class = ""
-            if entry.text in ("supported", "fails", "contradicted"):
-                css_class = f" class={entry.text}"
-            elif column >= self.text_columns:
-                css_class = " class=n"
-            cells.append(f"<{tag}{css_class}>{entry.html()}</{tag}>")
-        return f"<tr>{''.join(cells)}</tr>"
-
-    def html_section(self, opened: bool) -> str:
-        """The table as a section of HTML that folds away under its title."""
-        heading = f"<summary>{html.escape(self.title)}</summary>"
-        tag = "<details open>" if opened else "<details>"
-        return f"{tag}{heading}{self.html()}</details>"
 
     def latex(self, label: str) -> str:
         """The table as a LaTeX float. One that is too wide shrinks to the line."""
@@ -223,6 +182,12 @@ def plain_console() -> Console:
     """A console as wide as the terminal, which prints text as it is."""
     width = shutil.get_terminal_size((LOG_WIDTH, 0)).columns
     return Console(markup=False, highlight=False, width=width)
+
+
+def markdown_table(header: list[str], rows: list[list[str]], text_columns: int = 1) -> str:
+    """A table of cells that are in Markdown already."""
+    rules = ["---" if column < text_columns else "--:" for column in range(len(header))]
+    return "\n".join(f"| {' | '.join(line)} |" for line in (header, rules, *rows))
 
 
 def markdown_text(text: str) -> str:

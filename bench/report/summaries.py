@@ -79,7 +79,11 @@ def cost(view: View) -> Sheet:
 
         entries = [Entry(name + shortfall(n, failed, usual))]
         values = source_columns(view) | {"method": name}
+        has_every_task = {record["task"] for record in records} >= set(view.averaged_tasks)
         for metric in columns:
+            if not has_every_task:  # its mean would stand beside means over other tasks
+                entries.append(Entry(""))
+                continue
             mean = float(np.mean([measurement(record, metric) or 0 for record in records]))
             text = f"{mean:,.0f}" if metric in COUNTS else view.metric(metric).format(mean)
             entries.append(Entry(text))

@@ -14,10 +14,11 @@ from ..spec.claims import ALL, Where
 from ..spec.experiment import Table
 from ..spec.intervals import mean_interval
 from .labels import describe, file_name, label, provenance, seed_counts, share_text, shortfall
+from .ranking import ranking
 from .sheet import Entry, Sheet
 from .summaries import cost, lookalike, source_columns, tuning
 
-SUMMARY_NAMES = ("cost", "lookalike", "tuning")
+SUMMARY_NAMES = ("cost", "lookalike", "ranking", "tuning")
 SUFFIXES = ("", "-paired", "-gains", "-recovered")  # of the sheets that one `Table` can give
 
 
@@ -49,7 +50,7 @@ def sheets(view: View) -> list[Sheet]:
     """Every table of a view's results that has any rows."""
     if not view.cells:
         return []
-    found = []
+    found = [ranking(view)]
     for table in view.experiment.tables:
         found += [make(view, table) for make in (means, differences, gains, recovered)]
     found += [lookalike(view), tuning(view), cost(view)]

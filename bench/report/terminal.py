@@ -27,7 +27,7 @@ def show_page(page: Page) -> None:
     confirmation = view.experiment.confirmed_by
     if confirmation:
         show_text(what_a_run_can_tell(view))
-    else:
+    elif not view.experiment.ranked_by:
         for verdict in _verdicts_on_papers(view) or verdicts(view):
             console.print(_verdict_text(view, verdict))
     if view.scale == "smoke":
@@ -48,7 +48,10 @@ def _main_tables(page: Page) -> list[Sheet]:
     view = page.view
     first = page.tables[0].name
     names = {first, f"{first}-recovered"}
-    if not _verdicts_on_papers(view) or view.experiment.tables[0].recovers:
+    if first == "ranking":
+        return page.tables[:1]
+    experiment = view.experiment
+    if not _verdicts_on_papers(view) or experiment.tables[0].recovers or experiment.confirmed_by:
         names.add(f"{first}-paired")
     if not verdicts(view):
         for sheet in page.tables:

@@ -386,6 +386,7 @@ class Claim:
         comparisons: What it comes to, as from `beats`, `all_beat` or `within`.
         needs_all: Whether all of the comparisons must hold. Otherwise one is enough.
         indication: Why no run can give it more than an indication, if that is so.
+        id: What a `Result` calls it. Claims that say the same of several tasks share one.
     """
 
     text: str
@@ -393,6 +394,7 @@ class Claim:
     comparisons: tuple[Comparison, ...]
     needs_all: bool = True
     indication: str = ""
+    id: str = ""
 
 
 def beats(method: str, rivals: Iterable[str], metric: str, **where: Any) -> tuple[Beats, ...]:

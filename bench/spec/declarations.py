@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from . import claims
-from .experiment import Experiment, Figure, Lookalike, Published, Table, Tuning
+from .experiment import Experiment, Figure, Lookalike, Published, Result, Table, Tuning
 
 INFINITY = "infinity"  # JSON has no number for it
 
 
 def _known_classes() -> dict[str, Any]:
-    classes = [Experiment, Table, Figure, Published, Lookalike, Tuning]
+    classes = [Experiment, Table, Figure, Published, Result, Lookalike, Tuning]
     for value in vars(claims).values():
         if isinstance(value, type) and dataclasses.is_dataclass(value):
             classes.append(value)

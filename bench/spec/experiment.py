@@ -7,6 +7,8 @@ from typing import Any
 from .claims import Claim, Where
 
 DEVELOPMENT_SEED = 100  # methods are developed and tuned from here on
+SEWA_PAPER = "The SeWA paper"
+POSTER = "The Lookahead poster"
 # Versions of the rule that gives verdicts; see docs/statistics.md.
 FIRST_RULE = 1
 SECOND_RULE = 2
@@ -55,7 +57,7 @@ class Figure:
             over the reference method, or "lines" for the means along an axis.
         metric: The metric's name in the records. A forest shows each task's first by default.
         x: The axis along which lines go.
-        rows: An axis that gets a row of panels for each of its values.
+        rows: An axis that gets a row of panels for each of its values, or for lines several.
         columns: An axis that gets a column of panels for each of its values.
         where: Values of other axes, or for some kinds the cell that the others are compared with.
         versus: For lines and forests, the cell that differences are from. By default it is the
@@ -65,7 +67,7 @@ class Figure:
     kind: str
     metric: str = ""
     x: str = "step"
-    rows: str | None = None
+    rows: str | tuple[str, ...] | None = None
     columns: str | None = None
     where: Where = field(default_factory=dict)
     versus: Where | None = None
@@ -84,6 +86,23 @@ class Published:
     where: Where
     metric: str
     value: float
+
+
+@dataclass(frozen=True)
+class Result:
+    """A table or figure of a paper, which an experiment rebuilds.
+
+    Attributes:
+        paper: The heading under which a report lists it.
+        name: What the paper calls it.
+        claim: The id of the claim that it is there to show.
+        summary: What that says, if several claims have the id.
+    """
+
+    paper: str
+    name: str
+    claim: str = "main"
+    summary: str = ""
 
 
 @dataclass(frozen=True)
@@ -110,12 +129,14 @@ class Tuning:
         seeds: The number of development seeds.
         first_seed: The first of them. They may not overlap with the experiment's.
         metric: The metric whose mean decides. It may not use test data.
+        budget: The most points that a method may try. By default, there is no limit.
     """
 
     grid: Mapping[str, Sequence[Any]]
     seeds: int = 2
     first_seed: int = DEVELOPMENT_SEED
     metric: str = "validation_loss"
+    budget: int | None = None
 
     @property
     def seed_range(self) -> range:
@@ -157,6 +178,10 @@ class Experiment:
         tuning: Settings to choose first, on other seeds.
         reference: The method that gains are over.
         declared_in: Its place as file.py:NAME, which is filled in when it is loaded from a file.
+        ranked_by: Metrics that make it a leaderboard, which the first ranks. A method that
+            --methods adds then joins its own, whose committed records are used.
+        papers: By method, the paper that a ranking credits.
+        results: Which tables and figures of which paper it is.
         part_of: An experiment with the same runs, which shows and judges all of this one.
     """
 
@@ -190,6 +215,9 @@ class Experiment:
     declared_in: str = ""
     part_of: str = ""
     main_claims: int = 1
+    results: tuple[Result, ...] = ()
+    ranked_by: tuple[str, ...] = ()
+    papers: Mapping[str, str] = field(default_factory=dict)
 
     def at(self, scale: str) -> "Experiment":
         """The experiment as it runs at a scale.

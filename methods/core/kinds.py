@@ -4,9 +4,10 @@ A method is a frozen dataclass whose fields are its settings. The *plain run* is
 training, which every method shares unless it is a rule.
 """
 
+import math
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, ClassVar
@@ -61,6 +62,7 @@ class Observation:
         count: How many steps the averager has collected before this one.
         schedule: The plain run.
         validation_loss: Gives the loss of these weights on that many validation batches.
+        shapes: The shape of each tensor in `weights`, by its name and in that order.
     """
 
     weights: Tensor
@@ -68,6 +70,15 @@ class Observation:
     count: int
     schedule: Schedule
     validation_loss: Callable[[int], float]
+    shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+
+    def by_name(self, vector: Tensor) -> dict[str, Tensor]:
+        """Split `weights`, or any vector like it, into views that have the tensors' shapes."""
+        parts = vector.split([math.prod(shape) for shape in self.shapes.values()])
+        return {
+            name: part.view(self.shapes[name])
+            for name, part in zip(self.shapes, parts, strict=True)
+        }
 
 
 @dataclass(frozen=True)
@@ -83,6 +94,8 @@ class Method:
 
     Attributes:
         label: Its heading in tables.
+        paper: Where it was published, as a leaderboard credits it.
+        grid: The values of its settings to try, if it enters a study that tunes.
         batchnorm: "recompute", "average" or "last", to overrule the run's BatchNorm policy.
         needs_pool: Whether it chooses from stored checkpoints.
         needs_objective: Whether it evaluates a loss.
@@ -91,6 +104,8 @@ class Method:
     """
 
     label: ClassVar[str] = ""
+    paper: ClassVar[str] = ""
+    grid: ClassVar[Mapping[str, Sequence[Any]]] = {}
     batchnorm: ClassVar[str | None] = None
     needs_pool: ClassVar[bool] = False
     needs_objective: ClassVar[bool] = False

@@ -47,3 +47,9 @@ class Layout:
 def _tensors_of(model: nn.Module) -> list[Tensor]:
     buffers = [buffer for buffer in model.buffers() if buffer.is_floating_point()]
     return [*model.parameters(), *buffers]
+
+
+def shapes_in_order(model: nn.Module) -> dict[str, tuple[int, ...]]:
+    """The shape of each tensor of `Layout.of(model)`, by its name."""
+    names = {id(t): name for name, t in (*model.named_parameters(), *model.named_buffers())}
+    return {names[id(tensor)]: tuple(tensor.shape) for tensor in _tensors_of(model)}

@@ -6,7 +6,6 @@ among the rules that never lose more than 0.5%; if all do, it is the one that lo
 """
 
 import itertools
-import json
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +16,8 @@ import torch
 from finetunes import split
 from torch import Tensor, nn
 
+from sewa.bench.report.sheet import markdown_table
+from sewa.bench.report.studies import load, made_at, save
 from sewa.methods import average
 from sewa.methods.posthoc.average import DEFAULT_RULE
 
@@ -116,12 +117,12 @@ def measure(data: Path | None, out: Path) -> None:
         for task, batch in ((language, 8), (images, 32))
         for case in cases(task(data), batch)
     ]
-    (out / "default-rule.json").write_text("[\n" + ",\n".join(map(json.dumps, found)) + "\n]\n")
+    save(out / "default-rule.json", found)
 
 
 def page(out: Path) -> str:
     """The text of the page, from the record in `out` alone."""
-    found = json.loads((out / "default-rule.json").read_text())
+    found = load(out / "default-rule.json")
     changes = {
         rule: np.array([case["losses"][rule] / case["last"] - 1 for case in found])
         for rule in found[0]["losses"]
@@ -142,14 +143,14 @@ def page(out: Path) -> str:
         "(Zhang, Zhao and LeCun), and three convolutions with BatchNorm on 5,000 images of "
         f"CIFAR-10 (Krizhevsky). The {len(found)} cases are both models, at {LENGTHS} steps, "
         f"learning rates {RATES}, constant or with linear decay, and {KEPT} checkpoints. "
-        "Each run has one seed.\n",
+        f"Each run has one seed. {made_at([out / 'default-rule.json'])}\n",
         f"The rule is the best on average among those that never lose more than {MOST_LOSS:.1%}, "
         f"or else the one that loses least: **{chosen}**. That criterion was fixed beforehand.\n",
         *([] if chosen == used else [departure]),
-        "| rule | mean | constant rate | linear decay | worst case |",
-        "| --- | --: | --: | --: | --: |",
     ]
+    rows = []
     for rule, change in changes.items():
         cells = change.mean(), change[~decayed].mean(), change[decayed].mean(), change.max()
-        lines.append(f"| {rule} | {' | '.join(f'{cell:+.2%}' for cell in cells)} |")
-    return "\n".join(lines) + "\n"
+        rows.append([rule, *(f"{cell:+.2%}" for cell in cells)])
+    header = ["rule", "mean", "constant rate", "linear decay", "worst case"]
+    return "\n".join([*lines, markdown_table(header, rows)]) + "\n"

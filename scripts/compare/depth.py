@@ -5,7 +5,6 @@ The validation images are dealt out in stretches of 20, since neighbours show on
 for Lightning and `compare`, and every model is scored on the other half.
 """
 
-import json
 import logging
 import tempfile
 import warnings
@@ -15,13 +14,14 @@ from typing import Any
 import datasets
 import lightning
 import numpy as np
-import scipy.stats
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from PIL import Image
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, TensorDataset
 
+from sewa.bench.report.sheet import markdown_table
+from sewa.bench.report.studies import interval_text, load, made_at, save
 from sewa.methods import average, compare
 from sewa.methods.callbacks.lightning import AverageCallback
 
@@ -121,12 +121,12 @@ def measure(data: Path | None, out: Path) -> None:
     )
     runs = [one_run(seed, *loaders, [images[~is_seen], depths[~is_seen]]) for seed in SEEDS]
     sizes = {"train": len(train[0]), "valid": int(is_seen.sum()), "unseen": int((~is_seen).sum())}
-    (out / "depth.json").write_text(json.dumps(sizes | {"runs": runs}, indent=1) + "\n")
+    save(out / "depth.json", sizes | {"runs": runs})
 
 
 def page(out: Path) -> str:
     """The text of the page, from the record in `out` alone."""
-    record = json.loads((out / "depth.json").read_text())
+    record = load(out / "depth.json")
     runs = record["runs"]
     errors = {name: np.array([run["errors"][name] for run in runs]) for name in runs[0]["errors"]}
     lines = [
@@ -136,15 +136,13 @@ def page(out: Path) -> str:
         f"`AverageCallback` at its defaults. Lightning and `compare` have {record['valid']} "
         f"validation images. The error is the mean absolute one in metres on {record['unseen']} "
         f"others, over the {len(runs)} seeds from {runs[0]['seed']}, which were fixed before it "
-        "ran. `python scripts/compare --only depth` writes this page.\n",
-        "| model | error | gain over the best checkpoint, 95% interval | share of the EMA's gain |",
-        "| --- | --: | --: | --: |",
-        f"| {BEST} | {errors[BEST].mean():.4f} | | |",
+        "ran. `python scripts/compare --only depth` writes this page. "
+        f"{made_at([out / 'depth.json'])}\n",
     ]
+    header = ["model", "error", "gain over the best checkpoint, 95% interval", "share of the EMA's"]
+    rows = [[BEST, f"{errors[BEST].mean():.4f}", "", ""]]
     for name in list(errors)[1:]:
         gains = errors[BEST] - errors[name]
-        margin = scipy.stats.t.ppf(0.975, len(runs) - 1) * scipy.stats.sem(gains)
         share = gains.mean() / (errors[BEST] - errors[EMA]).mean()
-        interval = f"{gains.mean():.4f} ± {margin:.4f}"
-        lines.append(f"| {name} | {errors[name].mean():.4f} | {interval} | {share:.0%} |")
-    return "\n".join(lines) + "\n"
+        rows.append([name, f"{errors[name].mean():.4f}", interval_text(gains, 4), f"{share:.0%}"])
+    return "\n".join([*lines, markdown_table(header, rows)]) + "\n"

@@ -1,15 +1,16 @@
 """The page and the figures about the fine-tunes, from their records alone."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.stats
 from scoring import Scores, mean
 from studies import STUDIES
 
 from sewa.bench.report.comparison_figure import draw_comparison
+from sewa.bench.report.sheet import markdown_table
+from sewa.bench.report.studies import load, made_at
+from sewa.bench.spec.intervals import critical_value
 
 INTRODUCTION = """\
 # `sewa compare` on real fine-tunes
@@ -32,10 +33,16 @@ CIFAR-10 (Krizhevsky). The machine was busy with other work, so the seconds are 
 
 `python scripts/compare` writes this page. [The default rule](default-rule.md) and
 [a depth model](depth.md) have studies of their own.
-
-| fine-tune | verdict | what was written | unseen data | last checkpoint | written model \
-| written minus last, 95% interval |
-| --- | --- | --- | --- | --: | --: | --- |"""
+"""
+HEADER = [
+    "fine-tune",
+    "verdict",
+    "what was written",
+    "unseen data",
+    "last checkpoint",
+    "written model",
+    "written minus last, 95% interval",
+]
 
 
 def difference(written: Scores, last: Scores) -> str:
@@ -46,22 +53,22 @@ def difference(written: Scores, last: Scores) -> str:
     weights = np.array([count for _, count in last]) / sum(count for _, count in last)
     centre, count = float(weights @ values), len(values)
     error = np.sqrt(np.sum((weights * (values - centre)) ** 2) * count / (count - 1))
-    margin = scipy.stats.t.ppf(0.975, count - 1) * error
+    margin = critical_value(count - 1) * error
     return f"{centre:+.3g} [{centre - margin:+.3g}, {centre + margin:+.3g}]"
 
 
-def _row(name: str, record: dict[str, Any]) -> str:
+def _row(name: str, record: dict[str, Any]) -> list[str]:
     found, unseen = record["comparison"], record["unseen"]
     written = next(one for one in found["candidates"] if one["label"] == found["recommended"])
     cells = [f"[{name}](#{name})", found["verdict"], written["description"], STUDIES[name].measure]
     cells += [f"{mean(unseen[role]):.4g}" for role in ("last", "written")]
     cells.append(difference(unseen["written"], unseen["last"]))
-    return f"| {' | '.join(cells)} |"
+    return cells
 
 
-def _section(name: str, record: dict[str, Any]) -> str:
+def _section(name: str, record: dict[str, Any], path: Path) -> str:
     transcript = "\n".join([f"$ {record['command']}", *record["printed"]])
-    origin = f"It ran on {record['data']}, with {record['threads']} CPU thread."
+    origin = f"It ran on {record['data']}, with {record['threads']} CPU thread. {made_at([path])}"
     return (
         f"\n## {name}\n\n{STUDIES[name].about} {origin}\n\n```\n{transcript}\n```\n\n"
         f"![The checkpoints and their averages along the training steps]({name}.png)"
@@ -72,9 +79,11 @@ def write_page(out: Path) -> None:
     """Write README.md and the figures for the records that are in a folder."""
     rows, sections = [], []
     for name in STUDIES:
-        if (out / f"{name}.json").exists():
-            record = json.loads((out / f"{name}.json").read_text())
+        path = out / f"{name}.json"
+        if path.exists():
+            record = load(path)
             draw_comparison(record["comparison"], out / f"{name}.png", ".png")
             rows.append(_row(name, record))
-            sections.append(_section(name, record))
-    (out / "README.md").write_text("\n".join([INTRODUCTION, *rows, *sections]) + "\n", "utf-8")
+            sections.append(_section(name, record, path))
+    table = markdown_table(HEADER, rows, text_columns=4)
+    (out / "README.md").write_text("\n".join([INTRODUCTION, table, *sections]) + "\n", "utf-8")

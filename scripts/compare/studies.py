@@ -16,6 +16,8 @@ import finetunes
 import scoring
 import torch
 
+from sewa.bench.report.studies import save
+
 LIBRARIES = ("torch", "transformers", "peft", "trl", "timm")
 
 
@@ -134,7 +136,7 @@ def measure(name: str, work: Path, data: Path | None, out: Path) -> None:
         "comparison": json.loads((folder / "comparison.json").read_text()),
         "unseen": {"last": last, "written": _on_unseen_data(study, folder, study.output)},
     }
-    (out / f"{name}.json").write_text(json.dumps(record) + "\n")
+    save(out / f"{name}.json", record)
 
 
 def _on_unseen_data(study: Study, folder: Path, model: str) -> scoring.Scores:

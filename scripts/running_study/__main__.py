@@ -6,7 +6,6 @@ lora    a real LoRA fine-tune through the callback
 """
 
 import argparse
-import json
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -16,12 +15,11 @@ import protocol
 import runs
 import torch
 
-from sewa.methods.checkpoints.outputs import atomically
+from sewa.bench.report.studies import save
 
 
 def write(path: Path, record: dict[str, Any]) -> None:
-    with atomically(path) as new:
-        new.write_text(json.dumps(record) + "\n", "utf-8")
+    save(path, record)
     print(f"wrote {path}", flush=True)
 
 

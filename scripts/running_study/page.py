@@ -1,12 +1,13 @@
 """The page of results, from the records alone."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import protocol
 
+from sewa.bench.report.sheet import markdown_table
+from sewa.bench.report.studies import interval_text, load, made_at
 from sewa.bench.spec.intervals import mean_interval
 
 Record = dict[str, Any]
@@ -33,7 +34,8 @@ def page(out: Path) -> str:
     heading = (
         "# Running averages\n\nWritten by `python scripts/running_study`. A gain is the last "
         "iterate's test loss minus the model's, in nats per token. It is the mean over seeds, with "
-        "its paired 95% interval. The text is from AG News (Zhang, Zhao and LeCun)."
+        "its paired 95% interval. The text is from AG News (Zhang, Zhao and LeCun). "
+        f"{made_at(out.rglob('*.json'))}"
     )
     return "\n\n".join([heading, *_study(out), *_every(out), *_lora(out)]) + "\n"
 
@@ -41,7 +43,7 @@ def page(out: Path) -> str:
 def _by_scale_and_schedule(folder: Path) -> dict[tuple[str, str], list[Record]]:
     groups = {}
     for path in sorted(folder.glob("*.json")):
-        record = json.loads(path.read_text())
+        record = load(path)
         groups.setdefault((record["scale"], record["schedule"]), []).append(record)
     return groups
 
@@ -51,8 +53,7 @@ def _gains(records: list[Record], name: str) -> np.ndarray:
 
 
 def _shown(values: np.ndarray) -> str:
-    interval = mean_interval(values)
-    return f"{interval.estimate:.5f} ± {interval.high - interval.estimate:.5f}"
+    return interval_text(values, 5)
 
 
 def _is_clear(gains: np.ndarray) -> bool:
@@ -64,11 +65,6 @@ def _share(gains: np.ndarray, reference: np.ndarray) -> str:
     if not _is_clear(reference):
         return "no clear gain to share"
     return f"{gains.mean() / reference.mean():.1%}" if gains.mean() >= 0 else "none"
-
-
-def _table(header: list[str], rows: list[list[str]]) -> str:
-    lines = [header, ["---", *["--:"] * (len(header) - 1)], *rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
 
 
 def _setting(records: list[Record]) -> str:
@@ -102,7 +98,7 @@ def _across_table(by_schedule: dict[str, list[Record]]) -> str:
     rows = []
     for schedule in by_schedule:
         rows.append([schedule, *(_shown(losses(schedule, name) - decayed) for name in names)])
-    return _table(["schedule", "the last iterate", names[1]], rows)
+    return markdown_table(["schedule", "the last iterate", names[1]], rows)
 
 
 def _is_whole(records: list[Record]) -> bool:
@@ -126,7 +122,9 @@ def _study_table(records: list[Record]) -> str:
         cells = [_shown(gains), _shown(gains - hindsight), _share(gains, hindsight)]
         rows.append([name, *cells, verdict])
     target = f"target of {protocol.TARGET:.0%}"
-    return _table(["model", "gain", "minus hindsight's", "share of hindsight's", target], rows)
+    return markdown_table(
+        ["model", "gain", "minus hindsight's", "share of hindsight's", target], rows
+    )
 
 
 def _every(out: Path) -> list[str]:
@@ -139,7 +137,7 @@ def _every(out: Path) -> list[str]:
                 gains = _gains(records, f"{way} {every}")
                 rows[-1] += [_shown(gains), _share(gains, _gains(records, f"{way} 1"))]
         header = ["every", "gain of `applied()`", "share", "gain of `compare`", "share"]
-        parts += [_setting(records), _table(header, rows)]
+        parts += [_setting(records), markdown_table(header, rows)]
     return (
         ["## What `every` costs", "A share is of the gain at `every=1`.", *parts] if parts else []
     )
@@ -148,7 +146,7 @@ def _every(out: Path) -> list[str]:
 def _lora(out: Path) -> list[str]:
     if not (out / "lora.json").exists():
         return []
-    record = json.loads((out / "lora.json").read_text())
+    record = load(out / "lora.json")
     held_out, trainer = record["held_out"], record["trainer"]
     rows = [
         [row["what"], f"{row['means']:.2%}", f"{row['last iterate']:.2%}"]
@@ -165,5 +163,5 @@ def _lora(out: Path) -> list[str]:
         "the last iterate.",
         "The table gives distances from the exact mean of the updates B A over the same steps, "
         "relative to the size of that mean.",
-        _table(["window", "mean of the factors", "the window's last iterate"], rows),
+        markdown_table(["window", "mean of the factors", "the window's last iterate"], rows),
     ]

@@ -1,7 +1,6 @@
 """Speed and memory, each beside its yardstick in the same run. Use a quiet machine."""
 
 import argparse
-import json
 import multiprocessing
 import os
 import platform
@@ -17,6 +16,9 @@ from unittest import mock
 
 import commands
 from probe import call
+
+from sewa.bench.report.sheet import markdown_table
+from sewa.bench.report.studies import load, made_at, save
 
 Row = tuple[str, float, str, str]  # what, how much, in which unit, and the target
 NETWORKS = ("cifar100-resnet", "agnews", "imagenet-vit")
@@ -155,6 +157,16 @@ def compare() -> Iterator[Row]:
         yield f"{size}: peak memory above the start", copies, "models", target
 
 
+def tiny() -> Iterator[Row]:
+    """`compare` on a tiny run: ten checkpoints of a linear model, and 64 batches"""
+    t = isolated("racing:tiny")
+    yield "from Python", t["python"], "s", ""
+    yield "of which in the model", t["model"], "s", ""
+    yield "starting Python and importing torch", t["start"], "s", ""
+    yield "`sewa compare`, with no output / that", t["bare"] / t["start"], "x", ""
+    yield "`sewa compare -o`, with its plot / that", t["whole"] / t["start"], "x", ""
+
+
 def race() -> Iterator[Row]:
     """The race's gain, in 50 simulated runs at a constant learning rate whose true loss is known"""
     t = isolated("racing:kept")
@@ -211,41 +223,36 @@ def machine() -> str:
     return f"{model[1] if model else platform.machine()}, torch {torch}."
 
 
-def table(title: str | None, part: dict[str, Any]) -> str:
-    lines = [f"\n## {title}\n", f"{part['machine']}\n"]
-    lines += ["| what | measured | target |", "| --- | --: | --- |"]
+def table(title: str | None, path: Path) -> str:
+    part = load(path)
+    rows = []
     for what, value, unit, target in part["rows"]:
         shown = f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-        lines.append(f"| {what} | {f'{shown} {unit}'.strip()} | {target} |")
-    return "\n".join(lines) + "\n"
+        rows.append([what, target, f"{shown} {unit}".strip()])
+    figures = markdown_table(["what", "target", "measured"], rows, text_columns=2)
+    return f"\n## {title}\n\n{part['machine']} {made_at([path])}\n\n{figures}\n"
 
 
 def main(parts: dict[str, Callable[[], Iterator[Row]]], wanted: list[str], out: Path) -> None:
     """Parts that aren't wanted keep their figures, and the name of the machine that gave them."""
-    path = out / "measured.json"
-    measured = json.loads(path.read_text()) if path.exists() else {}
-    measured = {name: part for name, part in measured.items() if isinstance(part, dict)}
+    paths = {name: out / f"{name}.json" for name in parts}
     for name in wanted:
-        measured[name] = {"machine": machine(), "rows": list(parts[name]())}
-        print(table(parts[name].__doc__, measured[name]), end="", flush=True)
-    tables = [
-        table(part.__doc__, measured[name]) for name, part in parts.items() if name in measured
-    ]
-    out.mkdir(parents=True, exist_ok=True)
+        save(paths[name], {"machine": machine(), "rows": list(parts[name]())})
+        print(table(parts[name].__doc__, paths[name]), end="", flush=True)
+    tables = [table(parts[name].__doc__, path) for name, path in paths.items() if path.exists()]
     heading = (
         "# Speed and memory\n\nWritten by `make speed`. One thread, unless a part says otherwise.\n"
     )
     (out / "README.md").write_text(heading + "".join(tables), "utf-8")
-    path.write_text(json.dumps(measured) + "\n")
 
 
 if __name__ == "__main__":
     of_the_benchmark = sewa, cell, window, networks, compiled, disk_pool
-    of_the_tool = average, large, compare, race, running
+    of_the_tool = average, large, compare, tiny, race, running
     parts = {part.__name__: part for part in (*of_the_benchmark, *of_the_tool, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("results/local"))
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--only", nargs="*", choices=parts, default=list(parts))
     arguments = parser.parse_args()
     os.environ.update(isolated("probe:worker_environment"), WANDB_MODE="disabled")
     main(parts, arguments.only, arguments.out / "speed")

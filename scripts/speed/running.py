@@ -74,6 +74,7 @@ def measure() -> dict[str, list[Row]]:
         rows.append((f"{name}, {len(counts[kind]):,} times", seconds[kind], "s", ""))
     share = 100 * ours / (STEPS * step)
     rows.append((f"ours at every={EVERY}, of the training time", share, "%", "at most 2"))
+    rows.append(("the same if a step took 100 ms", 100 * ours / (STEPS * 0.1), "%", ""))
     for name, update in yardsticks.items():
         rows.append((f"{name} at every step, of the training time", 100 * update / step, "%", ""))
         rows.append((f"ours / {name}", ours / (STEPS * update), "x", "under 1"))

@@ -37,9 +37,10 @@ def prepare() -> Any:
     cells()[0].task.load()
 
 
-def loaded_task() -> Any:
-    """The task of those cells, with its data."""
+def loaded_task(precision: str = "float32") -> Any:
+    """The task of those cells, with its data. A plain script works in float32."""
     task = cells()[0].task
+    task.precision = precision
     task.load()
     return task
 
@@ -92,10 +93,12 @@ def selection() -> dict[str, float]:
     states = []
     details = {}
     model = plain_training(task, states)
-    pool = MemoryPool(torch.stack([Layout(list(state.values())).read() for state in states]))
+    rows = [Layout(list(state.values())).read() for state in states]
+    pool = MemoryPool(torch.stack(rows).double())
+    exact = loaded_task("float64")
 
     def select(method: SeWA) -> None:
-        objective = build_objective(task, model, cells()[0].item.protocol, 0, 10_000)
+        objective = build_objective(exact, exact.build_model(), cells()[0].item.protocol, 0, 10_000)
         details.update(method.select(pool, objective, np.random.default_rng(0)).details)
 
     return {

@@ -26,6 +26,7 @@ TIMED_STEPS = 20  # of an episode, in which an untrained robot seldom falls
 ROWS_A_PASS = 512  # when the held-out loss is measured; these fit the CPU's cache
 SEEDS_PER_RUN = 10**6
 VALIDATION_SEEDS = 10**12  # above every test episode's seed
+PAPER = preset(k=1000, select_batch=256, validation_size=4096)
 
 Actor = Callable[[np.ndarray], np.ndarray]  # gives the actions for rows of inputs
 
@@ -51,7 +52,8 @@ class BehaviourCloning(Task[CloningSettings]):
 
     settings_class = CloningSettings
     presets: ClassVar = {
-        "paper": preset(k=1000, select_batch=256, validation_size=4096),
+        "paper": PAPER,
+        "medium": PAPER,  # two cores finish it, so it can join the other tasks at that scale
         "small": preset(
             CloningSettings(transitions=50_000, steps=3000, episodes=10),
             preset(k=300, max_iteration=300, select_batch=256, validation_size=1024),

@@ -1,4 +1,4 @@
-import re
+import subprocess
 from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
@@ -51,9 +51,11 @@ def test_every_experiment_plans_at_every_scale_and_runs_at_smoke(
     assert found == {(task, method) for task in tasks for method in experiment.methods}
 
 
-def test_every_experiment_has_a_make_target():
-    listed = re.search(r"EXPERIMENTS := (.*?)\n\n", (ROOT / "Makefile").read_text(), re.DOTALL)
-    assert set(listed[1].replace("\\", "").split()) == {*EXPERIMENTS, *GROUPS}
+@pytest.mark.parametrize("name", ["table2", "networks"])
+def test_make_takes_any_experiment_or_group_as_a_target(name):
+    assert name in {*EXPERIMENTS, *GROUPS}
+    planned = subprocess.check_output(["make", "--dry-run", "-C", ROOT, name], text=True)
+    assert f"sewa reproduce '{name}'" in planned
 
 
 @pytest.mark.parametrize("part", [one for one in EXPERIMENTS.values() if one.part_of])

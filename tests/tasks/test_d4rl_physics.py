@@ -38,7 +38,7 @@ def test_d4rls_own_transitions_replay(real_data, robot):
 
 def test_the_grids_leave_the_policies_mean_returns_as_they_were():
     folder = Path(__file__).parents[2] / "results/policies"
-    rounded = json.loads((folder / "measured.json").read_text())
+    rounded = json.loads((folder / "measured.json").read_text())["measured"]
     for name, before in json.loads((folder / "unrounded.json").read_text()).items():
         error = np.hypot(before["standard_error"], rounded[name]["standard_error"])
         assert abs(rounded[name]["mean"] - before["mean"]) < 3 * error

@@ -1,8 +1,6 @@
 """The figures at the front of a report: SeWA's leads on Table 2, and the gains on each task."""
 
-from typing import Any
-
-from ..front.findings import AVERAGING, SELECTING, SOLVING, Case, Findings, Pair
+from ..front.findings import Findings, Pair
 from ..front.headline import Headline
 from .style import (
     COLOURS,
@@ -13,14 +11,8 @@ from .style import (
     label_rows,
     panels,
     plot_interval,
-    shared_legend,
 )
 
-GAINS_CAPTION = (
-    "Gains in each task's own metric at the end of training. Bars are 95% intervals, which aren't "
-    "corrected for their number. On Table 2's tasks, Newton's are from the trial, which has fewer "
-    "seeds than the row names."
-)
 ARM_MARKERS = "os^v"
 ARM_SPACING = 0.26  # of a row
 
@@ -72,25 +64,17 @@ def leads(headline: Headline) -> Canvas:
     return canvas
 
 
-def gains(findings: Findings) -> Canvas:
-    """Draw a row for each case, with the gain of a plain mean and that of learned selection."""
+def gains(findings: Findings, pair: Pair, axis_title: str) -> Canvas:
+    """Draw a row for each case, with the gain of one method over another."""
     cases = findings.cases
-    canvas, grid = panels(1, 2, height=1.1 + 0.22 * len(cases), sharey=True)
-    left, right = grid[0]
-    _plot_gains(left, cases, AVERAGING, "LAWA", shift=0.0)
-    _plot_gains(right, cases, SELECTING, "SeWA", shift=-0.15)
-    _plot_gains(right, cases, SOLVING, "Newton", shift=0.15)
-    for axes in (left, right):
-        label_rows(axes, [findings.row_label(case) for case in cases])
-    left.set(title="A plain mean", xlabel="% better than the last checkpoint")
-    right.set(title="Learned selection", xlabel="% better than LAWA")
-    shared_legend(canvas)
-    return canvas
-
-
-def _plot_gains(axes: Any, cases: list[Case], pair: Pair, name: str, shift: float) -> None:
+    canvas, grid = panels(1, 1, height=0.9 + 0.2 * len(cases))
+    canvas.set_figwidth(0.85 * PAGE_INCHES)
+    axes = grid[0, 0]
     method, _ = pair
     for height, case in enumerate(cases):
-        gain = case.gain(pair)
-        if gain:
-            plot_interval(axes, gain, height + shift, color=COLOURS[method], label=name)
+        if gain := case.gain(pair):
+            plot_interval(axes, gain, height, color=COLOURS[method])
+    label_rows(axes, [findings.row_label(case) for case in cases])
+    axes.locator_params(axis="x", nbins=8)
+    axes.set_xlabel(axis_title)
+    return canvas

@@ -37,8 +37,7 @@ def lines(view: View, figure: Figure) -> Canvas:
         canvas, grid = panels(len(rows), 2)
         for_means, for_differences = grid[:, :1], grid[:, 1:]
     else:
-        sharey = "row" if figure.columns == "K" else False
-        canvas, grid = panels(2 * len(rows), len(columns), height=2.3, sharey=sharey)
+        canvas, grid = panels(2 * len(rows), len(columns), height=2.3)
         for_means, for_differences = grid[0::2], grid[1::2]
 
     for (i, row), (j, column) in itertools.product(enumerate(rows), enumerate(columns)):
@@ -48,15 +47,27 @@ def lines(view: View, figure: Figure) -> Canvas:
         if j == 0:
             for_means[i, j].set_ylabel(view.metric(figure.metric).title)
             for_differences[i, j].set_ylabel(panel.difference_title)
+    places = [row | column for row in rows for column in columns]
+    for grid in (for_means, for_differences):
+        _share_scales(list(grid.flat), [place.get("task") for place in places])
     shared_legend(canvas)
     return canvas
 
 
-def _panel_cells(view: View, axis: str | None) -> list[dict[str, Any]]:
-    """A cell for each value of the axis. Without any, there is one panel for everything."""
-    if not axis:
-        return [{}]
-    return [{axis: value} for value in view.values(axis)] or [{}]
+def _share_scales(panels: list[Any], tasks: list[str | None]) -> None:
+    """Give the panels of each task one range."""
+    for task in set(tasks):
+        alike = [axes for axes, its in zip(panels, tasks, strict=True) if its == task]
+        lows, highs = zip(*(axes.get_ylim() for axes in alike), strict=True)
+        for axes in alike:
+            axes.set_ylim(min(lows), max(highs))
+
+
+def _panel_cells(view: View, axes: str | tuple[str, ...] | None) -> list[dict[str, Any]]:
+    """A cell for each combination of the axes' values. Without any, there is one for everything."""
+    names = [axes] if isinstance(axes, str) else axes or ()
+    choices = [[(axis, value) for value in view.values(axis)] for axis in names]
+    return [dict(choice) for choice in itertools.product(*filter(None, choices))]
 
 
 @dataclass(frozen=True)
@@ -133,7 +144,7 @@ class Panel:
         """Against an average, the last checkpoint is left out: its gap would dwarf the others."""
         base = self.versus.get("method")
         others = [method for method in self.methods if method != base]
-        if base and base != self.view.reference:
+        if base and base not in LAST_CHECKPOINTS:
             return [method for method in others if method not in LAST_CHECKPOINTS] or others
         return others
 

@@ -5,18 +5,16 @@ from collections.abc import Sequence
 
 from ...experiments import EXPERIMENTS
 from ...records.views import View
+from ...spec.experiment import POSTER, SEWA_PAPER
 from ..labels import data_text, scale_text
 from ..pages import Page
-from .overview import POSTER_RESULTS, SEWA_RESULTS
+from .overview import place_in_paper
 
-SEWA = "The SeWA paper"
-POSTER = "The Lookahead poster"
 REGISTERED = "Registered tests of Table 2"
 OURS = "Our own studies"
 TUNING = "Tuning"
 OTHERS = "Other runs and studies"
-ORDER = (SEWA, POSTER, REGISTERED, OURS, TUNING, OTHERS)
-PAPERS_ORDER = [result.experiment for result in (*SEWA_RESULTS, *POSTER_RESULTS)]
+ORDER = (SEWA_PAPER, POSTER, REGISTERED, OURS, TUNING, OTHERS)
 
 
 def grouped(pages: Sequence[Page]) -> dict[str, list[Page]]:
@@ -27,9 +25,8 @@ def grouped(pages: Sequence[Page]) -> dict[str, list[Page]]:
     return {heading: groups[heading] for heading in ORDER if heading in groups}
 
 
-def _place_in_paper(page: Page) -> int:
-    name = page.view.experiment.name
-    return PAPERS_ORDER.index(name) if name in PAPERS_ORDER else len(PAPERS_ORDER)
+def _place_in_paper(page: Page) -> list[tuple[bool, int]]:
+    return [place_in_paper(result) for result in page.view.experiment.results]
 
 
 def _group_of(view: View) -> str:
@@ -38,10 +35,8 @@ def _group_of(view: View) -> str:
         return OTHERS
     if name.startswith(("confirm", "trial")):
         return REGISTERED
-    if any(name == result.experiment for result in SEWA_RESULTS):
-        return SEWA
-    if any(name == result.experiment for result in POSTER_RESULTS):
-        return POSTER
+    if view.experiment.results:
+        return view.experiment.results[0].paper
     return TUNING if name.startswith("tuning") else OURS
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from ...experiments import EXPERIMENTS
 from ...records.views import View
-from ...spec.experiment import RULE
+from ...spec.experiment import POSTER, RULE, SEWA_PAPER
 from ..figures import drawing, front
 from ..figures.style import Canvas
 from ..pages import Page
 from ..scorecard import tally
 from ..sheet import Sheet
-from . import groups, overview
-from .findings import Findings
+from . import overview
+from .findings import AVERAGING, SELECTING, Findings
 from .headline import QUESTION, Headline
 
 TERMS = (
@@ -24,10 +24,17 @@ TERMS = (
     "Brackets hold 95% intervals, paired by seed."
 )
 HOW_TO_READ = (
-    "Each row has the result's main claim, and its page has the others. Only a run at `paper` "
-    'scale gives a verdict. A smaller run, or another measure, only "points for" or "against", or '
-    'is "unclear". "Equivalent" means within ±1%. Each page names its data, and the command needs '
-    "the same data to give the same page."
+    "Each row has a main claim, and its page has the others, with its scale and data. Only a run "
+    'at `paper` scale gives a verdict. Any other only "points for" or "against", or is "unclear". '
+    "A verdict is corrected for its number of comparisons, and the interval beside it is not."
+)
+# By the name of its file: each figure's question, its pair of methods, and the title of its axis.
+GAINS = {
+    "averaging": ("Does averaging help?", AVERAGING, "LAWA's gain over the last checkpoint (%)"),
+    "findings": ("Does SeWA beat a plain mean?", SELECTING, "SeWA's gain over LAWA (%)"),
+}
+GAINS_FOOTER = (
+    "Each task's own metric, with 95% intervals. The appendix has the numbers and the data."
 )
 
 
@@ -38,7 +45,6 @@ class Picture:
     Attributes:
         path: Its PNG file.
         title: What it shows, in a few words.
-        caption: How to read it.
         footer: The line that is drawn under it.
         paint: Draws it.
         stamp: A digest of all that it is drawn from.
@@ -46,7 +52,6 @@ class Picture:
 
     path: Path
     title: str
-    caption: str
     footer: str
     paint: Callable[[], Canvas]
     stamp: str
@@ -63,14 +68,6 @@ class Answer:
     question: str
     text: str
     picture: Picture | None = None
-
-
-@dataclass(frozen=True)
-class Section:
-    """A paper's table of results, after a paragraph about it."""
-
-    lead: str
-    sheet: Sheet
 
 
 @dataclass(frozen=True)
@@ -96,13 +93,14 @@ class Index:
         headline = Headline(self.views)
         if headline.answer():
             answers.append(Answer(QUESTION, headline.answer(), self._headline_picture(headline)))
-        findings = Findings(self.views)
-        for question, text in findings.answers().items():
-            is_drawn = question == findings.DRAWN_AFTER
-            answers.append(
-                Answer(question, text, self._gains_picture(findings) if is_drawn else None)
-            )
+        for name, (question, _, _) in GAINS.items() if self.findings.cases else ():
+            answers.append(Answer(question, "", self._gains_picture(name)))
         return answers
+
+    @cached_property
+    def findings(self) -> Findings:
+        """The gains on each task."""
+        return Findings(self.views)
 
     @property
     def pictures(self) -> list[Picture]:
@@ -115,34 +113,30 @@ class Index:
         return Picture(
             path=self.root / "headline.png",
             title="SeWA minus each baseline",
-            caption="",
             footer=headline.footer,
             paint=partial(front.leads, headline),
             stamp=drawing.stamp_of(front.leads, headline.numbers(), headline.footer),
         )
 
-    def _gains_picture(self, findings: Findings) -> Picture:
+    def _gains_picture(self, name: str) -> Picture:
+        _, pair, title = GAINS[name]
+        shown = [(self.findings.row_label(one), str(one.gain(pair))) for one in self.findings.cases]
         return Picture(
-            path=self.root / "findings.png",
-            title="The gains on each task",
-            caption=front.GAINS_CAPTION,
-            footer=findings.footer,
-            paint=partial(front.gains, findings),
-            stamp=drawing.stamp_of(front.gains, findings.numbers(), findings.footer),
+            path=self.root / f"{name}.png",
+            title=title,
+            footer=GAINS_FOOTER,
+            paint=partial(front.gains, self.findings, pair, title),
+            stamp=drawing.stamp_of(front.gains, shown, title, GAINS_FOOTER),
         )
 
-    def sections(self, link: Callable[[View], str]) -> list[Section]:
-        """A section for each paper that has results here. `link` gives a page's address."""
-        sewa = overview.overview(groups.SEWA, overview.SEWA_RESULTS, self.views, link)
-        poster = overview.overview(groups.POSTER, overview.POSTER_RESULTS, self.views, link)
-        poster_lead = overview.poster_summary(self.views)
-        if not sewa.rows:
-            poster_lead = f"{poster_lead} {self._how_to_read}".strip()
-        sections = [Section(self._how_to_read, sewa), Section(poster_lead, poster)]
-        return [section for section in sections if section.sheet.rows]
+    def overviews(self, link: Callable[[View], str]) -> list[Sheet]:
+        """A table for each paper that has results here. `link` gives a page's address."""
+        sheets = [overview.overview(paper, self.views, link) for paper in (SEWA_PAPER, POSTER)]
+        return [sheet for sheet in sheets if sheet.rows]
 
     @property
-    def _how_to_read(self) -> str:
+    def how_to_read(self) -> str:
+        """The paragraph above the first of those."""
         if any(view.rule < RULE for view in self.views):
             return (
                 f'{HOW_TO_READ} A page says "after the fact" if its runs are older than the rule.'

@@ -21,12 +21,12 @@ def readme(index: Index) -> str:
     if index.answers:
         parts.append(TERMS)
     for answer in index.answers:
-        parts.append(f"**{answer.question}** {answer.text}")
+        parts.append(f"**{answer.question}** {answer.text}".rstrip())
         if answer.picture:
             parts.append(f"![{answer.picture.title}]({answer.picture.path.name})")
-            parts.append(answer.picture.caption)
-    for section in index.sections(partial(_link, index)):
-        parts += [f"## {section.sheet.title}", section.lead, section.sheet.markdown().rstrip()]
+    for position, sheet in enumerate(index.overviews(partial(_link, index))):
+        lead = "" if position else index.how_to_read
+        parts += [f"## {sheet.title}", lead, sheet.markdown().rstrip()]
 
     by_group = groups.grouped(index.pages)
     if groups.OTHERS in by_group:
@@ -37,15 +37,18 @@ def readme(index: Index) -> str:
         if heading in by_group:
             parts.append(f"{heading}: {_short_links(index, by_group[heading])}.")
     parts.append(
-        f"[The appendix]({APPENDIX}) lists every page and every verdict. `sewa report` computes "
+        f"[The appendix]({APPENDIX}) lists every page, gain and verdict. `sewa report` computes "
         "all of it from the records in this folder, and also writes it as one page, report.html."
     )
     return _joined(parts)
 
 
 def appendix(index: Index) -> str:
-    """appendix.md: every page by group, and then every claim with its verdict."""
+    """appendix.md: the gains, every page by group, and every claim with its verdict."""
     parts = [f"# {APPENDIX_TITLE}", f"[The findings](README.md) come first. {index.summary}"]
+    gains = index.findings.sheet
+    if gains.rows:
+        parts += [f"## {gains.title}", gains.markdown().rstrip()]
     for heading, pages in groups.grouped(index.pages).items():
         parts += [f"## {heading}", _page_list(index, pages)]
     parts += _verdicts(index, index.views)
@@ -77,8 +80,7 @@ def _short_links(index: Index, pages: list[Page]) -> str:
 
 
 def _link(index: Index, view: View) -> str:
-    folder = index.page_of(view).folder.relative_to(index.root)
-    return quote((folder / f"{view.name}.md").as_posix())
+    return quote(index.page_of(view).path.relative_to(index.root).as_posix())
 
 
 def _joined(paragraphs: list[str]) -> str:

@@ -1,70 +1,45 @@
-"""report.html, which holds the whole report and needs no other file."""
+"""report.html, which is the report's Markdown pages in one file that needs no other."""
 
+import base64
 import html
-import re
+from collections.abc import Mapping
 from pathlib import Path
+from urllib.parse import unquote
 
-from ...records.views import View
-from ..pages import TITLE, html_figure
-from ..scorecard import scorecards
-from . import groups
-from .index import TERMS, Index
+from markdown_it import MarkdownIt
+
+from ..pages import TITLE
+from .markdown import APPENDIX
 
 CSS = Path(__file__).with_name("page.css")
 
 
-def report(index: Index) -> str:
-    """The answers, the papers' results, the contents, every page, and last every verdict."""
-
-    def link(view: View) -> str:
-        return f"#{index.page_of(view).anchor}"
-
+def report(root: Path, pages: Mapping[Path, str]) -> str:
+    """Render Markdown files, given by their paths, as the sections of one page."""
+    anchors = {path: "-".join(path.relative_to(root).with_suffix("").parts) for path in pages}
     parts = [
         '<!doctype html><html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
         f"<title>{TITLE}</title>",
-        f"<style>\n{CSS.read_text('utf-8')}</style><h1>{TITLE}</h1>",
-        '<a class=to-contents href="#contents">Contents</a>',
-        *_answers(index),
+        f"<style>\n{CSS.read_text('utf-8')}</style>",
+        f'<a class=to-contents href="#{anchors[root / APPENDIX]}">Contents</a>',
     ]
-    for section in index.sections(link):
-        parts.append(f"<h2>{html.escape(section.sheet.title)}</h2>")
-        parts.append(f"<p>{_with_code(section.lead)}</p>")
-        parts.append(f"<div class=overview>{section.sheet.html()}</div>")
-
-    parts.append(_contents(index))
-    for pages in groups.grouped(index.pages).values():
-        parts += [page.html() for page in pages]
-
-    parts.append('<h2 id="appendix">Appendix: every verdict</h2>')
-    parts.append(f"<p>{_with_code(index.summary)}</p>")
-    for card in scorecards(index.views, link):
-        parts.append(f"<div class=claims>{card.html_section(opened=False)}</div>")
-    parts.append("</html>\n")
-    return "\n".join(parts)
+    for path, text in pages.items():
+        body = _rendered(text, path.parent, anchors)
+        parts.append(f'<section id="{html.escape(anchors[path])}">\n{body}</section>')
+    return "\n".join([*parts, "</html>\n"])
 
 
-def _answers(index: Index) -> list[str]:
-    parts = [f"<p>{html.escape(TERMS)}</p>"] if index.answers else []
-    for answer in index.answers:
-        parts.append(f"<p><b>{answer.question}</b> {_with_code(answer.text)}</p>")
-        picture = answer.picture
-        if picture:
-            parts.append(html_figure(picture.path, picture.caption, picture.title))
-    return parts
-
-
-def _contents(index: Index) -> str:
-    lines = ['<nav id="contents"><h2>Contents</h2>']
-    for heading, pages in groups.grouped(index.pages).items():
-        lines.append(f"<h3>{heading}</h3><ul>")
-        for page in pages:
-            title = page.view.experiment.title + groups.distinction(page, index.pages)
-            lines.append(f'<li><a href="#{html.escape(page.anchor)}">{html.escape(title)}</a></li>')
-        lines.append("</ul>")
-    lines.append('<h3><a href="#appendix">Appendix: every verdict</a></h3></nav>')
-    return "\n".join(lines)
-
-
-def _with_code(text: str) -> str:
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(text))
+def _rendered(text: str, folder: Path, anchors: Mapping[Path, str]) -> str:
+    """A link to another page leads to its section, and an image goes inline. Tags stay text."""
+    parser = MarkdownIt("commonmark", {"html": False}).enable("table")
+    tokens = parser.parse(text)
+    for token in (child for block in tokens for child in block.children or ()):
+        if token.type == "image":
+            image = folder / unquote(str(token.attrs["src"]))
+            token.attrs["src"] = (
+                f"data:image/png;base64,{base64.b64encode(image.read_bytes()).decode()}"
+            )
+        elif token.type == "link_open":
+            token.attrs["href"] = f"#{anchors[folder / unquote(str(token.attrs['href']))]}"
+    return parser.renderer.render(tokens, parser.options, {})

@@ -122,3 +122,8 @@ def test_table_2_ends_with_what_it_can_tell_and_the_confirmation(
     out = " ".join(sewa("reproduce table2 --scale smoke --methods sgd,sewa", options).out.split())
     assert said in out
     assert f"{committed_conclusion('confirm')} No committed record has the scale" in out
+
+
+def test_a_run_announces_no_lead_that_could_be_luck_among_its_comparisons():
+    data = with_returns(arm("A", sgd=100, ema=0), "ema", 890 + 101 * NOISE)  # t = 3.1
+    assert "neither shown to lead nor to match EMA" in what_a_run_can_tell(data)

@@ -1,3 +1,6 @@
+from pathlib import Path
+
+from sewa.bench.report.front.web import report
 from sewa.bench.report.sheet import Entry, Sheet
 
 TEXT = r"=<b>a_b|50%&\x"
@@ -5,7 +8,10 @@ SHEET = Sheet("", TEXT, TEXT, [TEXT], [[Entry(TEXT)]], numbers=[{"name": TEXT, "
 
 
 def test_users_text_is_no_tag_in_html():
-    assert "<b>" not in SHEET.html()
+    hostile = Sheet("", "", "![a](b.png) <script>", ["[a](b)"], [[Entry(TEXT)]])
+    page = report(Path(), {Path("appendix.md"): hostile.markdown()})
+    assert "<td>=&lt;b&gt;a_b|50%&amp;\\x</td>" in page
+    assert "[a](b)" in page and "![a](b.png) &lt;script&gt;" in page
 
 
 def test_users_text_is_no_tag_and_no_column_in_markdown():

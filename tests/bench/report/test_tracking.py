@@ -91,3 +91,28 @@ def test_the_offline_wandb_run_holds_the_tables_and_curves(sewa, inline, no_figu
     command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", run]
     logged = subprocess.check_output(command, text=True)
     assert logged.count("curves/hopper-medium/sgd/training_loss") >= 40
+
+
+def test_publishing_gives_each_cell_a_run_and_a_second_time_adds_none(
+    sewa, inline, no_figures, wandb_home, monkeypatch
+):
+    monkeypatch.setenv("WANDB_MODE", "disabled")
+    sewa("sweep hopper-medium --scale smoke --seeds 1 --grid t=0.5 --out out")
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for _ in range(2):
+        sewa("publish out")
+    runs = list(Path("out").glob("*/wandb/offline-run-*"))
+    assert len(runs) == 4  # the page, the setting, the default and the last checkpoint
+
+    (table,) = Path("out").rglob("media/table/tables/records_*.json")
+    stored = json.loads(table.read_text())
+    rows = [dict(zip(stored["columns"], row, strict=True)) for row in stored["data"]]
+    (swept,) = [row for row in rows if row["method"] == "sewa"]
+    assert (len(rows), swept["t"], swept["seed"]) == (3, 0.5, 0)
+
+    inspect = [sys.executable, "-m", "wandb", "leet", "inspect", "--json"]
+    logs = [subprocess.check_output([*inspect, run], text=True) for run in runs]
+    (cell,) = [" ".join(log.split()) for log in logs if "hopper-medium sewa t=0.5 seed 0" in log]
+    for key in ("task", "method", "seed", "t", "M", "scale", "data", "commit", "return"):
+        assert f'"{key}"' in cell
+    assert '"training_loss"' in cell and "sweep-hopper-medium-t" in cell

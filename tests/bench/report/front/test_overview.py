@@ -6,23 +6,27 @@ import pytest
 
 from sewa.bench.experiments import EXPERIMENTS
 from sewa.bench.records.loading import load_views
-from sewa.bench.report.front.overview import POSTER_RESULTS, SEWA_RESULTS, overview
+from sewa.bench.report.front.overview import overview
+from sewa.bench.spec.experiment import SEWA_PAPER
 
 RESULTS = Path(__file__).parents[4] / "results"
 
 
-@pytest.mark.parametrize("result", [*SEWA_RESULTS, *POSTER_RESULTS], ids=lambda one: one.name)
-def test_a_result_names_a_claim_of_its_experiment(result):
-    experiment = EXPERIMENTS[result.experiment]
-    claims = [*experiment.claims, *experiment.at("medium").claims]
-    assert any(claim.text.startswith(result.claim) for claim in claims)
+@pytest.mark.parametrize("experiment", EXPERIMENTS.values(), ids=EXPERIMENTS)
+def test_a_result_names_a_claim_of_its_experiment(experiment):
+    ids = {claim.id for claim in [*experiment.claims, *experiment.at("medium").claims]}
+    assert {result.claim for result in experiment.results} <= ids
 
 
-def test_a_registered_study_that_lacks_seeds_has_a_row_with_no_verdict():
-    arm = load_views(RESULTS / "trial-builtin")[0]
-    longer = replace(arm, experiment=replace(arm.experiment, name="confirm", seeds=40))
-    default, tuned = overview("SeWA", SEWA_RESULTS, [longer], lambda view: "page.md").rows
-    assert default[2].text == tuned[2].text == "none yet: 30 of its 40 seeds are in"
+def test_a_folder_from_before_claims_had_ids_keeps_its_row():
+    arm = load_views(RESULTS / "confirm-first")[0]
+    assert '"id"' not in (RESULTS / "confirm-first/experiment.json").read_text()
+    (row,) = overview(SEWA_PAPER, [arm], lambda view: "page.md").rows
+    assert [entry.text for entry in row[1:3]] == ["SeWA beats every baseline", "fails"]
+
+    longer = replace(arm, experiment=replace(arm.experiment, seeds=300))
+    (row,) = overview(SEWA_PAPER, [longer], lambda view: "page.md").rows
+    assert [entry.text for entry in row[2:4]] == ["not run", "200 of its 300 seeds are in"]
 
 
 def test_the_committed_readme_is_short_and_has_every_table_and_figure():

@@ -1,0 +1,87 @@
+"""A leaderboard's one ranking."""
+
+from typing import Any
+
+from ..records.gains import FEWEST_FOR_EMPHASIS, extra_cost
+from ..records.views import View
+from ..spec.intervals import Interval, mean_interval
+from .labels import label, provenance
+from .sheet import Entry, Sheet
+from .summaries import source_columns
+
+WATCHING, TRAINING, ONLINE = "training as it is", "changes training", "asks the simulator"
+
+
+def ranking(view: View) -> Sheet | None:
+    """Rank the methods within their groups, by their gains over the reference."""
+    metrics = view.experiment.ranked_by
+    if not metrics:
+        return None
+    methods = [m for m in view.values("method") if _gain(view, m, view.reference, metrics[0])]
+    rows, numbers = [], []
+    for group in (WATCHING, TRAINING, ONLINE):
+        members = [method for method in methods if _group_of(view, method) == group]
+        places = {method: _place(view, method, members, metrics[0]) for method in members}
+        members.sort(key=lambda method: (places[method], -_mean(view, method, metrics[0])))
+        for method in members:
+            entries, values = _row(view, method, group, places[method])
+            rows.append(entries)
+            numbers.append(source_columns(view) | values)
+    gains = [f"gain in {view.metric(metric).title}" for metric in metrics]
+    header = ["group", "place", "method", "paper", *gains, "further batches", "episodes"]
+    caption = (
+        f"Gains over {label(view, 'method', view.reference)} in the mean of the tasks, paired by "
+        "seed, with 95% intervals. A method's place is one more than the number in its group that "
+        "are ahead of it in the first gain by such an interval, so those that the data can't tell "
+        "apart share one. Further batches are a share of the run's. "
+        + provenance(view, notes=False)
+    )
+    return Sheet("ranking", "Ranking", caption, header, rows, text_columns=4, numbers=numbers)
+
+
+def _gain(view: View, method: str, other: str, metric: str) -> Interval | None:
+    values, others = view.paired({"method": method}, {"method": other}, metric)
+    return mean_interval(view.metric(metric).sign * (values - others)) if len(values) else None
+
+
+def _mean(view: View, method: str, metric: str) -> float:
+    gain = _gain(view, method, view.reference, metric)
+    return gain.estimate if gain else 0.0
+
+
+def _group_of(view: View, method: str) -> str:
+    records = view.select({"method": method})
+    if any(record["cost"].get("trials") for record in records):
+        return ONLINE
+    plain_runs = {record["run"] for record in view.select({"method": view.reference})}
+    return WATCHING if any(record["run"] in plain_runs for record in records) else TRAINING
+
+
+def _place(view: View, method: str, members: list[str], metric: str) -> int:
+    if len(view.by_seed({"method": method}, metric)) < FEWEST_FOR_EMPHASIS:
+        return 1
+    leads = [_gain(view, other, method, metric) for other in members]
+    return 1 + sum(lead is not None and lead.low > 0 for lead in leads)
+
+
+def _row(view: View, method: str, group: str, place: int) -> tuple[list[Entry], dict[str, Any]]:
+    name = label(view, "method", method)
+    paper = view.experiment.papers.get(method, "")
+    values: dict[str, Any] = {"group": group, "place": place, "method": name, "paper": paper}
+    texts = [group, str(place), name, paper]
+    for metric in view.experiment.ranked_by:
+        gain = _gain(view, method, view.reference, metric)
+        if gain is None or method == view.reference:
+            texts.append("")
+            continue
+        text = view.metric(metric).format(gain.estimate, signed=True)
+        values[f"{metric} gain"] = float(f"{gain.estimate:.5g}")
+        if gain.half_width is not None:
+            text += f" ± {view.metric(metric).format_size(gain.half_width)}"
+            values[f"{metric} gain (95% half-width)"] = float(f"{gain.half_width:.5g}")
+        texts.append(text)
+    records = view.select({"method": method})
+    batches = extra_cost(view, {"method": method})
+    episodes = sum(record["cost"].get("trials", 0) for record in records) / len(records)
+    values |= {"further batches (%)": round(batches, 2), "episodes": episodes}
+    return [Entry(text) for text in (*texts, f"{batches:.0f}%", f"{episodes:.0f}")], values
