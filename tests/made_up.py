@@ -10,6 +10,7 @@ def view(returns, tasks=("a",), scale="paper", published=(), data="made-up"):
     """From each method's returns by task and seed."""
     fixed = {"scale": scale, "overrides": {}, "point": {}, "window": 1, "windows": 1, "step": 1}
     fixed |= {"data": data, "dataset": "", "data_note": "", "run": ""}
+    fixed |= {"device": "cpu", "precision": "float32", "episodes": []}
     records = [
         fixed | {"task": t, "method": m, "seed": s, "metrics": {"return": v}, "cost": {}}
         for m, table in returns.items()

@@ -76,7 +76,16 @@ ADVICE = [
     *held_out([("sewa", "lawa"), (TUNED, "lawa"), ("newton", "sewa"), ("newton", TUNED)]),
     ("anneal-methods", "", "loss", "decay-ema", "decay", 4),
 ]
-for method in ["schedule-free", "settle", "settle:within=true", "cosine", "power-ema", "sewa", "wsm", "lawa"]:
+for method in [
+    "schedule-free",
+    "settle",
+    "settle:within=true",
+    "cosine",
+    "power-ema",
+    "sewa",
+    "wsm",
+    "lawa",
+]:
     ADVICE.append(("anneal-methods", "", "loss", method, "decay", 3))
 for steps in (300, 1200, 4800):
     for pair in [("decay", "sgd"), ("power-ema", "decay"), ("settle", "decay")]:

@@ -159,7 +159,12 @@ def test_every_library_that_is_imported_is_declared():
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module.split(".")[0])
     libraries = {canonical(name) for name in imported - sys.stdlib_module_names}
-    assert libraries - {"pil"} <= declared  # PIL is pillow
+    other_names = {
+        "pil": "pillow",
+        "markdown-it": "markdown-it-py",
+        "pytorch-lightning": "lightning",
+    }
+    assert {other_names.get(name, name) for name in libraries} <= declared
 
 
 def canonical(name):

@@ -33,21 +33,25 @@ def show_dry_run(experiments: list[Experiment], options: Options) -> None:
     """Print what a run would take. All is planned first, so that a mistake shows at once."""
     cache.limit_bytes()
     validated(SlurmSettings, options.slurm_settings, "slurm")
-    requests = []
+    plans = []
     for experiment in experiments:
         for request in options.requests(experiment):
-            requests += [development(request), request] if experiment.tuning else [request]
-    plans = [(request, sketch(request)) for request in requests]
+            title = f"{experiment.name} at {request.scale} scale"
+            if request.data:
+                title += f", on {request.data}"
+            if request.experiment.tuning:
+                stage = development(request)
+                plans.append((f"The tuning of {title}", stage, sketch(stage)))
+            plans.append((title, request, sketch(request)))
     timer = Timer()
-    for request, cells in plans:
-        _show_plan(request, cells, options, timer)
+    for title, request, cells in plans:
+        _show_plan(title, request, cells, options, timer)
 
 
-def _show_plan(request: Request, cells: list[Cell], options: Options, timer: Timer) -> None:
+def _show_plan(
+    title: str, request: Request, cells: list[Cell], options: Options, timer: Timer
+) -> None:
     """Seeds are alike, so `cells` are those of one."""
-    title = f"{request.experiment.name} at {request.scale} scale"
-    if request.data:
-        title += f", on {request.data}"
     is_here = options.backend == "local"
     jobs: list[Job] = []
     for positions, seeds in _missing(request, cells, options.out).items():
@@ -107,11 +111,13 @@ def _size_caption(cells: list[Cell], jobs: list[Job], workers: int) -> str:
     sizes = [footprint for footprint, _ in jobs]
     caption = (
         f"In all {len(sizes):,} jobs, {sum(job.steps for job in sizes):,} training steps and "
-        f"{disk_needed(sizes, workers) / 1e9:.1f} GB of cache. Memory is per job. Both count "
-        "weights and pools, and not data or activations."
+        f"{disk_needed(sizes, workers) / 1e9:.1f} GB of cache. Memory is the host's, per job. "
+        "Both count weights and pools, and not data or activations."
     )
     for name, size in downloads(cells).items():
         caption += f" It downloads {name}, about {round(size / 1e9, 2):g} GB."
+    if any(job.spills(workers) for job in sizes):
+        caption += f" With {workers} jobs at a time, the largest pools go to disk."
     peak = max(task.disk_for_data() for task in tasks_of(cells))
     if peak:
         caption += f" Fetching and decoding takes up to {round(peak / 1e9, 2):g} GB of disk."

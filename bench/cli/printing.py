@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...methods.checkpoints.baselines import with_every_weight_set
+from ...methods.checkpoints.ordering import with_every_weight_set
 from ...methods.checkpoints.outputs import manifest_path
 from ...methods.checkpoints.series import Series
 from ...methods.checkpoints.sources import HubSource

@@ -84,6 +84,8 @@ def verify(
     for (_, record), fields in zip(drawn, differing, strict=True):
         place = [record[name] for name in ("experiment", "data", "task", "method")]
         place += [assignments_text(record["point"]), f"seed {record['seed']}"]
+        metric, value = next(iter(record["metrics"].items()))
+        place.append(f"{metric} {value}")
         outcome = f"differs in {', '.join(fields)}" if fields else "the same"
         print(f"{', '.join(filter(None, place))}: {outcome}")
     print(f"{differing.count([])} of {len(drawn)} records are the same")

@@ -21,7 +21,7 @@ NOTE = (
 )
 ITERATIONS_NOTE = (
     "At medium scale SeWA has one K, and so few iterations that all windows together see fewer "
-    "examples than training does. `make iterations` compares that with ten times as many."
+    "examples than training does. 'make iterations' compares that with ten times as many."
 )
 BATCHNORM_NOTE = (
     "All methods, SGD included, have their BatchNorm statistics recomputed. SGD (own BN) keeps "

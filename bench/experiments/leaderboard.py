@@ -61,7 +61,10 @@ d4rl = Experiment(
     (*METHODS, TUNED, "power-ema", "blend", "schedule-free"),
     seeds=10,
     default_scale="paper",
-    scales={"paper": {"settings": {"twa.max_iteration": 300}}, "smoke": SMOKE | {"tuning": None}},
+    scales={
+        "paper": {"settings": {"twa.max_iteration": 300}},
+        "smoke": SMOKE | {"tuning": Tuning({"lawa.K": (5, 10)}, seeds=1, budget=4)},
+    },
     tuning=Tuning(FOUR_SETTINGS, budget=4),
     ranked_by=("score", "loss"),
     papers=PAPERS,
@@ -94,7 +97,7 @@ d4rl = Experiment(
     notes=(
         "Search and its two controls have the same budget of episodes, none a test episode.",
         "Tuning picks K for both forms of SeWA. The tuned one's t and rate come from a larger "
-        "search of their own, `make tuning-sewa`.",
+        "search of their own, 'make tuning-sewa'.",
     ),
 )
 
@@ -224,7 +227,7 @@ tuning_batchnorm = Experiment(
     scales={"smoke": {"settings": {"steps": 60, "spacing": 10}, "grid": {"bn_batches": (1, 2)}}},
     tables=(Table("accuracy", ("method", "window"), ("bn_batches",)),),
     notes=(
-        "371 batches are one pass over the data. The `paper` presets of CIFAR take the fewest "
+        "371 batches are one pass over the data. The paper presets of CIFAR take the fewest "
         "batches from which on these four models' accuracy stays within 0.1 points of its value "
         "at 371, in the mean of the absolute differences. That rule was fixed before the run.",
     ),

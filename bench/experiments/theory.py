@@ -104,7 +104,8 @@ table1 = Experiment(
         ),
     ),
     notes=(
-        "T is `steps`. Each run trains one learner on a data set and 50 twins on copies with one "
+        "T is the number of steps. "
+        "Each run trains one learner on a data set and 50 twins on copies with one "
         "example drawn afresh. Divergence is their mean distance from it. The gap is a twin's loss "
         "on the example that it lacks, minus the learner's. In expectation, that is test loss "
         "minus training loss.",

@@ -31,6 +31,7 @@ class Footprint:
         passing_bytes: What it has in the cache besides while it runs.
         state_bytes: The memory of its networks, optimizers and running means.
         pool_bytes: Its largest pool, with the most that a selector may make of it.
+        room_bytes: The memory that this machine has for the pools of all jobs.
     """
 
     cell: Cell
@@ -41,11 +42,12 @@ class Footprint:
     passing_bytes: int
     state_bytes: int
     pool_bytes: int
+    room_bytes: float
 
     def spills(self, workers: int) -> bool:
         """Whether its pools may go to disk, with that many jobs at a time on this machine."""
         is_whole = self.pool_bytes / 2 <= self.cell.item.protocol.pool_gb * 2**30
-        return not is_whole and self.pool_bytes > HOST_SHARE * host_memory() / workers
+        return not is_whole and self.pool_bytes > self.room_bytes / workers
 
     def memory_bytes(self, workers: int) -> int:
         """It counts weights and pools, and not data or activations."""
@@ -108,6 +110,7 @@ def _footprint(cells: list[Cell], parameters: int) -> Footprint:
         passing_bytes=row_bytes * ROLLING_SNAPSHOTS * largest_state,
         state_bytes=row_bytes * 2 * largest_state,
         pool_bytes=row_bytes * pool_rows,
+        room_bytes=HOST_SHARE * host_memory(),
     )
 
 

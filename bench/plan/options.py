@@ -11,7 +11,7 @@ from typing import Any
 from ...methods.core.assignments import names, parse_value, read_assignments, split_assignment
 from ...tasks.catalog import TASKS
 from ...tasks.storage import digest
-from ..spec.experiment import Experiment
+from ..spec.experiment import Experiment, Tuning
 from ..spec.settings import SCALES
 from ..spec.values import read_config, read_seeds
 from .cells import Request
@@ -74,10 +74,9 @@ class Options:
         """The whole experiment at the chosen scale, with any methods that enter it."""
         declared = experiment.at(self.scale or experiment.default_scale)
         entrants = [name for name in names(self.methods) if name not in declared.methods]
-        tuning = declared.tuning
-        for name in entrants if tuning else ():
-            own = {f"{short_name(name)}.{key}": v for key, v in method_class(name).grid.items()}
-            tuning = tuning and replace(tuning, grid={**own, **tuning.grid})
+        tuning = declared.tuning and _with_own_grids(
+            declared.tuning, (*declared.methods, *entrants)
+        )
         if not (entrants and declared.ranked_by):
             return replace(declared, tuning=tuning)
         papers = {name: vars(method_class(name)).get("paper", "") for name in entrants}
@@ -146,6 +145,15 @@ class Options:
         """How many jobs run at a time: as many as asked for, or as the cores have room for."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
         return self.workers or max(1, (cores or 1) // threads)
+
+
+def _with_own_grids(tuning: Tuning, methods: Iterable[str]) -> Tuning:
+    """Add the grids that the methods' classes declare."""
+    own = {}
+    for name in methods:
+        for key, values in method_class(name).grid.items():
+            own[f"{short_name(name)}.{key}"] = values
+    return replace(tuning, grid=own | dict(tuning.grid))
 
 
 def _with_yardsticks(sweep: Experiment, scale: str, overrides: dict[str, Any]) -> Experiment:

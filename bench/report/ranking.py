@@ -31,9 +31,10 @@ def ranking(view: View) -> Sheet | None:
     header = ["group", "place", "method", "paper", *gains, "further batches", "episodes"]
     caption = (
         f"Gains over {label(view, 'method', view.reference)} in the mean of the tasks, paired by "
-        "seed, with 95% intervals. A method's place is one more than the number in its group that "
-        "are ahead of it in the first gain by such an interval, so those that the data can't tell "
-        "apart share one. Further batches are a share of the run's. "
+        "seed, with 95% intervals. A positive gain is better, so in a loss it is a fall. A "
+        "method's place is one more than the number in its group that are ahead of it in the first "
+        "gain by such an interval, so those that the data can't tell apart share one. Further "
+        f"batches are a share of the run's. Tasks: {', '.join(view.values('task'))}. "
         + provenance(view, notes=False)
     )
     return Sheet("ranking", "Ranking", caption, header, rows, text_columns=4, numbers=numbers)
@@ -74,12 +75,10 @@ def _row(view: View, method: str, group: str, place: int) -> tuple[list[Entry], 
         if gain is None or method == view.reference:
             texts.append("")
             continue
-        text = view.metric(metric).format(gain.estimate, signed=True)
         values[f"{metric} gain"] = float(f"{gain.estimate:.5g}")
         if gain.half_width is not None:
-            text += f" ± {view.metric(metric).format_size(gain.half_width)}"
             values[f"{metric} gain (95% half-width)"] = float(f"{gain.half_width:.5g}")
-        texts.append(text)
+        texts.append(view.metric(metric).format_difference(gain.estimate, gain.half_width))
     records = view.select({"method": method})
     batches = extra_cost(view, {"method": method})
     episodes = sum(record["cost"].get("trials", 0) for record in records) / len(records)

@@ -5,6 +5,7 @@ import html
 import io
 import re
 import shutil
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,10 @@ from rich.table import Table
 from rich.text import Text
 
 LOG_WIDTH = 120  # where there is no terminal
+GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa mu nu xi pi rho sigma tau upsilon "
+    "phi chi psi omega"
+)
 LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -28,6 +33,8 @@ LATEX = {
     "]": "{]}",
     "±": r"$\pm$",
     "×": r"$\times$",
+    **{unicodedata.lookup(f"greek small letter {name}"): f"$\\{name}$" for name in GREEK.split()},
+    "λ": r"$\lambda$",  # Unicode spells it "lamda"
     "*": "{*}",
     "\n": " ",
 }

@@ -195,10 +195,9 @@ def _difference_cell(
 
     metric = view.metric(table.metric)
     interval = mean_interval(sign * (values - baselines))
-    text = metric.format(interval.estimate, signed=True)
+    text = metric.format_difference(interval.estimate, interval.half_width)
     numbers[heading] = float(f"{interval.estimate:.5g}")
     if interval.half_width is not None:
-        text += f" ± {metric.format_size(interval.half_width)}"
         numbers[half_width_column] = float(f"{interval.half_width:.5g}")
     excludes_zero = interval.low * interval.high > 0
     strong = excludes_zero and not failed and n >= FEWEST_FOR_EMPHASIS

@@ -31,6 +31,13 @@ class Metric:
         decimals = min(12, max(0, digits - 1 - magnitude))
         return format(value, f"{plus}.{decimals}f")
 
+    def format_difference(self, estimate: float, half_width: float | None) -> str:
+        """Print a difference and its interval, with more decimals if the usual ones show only 0."""
+        largest = max(abs(estimate), half_width or 0)
+        shown = replace(self, style="") if largest and not float(self.format(largest)) else self
+        text = shown.format(estimate, signed=True)
+        return text if half_width is None else f"{text} ± {shown.format_size(half_width)}"
+
     def format_size(self, difference: float) -> str:
         """Print a difference without its sign."""
         return self.format(difference, signed=True)[1:]

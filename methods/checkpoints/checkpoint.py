@@ -30,6 +30,7 @@ from .formats.torch_file import SHARDS, load_whole
 from .formats.unpickling import Unbuilt
 from .lora import lora_layers
 from .state_dicts import (
+    EMA_HINT,
     Entry,
     Places,
     Search,
@@ -37,12 +38,13 @@ from .state_dicts import (
     StateDict,
     bare_name,
     dotted,
+    is_same_network,
     rest_of,
+    sets_in,
     value_at,
     weights_in,
 )
 from .tensors import LazyTensor, as_lazy, is_averaged
-from .weight_sets import EMA_HINT, is_same_network, sets_in
 
 MODEL_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "module", "net", "policy")
 QUANTISED_KEYS = re.compile(

@@ -180,6 +180,7 @@ def _nothing_in(path: Path, children: list[Path]) -> str:
     if deeper and weights_file(deeper.parent):
         return f"{path} holds no checkpoints itself; try {deeper.parent.parent}"
     if deeper:
-        pattern = path / "*" / Path(*deeper.relative_to(path).parts[1:])
-        return f"{path} holds no checkpoints itself; try {deeper.parent} or '{pattern}'"
+        in_each = Path("*", *deeper.relative_to(path).parts[1:])
+        other = f" or '{path / in_each}'" if len(list(path.glob(str(in_each)))) > 1 else ""
+        return f"{path} holds no checkpoints itself; try {deeper.parent}{other}"
     return f"{path} holds no checkpoints; files of another ending can be named one by one"

@@ -12,12 +12,11 @@ import torch
 from torch import Tensor
 
 from ..core.progress import progress
-from .baselines import Baseline, baselines_of
 from .checkpoint import Checkpoint
 from .consistency import differ, model_difference, why_not_one_run
 from .digests import Digests
 from .listing import Input, Listing
-from .ordering import Order, steps_along
+from .ordering import Baseline, Order, baselines_of, steps_along
 from .sources import Source
 from .tensors import LazyTensor, all_finite, is_averaged, same_values
 from .torch_state import is_extra_state

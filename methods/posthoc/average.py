@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ..checkpoints.baselines import Baseline
 from ..checkpoints.consistency import is_moving_one_way
 from ..checkpoints.names import ADVICE
+from ..checkpoints.ordering import Baseline
 from ..checkpoints.scores import best_logged, logged_best
 from ..checkpoints.series import Inputs, Series, open_series
 from ..checkpoints.sources import Source

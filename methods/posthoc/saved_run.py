@@ -10,10 +10,10 @@ from typing import Any, Literal, Union, cast, get_args, get_origin, get_type_hin
 
 import numpy as np
 
-from ..checkpoints.baselines import Baseline, with_every_weight_set
 from ..checkpoints.lora import can_change_rank
 from ..checkpoints.mean import Mean, mean_of
 from ..checkpoints.names import ADVICE
+from ..checkpoints.ordering import Baseline, with_every_weight_set
 from ..checkpoints.series import Series, over_intervals
 from ..checkpoints.state_dicts import STATISTICS
 from ..checkpoints.writing import check_output

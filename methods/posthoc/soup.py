@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..checkpoints.baselines import Baseline
 from ..checkpoints.consistency import unrelated
 from ..checkpoints.listing import Input
-from ..checkpoints.ordering import Order
+from ..checkpoints.ordering import Baseline, Order
 from ..checkpoints.series import Series, discover
 from ..checkpoints.sources import Source
 from ..core.kinds import Selection

@@ -47,8 +47,9 @@ def test_float64_is_the_default_and_keeps_the_weights_on_their_grid(sewa, inline
 
 def test_behaviour_cloning_still_trains_in_float32(sewa, inline, no_figures, records):
     sewa(RUN.replace("run", "sweep"), "--methods sewa --grid precision=float32,float64")
-    single, double = (record["metrics"]["validation_loss"] for record in records())
-    assert [record["precision"] for record in records()] == ["float32", "float64"]
+    swept = [record for record in records() if record["method"] == "sewa"]
+    single, double = (record["metrics"]["validation_loss"] for record in swept)
+    assert [record["precision"] for record in swept] == ["float32", "float64"]
     assert single == pytest.approx(double, rel=0.01)
 
 
@@ -68,8 +69,9 @@ def test_verify_trains_again_and_names_a_record_that_differs(sewa, steps, no_fig
     lawa["episodes"][0] += 0.001
     path = Path("results/local/run-hopper-medium/records.jsonl")
     path.write_text(f"{json.dumps(lawa)}\n{json.dumps(sgd)}\n")
-    assert "lawa, seed 0: differs in episodes" in sewa("verify", fails=True).out
-    assert "1 of 1 records" in sewa("verify --at method=sgd").out
+    line = f"lawa, seed 0, return {lawa['metrics']['return']}: differs in episodes"
+    assert line in sewa("verify", fails=True).out
+    assert "1 of 1 records" in sewa("verify --at method=sgd --at seed=0").out
 
 
 def test_table2_says_whether_its_numbers_are_the_committed_ones():

@@ -17,8 +17,10 @@ from sewa.bench.plan.tuning import development
 from sewa.bench.records.loading import load_views
 from sewa.bench.report.figures.lines import lines
 from sewa.bench.report.ranking import ranking
+from sewa.bench.report.sheet import latex_text
 from sewa.bench.report.summaries import cost
 from sewa.bench.run import rivals
+from sewa.bench.spec.metrics import METRICS
 
 BOARD = Experiment(
     "leaderboard-d4rl",
@@ -76,6 +78,28 @@ def test_a_newcomer_gets_no_more_settings_than_the_rivals(sewa, committed):
     Path("more.py").write_text(MINE.replace("(5, 10)", "(1, 2, 3, 4, 5)"))
     error = sewa("reproduce leaderboard-d4rl --methods more.py:Mine", fails=True).err
     assert "would try 5 settings; each gets 4" in error
+
+
+@pytest.mark.parametrize("grid", [{}, {"lawa.K": (2, 4)}])
+def test_a_study_tunes_a_method_on_its_own_grid(sewa, inline, no_figures, records, grid):
+    study = f"""
+from sewa.bench import Experiment, Tuning, named
+STUDY = Experiment("mine", "Mine", ("hopper-medium",), ("sgd", "lawa", named(Mine)), seeds=1,
+                   default_scale="smoke", tuning=Tuning({grid}, seeds=1))
+"""
+    Path("my.py").write_text(MINE + study)
+    sewa("reproduce my.py:STUDY")
+    tried = [one for one in records() if one["seed"] == 100 and one["method"] == "my.py:Mine"]
+    assert {record["params"]["K"] for record in tried} == {5, 10}
+
+
+def test_a_small_difference_is_not_printed_as_zero():
+    assert METRICS["return"].format_difference(-0.24, 0.41) == "-0.24 ± 0.41"
+    assert METRICS["return"].format_difference(-0.24, 12.3) == "-0 ± 12"
+
+
+def test_greek_letters_become_commands_that_pdflatex_knows():
+    assert latex_text("β = λ_1") == r"$\beta$ = $\lambda$\_1"
 
 
 def test_methods_that_the_data_cannot_tell_apart_share_a_place():

@@ -31,7 +31,8 @@ def test_a_containers_limit_is_the_hosts_memory(monkeypatch, tmp_path):
 
 def test_planted_checkpoints_hurt_a_blind_mean_and_leave_training_alone(sewa, inline, records):
     sewa("sweep hopper-medium --scale smoke --seeds 1 --methods sgd,all --grid planted=0,0.5")
-    clean, planted, sgd = records()
+    clean, planted = (record for record in records() if record["method"] == "all")
+    (sgd,) = (record for record in records() if record["method"] == "sgd")
     assert clean["metrics"]["loss"] < planted["metrics"]["loss"]
     assert sgd["point"] == {}
     assert "planted" not in clean["params"]

@@ -67,4 +67,4 @@ def test_a_deeply_nested_settings_file_is_named(sewa):
 
 def test_a_tasks_settings_are_listed_for_each_scale(sewa):
     rows = [line.split() for line in sewa("list hopper-medium").out.splitlines()]
-    assert ["steps", "10000", "3000", "120"] in rows
+    assert ["steps", "10000", "10000", "3000", "120"] in rows

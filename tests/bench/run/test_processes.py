@@ -79,7 +79,7 @@ def test_a_plugin_sweeps_in_workers_and_its_report_needs_no_code(sewa, records):
         "sweep twins-convex --scale smoke --seeds 1 --methods mine.py:Oldest",
         "--grid Oldest.count=1,3",
     )
-    assert [len(record["selected"]) for record in records()] == [1, 3]
+    assert [len(record["selected"]) for record in records() if record["point"]] == [1, 3]
     Path("mine.py").unlink()
     sewa("report")
     assert "Oldest" in next(Path("results/local").glob("*/*.md")).read_text()

@@ -41,7 +41,8 @@ def test_a_sweep_trains_once_and_later_ones_only_replay_the_pools_steps(sewa, st
     sweep = "sweep hopper-medium --scale smoke --seeds 1"
     out = sewa(sweep, "--grid t=0.1,0.5 --grid M=1,3 --grid k=30,100").out
     assert len(steps) == 120
-    assert len({(r["params"]["t"], r["params"]["M"], r["params"]["k"]) for r in records()}) == 8
+    swept = [record["params"] for record in records() if record["method"] == "sewa"]
+    assert len({(params["t"], params["M"], params["k"]) for params in swept}) == 8
     assert "t = 0.1" in out
     sewa(sweep, "--grid max_iteration=2,4")
     assert len(steps) == 120 + 99
