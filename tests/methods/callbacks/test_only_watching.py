@@ -70,6 +70,8 @@ def with_lightning(trainers, is_watched):
 
 @pytest.mark.parametrize("train", [with_transformers, with_sentence_transformers, with_lightning])
 def test_the_callback_changes_no_file_and_no_logged_value(trainers, monkeypatch, tmp_path, train):
+    # transformers 4 names its folder of logs after the time.
+    monkeypatch.setattr("transformers.training_args.default_logdir", lambda: "logs", raising=False)
     found = []
     for is_watched in (False, True):
         (tmp_path / str(is_watched)).mkdir()

@@ -37,9 +37,8 @@ def test_training_and_its_evaluations_are_bit_for_bit_the_same(trainers):
 
 
 def test_the_logged_loss_is_that_of_the_average_which_the_library_loads(trainers):
-    losses = logged(
-        trained(trainers, [AverageCallback("means", evaluate=True)]), "eval_loss_average"
-    )
+    trainer = trained(trainers, [AverageCallback("means", evaluate=True)], eval_steps=8)
+    losses = logged(trainer, "eval_loss_average")
     average("means", "power-ema", output="mean")
     assert len(losses) == 3
     assert losses[-1] == pytest.approx(trainers.evaluated_by_the_trainer("mean"), rel=1e-5)
@@ -56,7 +55,7 @@ def test_other_callbacks_get_the_log_but_no_second_evaluation(trainers):
             self.names |= set(logs)
 
     listener = Listener()
-    trained(trainers, [AverageCallback("means", evaluate=True), listener])
+    trained(trainers, [AverageCallback("means", evaluate=True), listener], eval_steps=8)
     assert (listener.evaluations, "eval_loss_average" in listener.names) == (3, True)
 
 

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 
 MARKED_TEMPLATE = (
     "{% for turn in messages %}{{ turn.role }}: {% if turn.role == 'assistant' %}"
-    "{% generation %}{{ turn.content }} [END] {% endgeneration %}"
+    "{% generation %}{{ turn.content }} [END]{% endgeneration %} "
     "{% else %}{{ turn.content }} [END] {% endif %}{% endfor %}"
     "{% if add_generation_prompt %}assistant: {% endif %}"
 )
@@ -218,7 +218,8 @@ def test_an_encoder_decoder_is_scored_on_the_target(
     config = getattr(hf, f"{family}Config")(**sizes, decoder_start_token_id=1)
     model = saved(hf.AutoModelForSeq2SeqLM.from_config(config).eval(), tokenizer)
     rows = jsonl([{"translation": {"de": text(), "en": text()}} for _ in range(6)])
-    pairs = [tokenizer(r["translation"]["en"], text_target=r["translation"]["de"]) for r in rows]
+    texts = [(row["translation"]["en"], row["translation"]["de"]) for row in rows]
+    pairs = [tokenizer(en, text_target=de, return_token_type_ids=False) for en, de in texts]
     theirs = model(**hf.DataCollatorForSeq2Seq(tokenizer, model)(pairs)).loss.item()
     objective = text_objective("run", "valid.jsonl", columns=["translation.en", "translation.de"])
     assert measured(objective) == pytest.approx(theirs, rel=1e-5)
