@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ from sewa.bench.experiments import find_experiments
 from sewa.bench.plan.variants import check_keys
 from sewa.bench.records.folder import RecordFolder
 from sewa.bench.records.loading import load_views
-from sewa.methods import Recorder, average
+from sewa.methods import Recorder, RunningAverage, average
 
 FIRST, RELEASE = (Path(__file__).parent / "releases" / commit for commit in ("ba73f56", "b00d27b"))
 COMMANDS = json.loads((RELEASE / "commands.json").read_text())
@@ -35,11 +36,16 @@ def test_every_flag_setting_and_experiment_is_still_known():
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
-    ("page", "made"),
-    [("averaging", "mean.pt"), ("plugins", "run-Sine"), ("studies", "lawa.safetensors")],
+    ("release", "page", "made"),
+    [
+        *product(["b00d27b", "207dea7"], ["averaging"], ["mean.pt"]),
+        *product(["b00d27b", "207dea7"], ["plugins"], ["run-Sine"]),
+        *product(["b00d27b", "207dea7"], ["studies"], ["lawa.safetensors"]),
+        ("207dea7", "training", "mean-*.pt"),
+    ],
 )
-def test_the_documented_programs_of_the_last_release_run(follow, no_figures, page, made):
-    follow(RELEASE / "docs" / f"{page}.md")
+def test_the_documented_programs_of_a_release_run(follow, no_figures, release, page, made):
+    follow(RELEASE.with_name(release) / "docs" / f"{page}.md")
     assert list(Path().rglob(made))
 
 
@@ -104,27 +110,25 @@ def test_a_pool_of_plain_state_dicts_and_its_manifest_are_understood(sewa, store
 
 
 @pytest.fixture
-def stored_by_the_last_release(no_figures, follow):
+def stored_by_b00d27b(no_figures, follow):
     shutil.copytree(RELEASE / "stored", Path(), dirs_exist_ok=True)
     follow(RELEASE / "docs/plugins.md", run=False)
 
 
-def test_format_2_records_leave_nothing_to_compute(
-    sewa, stored_by_the_last_release, inline, numbers
-):
+def test_format_2_records_leave_nothing_to_compute(sewa, stored_by_b00d27b, inline, numbers):
     before = numbers("results")
     sewa("run my_task.py:Sine --seeds 2 --methods sgd,lawa --out results")
     assert (inline, numbers("results"), len(load_results("results"))) == ([], before, 4)
 
 
-def test_an_export_with_a_note_of_format_1_gives_its_score(stored_by_the_last_release):
+def test_an_export_with_a_note_of_format_1_gives_its_score(stored_by_b00d27b):
     task, model = load_export("lawa.safetensors")
     note = json.loads(Path("lawa.safetensors.json").read_text())
     assert task.evaluate(model, 0).metrics == pytest.approx(note["metrics"], rel=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore:.*first half of the run")
-def test_a_pool_with_model_files_replaces_its_earlier_average(sewa, stored_by_the_last_release):
+def test_a_pool_with_model_files_replaces_its_earlier_average(sewa, stored_by_b00d27b):
     from transformers import AutoModelForCausalLM
 
     sewa("average recorded --method latest -K 2 -o mean")
@@ -132,12 +136,12 @@ def test_a_pool_with_model_files_replaces_its_earlier_average(sewa, stored_by_th
 
 
 @pytest.fixture
-def cloned_in_float32(no_figures):
+def stored_by_207dea7(no_figures):
     shutil.copytree(RELEASE.with_name("207dea7") / "stored", Path(), dirs_exist_ok=True)
 
 
 def test_results_on_retired_data_stay_whole_and_apart_from_new_ones(
-    sewa, cloned_in_float32, inline
+    sewa, stored_by_207dea7, inline
 ):
     (before,) = load_views(Path("results/run-hopper-medium"))
     sewa("run hopper-medium --scale smoke --seeds 2 --methods sgd --out results")
@@ -147,8 +151,25 @@ def test_results_on_retired_data_stay_whole_and_apart_from_new_ones(
     assert "no such record" in sewa("verify results --at data=builtin-v1", fails=True).err
 
 
-def test_an_export_of_a_float32_policy_loads(cloned_in_float32):
+def test_an_export_of_a_float32_policy_loads(stored_by_207dea7):
     task, model = load_export("policy.pt")
     torch.testing.assert_close(model.state_dict(), torch.load("policy.pt"), rtol=0, atol=0)
     recorded = json.loads(Path("policy.pt.json").read_text())["metrics"]["return"]
     assert task.evaluate(model, 0).metrics["return"] == pytest.approx(recorded, rel=0.1)
+
+
+def test_running_means_of_format_1_give_their_mean_and_carry_on(sewa, stored_by_207dea7):
+    """The one weight equalled the step, and the means cover steps 17 to 40."""
+    assert average("means", "all").state_dict["weight"].item() == pytest.approx(28.5)
+    model = torch.nn.Linear(1, 1, bias=False)
+    running = RunningAverage("means", files=4, every=1)
+    for step in range(41, 49):
+        model.weight.data.fill_(step)
+        running.update(model, step)
+    running.save(model, 48)
+    sewa("average means --method all -o mean.pt")  # its manifest of format 2 spares --force
+    assert torch.load("mean.pt")["weight"].item() == pytest.approx(32.5)
+
+
+def test_a_recorded_pool_of_format_1_gives_its_mean(stored_by_207dea7):
+    assert average("recorded", "all").state_dict["weight"].item() == pytest.approx(39)

@@ -20,13 +20,6 @@ def relative_gain(view: View, a: Where, b: Where, metric: str) -> tuple[Interval
     return mean_interval(100 * sign * (values - baselines) / abs(baselines.mean())), len(values)
 
 
-def full_gain(view: View, where: Where, target: Where, metric: str) -> Interval | None:
-    """The cell `target` minus the reference method, at the other axes' values in `where`."""
-    reference = {**where, "method": view.reference}
-    targets, references = view.paired({**where, **target}, reference, metric)
-    return mean_interval(targets - references) if len(targets) else None
-
-
 def share_recovered(view: View, where: Where, target: Where, metric: str) -> Interval | None:
     """A cell's gain over the reference, in percent of `target`'s.
 
