@@ -57,6 +57,7 @@ OVERVIEW = [
     *returns("table2", POLICIES, sewa_minus("swa", "lawa")),
     *returns("trial-builtin", "", sewa_minus("swa", "lawa")),
     *returns("trial-policies", "", sewa_minus("swa", "lawa")),
+    *returns("table10", "", sewa_minus("all")),
     ("figure3", "step == step.max()", "accuracy", "sewa", "swa", 2),
     ("figure3", "step == step.max()", "accuracy", "sewa", "ema", 2),
     ("figure3", "step == step.max()", "accuracy", "sewa", "lawa", 2),
