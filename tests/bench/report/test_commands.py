@@ -12,7 +12,7 @@ RESULTS = Path(__file__).parents[3] / "results"
 @pytest.mark.parametrize(
     ("name", "commands"),
     [
-        ("table2", ["make table2 SEEDS=30", "make table2 SEEDS=10 DATA=d4rl-policies"]),
+        ("table2", ["make table2 SEEDS=10", "make table2 SEEDS=10 DATA=d4rl-policies"]),
         ("trial-rank", ["make trial-rank"]),
         ("table4", ["make table4 SCALE=medium"]),
     ],
