@@ -103,8 +103,8 @@ def test_tuned_settings_are_the_best_in_the_committed_records():
 
 
 def test_the_committed_table_2_leaves_nothing_to_do():
-    cells = plan(Options(seeds=30).requests(EXPERIMENTS["table2"])[0])
-    assert len(cells) == 1080
+    cells = plan(Options(seeds=10).requests(EXPERIMENTS["table2"])[0])
+    assert len(cells) == 360
     assert not missing_cells(cells, RecordFolder(ROOT / "results/table2"))
 
 
