@@ -151,10 +151,11 @@ class Race:
         for _ in range(min(runs, len(candidates))):
             scored = self.baselines + self.challengers
             best = min((one for one in scored if any(one.coefficients or ())), key=self.badness)
-            is_coarse = [candidate for candidate in coarse if candidate in waiting]
-            candidate = (
-                is_coarse[0] if is_coarse else min(waiting, key=lambda c: _distance(c, best))
-            )
+            coarse_left = [candidate for candidate in coarse if candidate in waiting]
+            if coarse_left:
+                candidate = coarse_left[0]
+            else:
+                candidate = min(waiting, key=lambda c: _distance(c, best))
             waiting.remove(candidate)
             self.score(candidate)
             say(f"{candidate.description}: {self._value(candidate, self.size):.6g}")
