@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .pool import Pool
+from .pool import Pool, product
 from .rounding import round_in_place
 
 ENERGY = 0.995  # the share of the centred pool's sum of squares that is kept by default
@@ -116,7 +116,7 @@ def _moments(pool: Pool, waves: np.ndarray | None) -> tuple[Tensor, Tensor, floa
         centred = block - mean[columns]
         squares += centred.view(-1) @ centred.view(-1)
         if waves is not None and sketch is not None:
-            centred = pool.as_tensor(waves) @ centred
+            centred = product(pool.as_tensor(waves), centred)
             sketch.write(0, columns.start, centred)
         gram += centred @ centred.T
     return mean, gram, float(squares), sketch

@@ -185,10 +185,10 @@ class MemoryPool(Pool):
         return MemoryPool(self.matrix[self.k - k :, :size], self.allocate)
 
     def mix(self, coefficients: np.ndarray) -> Tensor:
-        return self.as_tensor(coefficients) @ self.matrix
+        return product(self.as_tensor(coefficients), self.matrix)
 
     def project(self, gradients: Tensor) -> np.ndarray:
-        return as_array(gradients.to(self.device, self.dtype) @ self.matrix.T)
+        return as_array(product(gradients.to(self.device, self.dtype), self.matrix.T))
 
 
 class DiskPool(Pool):
@@ -265,6 +265,13 @@ class StreamedPool(Pool):
 
     def part(self, k: int, size: int) -> Pool:
         return StreamedPool(self.stored.part(k, size), self.device, self.allocate)
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """left @ right. In float64, whose last bits are free, NumPy's quicker kernels serve a CPU."""
+    if right.is_cpu and right.dtype == torch.float64:
+        return torch.from_numpy(left.numpy() @ right.numpy())
+    return left @ right
 
 
 def as_array(tensor: Tensor) -> np.ndarray:
