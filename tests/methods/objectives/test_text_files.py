@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from sewa.methods.objectives import tables
 from sewa.methods.objectives.text_files import sample_rows
 
 TEXTS = ["NA", "007", 'she said "no", twice', "two\nlines", "é; 😀", "'tis", "# no comment"]
@@ -112,7 +113,9 @@ def test_a_named_encoding_is_used():
         ("v.csv", "Title\ntext,label\na,1\nb,c,1\n", r"v\.csv, line 4: it has 3 cells"),
         ("v.csv", "story,topic\na,1\n", "story,topic.*--column"),
         ("v.csv", "text,text\na,b\n", "two columns named text"),
-        ("v.jsonl", '{"text": "a"}\n{"text": \n{"text": "b"}\n', r"v\.jsonl: Malformed JSON at"),
+        ("v.jsonl", '{"text": "a"}\n{"text": \n{"text": "b"}\n', r"v\.jsonl, row 2: it is no JSON"),
+        ("v.json", '[{"text": "a"}, {"text": "b"}', r"v\.json, row 3: it is no JSON"),
+        ("v.json", "[" * 100_000, r"v\.json, row 1: it is no JSON"),
         ("v.json", '{"train": [{}], "test": [{}]}', "train.*test"),
         ("v.parquet", "text", r"can't read v\.parquet"),
         ("v.txt.gz", gzip.compress(b"some text")[:-6], "damaged gzip"),
@@ -147,6 +150,35 @@ def test_the_format_does_not_change_the_sample():
 
 
 def test_a_missing_library_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "duckdb", None)
-    with pytest.raises(ValueError, match="needs the library duckdb"):
-        sample("v.jsonl", JSONL)
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(ValueError, match="needs the library pyarrow"):
+        sample("v.parquet", "PAR1")
+
+
+@pytest.mark.parametrize("block", [16, 17, 40, 1000])
+@pytest.mark.parametrize("name", ["plain.jsonl", "array.json", "wrapped.json"])
+def test_rows_that_cross_blocks_are_whole(monkeypatch, name, block):
+    monkeypatch.setattr(tables, "BLOCK", block)
+    assert read(name, FILES[name]) == ROWS
+
+
+def test_a_row_past_the_limit_is_refused(monkeypatch):
+    monkeypatch.setattr(tables, "BLOCK", 16)
+    monkeypatch.setattr(tables, "LARGEST_VALUE", 100)
+    with pytest.raises(ValueError, match="row 2: it is no JSON of up to"):
+        sample("v.jsonl", '{"text": "a"}\n' + json.dumps({"text": "a" * 100}))
+
+
+def test_lists_of_turns_are_rows_on_lines_and_in_an_array():
+    rows = [[{"role": "user", "content": text}] for text in TEXTS]
+    assert read("v.jsonl", "\n".join(map(json.dumps, rows))) == rows
+    assert read("v.json", json.dumps(rows, indent=1)) == rows
+
+
+def test_a_parquet_file_of_many_batches_gives_the_rows_that_json_gives():
+    import pyarrow.parquet
+
+    rows = [{"text": str(number)} for number in range(3500)]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "v.parquet", row_group_size=1200)
+    expected = sample("v.json", json.dumps(rows)).rows
+    assert list(sample("v.parquet").rows.items()) == list(expected.items())
