@@ -11,12 +11,7 @@ from .core.pool import Pool
 
 @dataclass(frozen=True)
 class Blend(SubsetSelector):
-    """(1 - weight) times the last checkpoint, plus weight times the mean of the last K.
-
-    Attributes:
-        K: How many checkpoints the mean has.
-        weight: The mean's part in the blend.
-    """
+    """(1 - weight) times the last checkpoint, plus weight times the mean of the last K."""
 
     label = "Blend"
     needs_objective = False

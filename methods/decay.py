@@ -42,13 +42,7 @@ class Decay(Rule):
 
 @dataclass(frozen=True)
 class AveragedDecay(Decay, TunedEMA):
-    """A tuned EMA of the checkpoints of a decay.
-
-    Attributes:
-        share: The share of the steps over which the rate falls.
-        shape: How it falls: "linear" or "1-sqrt".
-        horizons: How many horizons are tried, from 1 checkpoint to the whole pool.
-    """
+    """A tuned EMA of the checkpoints of a decay."""
 
     label = "Decay + EMA"
 

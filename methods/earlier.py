@@ -11,12 +11,7 @@ from .core.pool import Pool
 
 @dataclass(frozen=True)
 class Earlier(SubsetSelector):
-    """The plain mean of K checkpoints in a row, without the newest few.
-
-    Attributes:
-        K: How many checkpoints it averages. With 1, it picks a single one.
-        skip: How many of the newest it leaves out.
-    """
+    """The plain mean of K checkpoints in a row, without the newest `skip`."""
 
     label = "Earlier K"
     needs_objective = False

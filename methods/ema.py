@@ -7,12 +7,7 @@ from .core.kinds import Averager, Schedule, every, require_positive
 
 @dataclass(frozen=True)
 class EMA(Averager):
-    """e <- decay * e + (1 - decay) * w, every K steps.
-
-    Attributes:
-        K: The steps between updates.
-        decay: The share of the average that an update keeps.
-    """
+    """e <- decay * e + (1 - decay) * w, every K steps."""
 
     label = "EMA"
     K: int = 20

@@ -11,11 +11,7 @@ from .core.pool import Pool
 
 @dataclass(frozen=True)
 class Latest(SubsetSelector):
-    """The plain mean of the last K checkpoints.
-
-    Attributes:
-        K: The number of checkpoints to average.
-    """
+    """The plain mean of the last K checkpoints."""
 
     label = "Latest K"
     needs_objective = False

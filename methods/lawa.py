@@ -11,11 +11,7 @@ from .core.pool import Pool
 
 @dataclass(frozen=True)
 class LAWA(SubsetSelector):
-    """K evenly spaced checkpoints, ending with the newest.
-
-    Attributes:
-        K: The number of checkpoints to average.
-    """
+    """K evenly spaced checkpoints, ending with the newest."""
 
     label = "LAWA"
     needs_objective = False

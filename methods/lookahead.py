@@ -64,30 +64,15 @@ class Lookahead(Optimizer):
         }
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Add a group to the inner optimizer.
-
-        Args:
-            param_group: The parameters under "params", and any settings that differ for them.
-        """
+        """Add a group to the inner optimizer."""
         self.optimizer.add_param_group(param_group)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Clear the gradients.
-
-        Args:
-            set_to_none: Whether to drop them, and not fill them with zeros.
-        """
+        """Clear the inner optimizer's gradients."""
         self.optimizer.zero_grad(set_to_none)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:  # pyright: ignore[reportIncompatibleMethodOverride]
-        """Take a fast step, and after every k-th a slow one.
-
-        Args:
-            closure: Computes the loss and its gradients, if the inner optimizer needs that.
-
-        Returns:
-            What the inner optimizer's step returns.
-        """
+        """Take a fast step, and after every k-th a slow one. Return what the inner step returns."""
         # Parameters get their slow weights at their first step, as do those of a later group.
         self.slow += [precise_copy(fast) for fast in self.fast[len(self.slow) :]]
         loss = self._inner_step(closure)
@@ -110,11 +95,7 @@ class Lookahead(Optimizer):
 
     @contextmanager
     def slow_weights(self) -> Iterator[None]:
-        """Put the slow weights in the model, and the fast ones back afterwards.
-
-        Returns:
-            A context in which to evaluate or save the model.
-        """
+        """Put the slow weights in the model, and the fast ones back afterwards."""
         saved = [fast.detach().clone() for fast in self.fast]
         outer = self._set_aside
         self._set_aside = outer or saved
@@ -131,21 +112,13 @@ class Lookahead(Optimizer):
             fast.copy_(value)
 
     def state_dict(self) -> dict[str, Any]:
-        """All that a run needs to resume.
-
-        Returns:
-            The inner optimizer's state, with the step count and both weights under "lookahead".
-        """
+        """Return the inner state, with the step count and both weights under "lookahead"."""
         fast = self._set_aside or [weight.detach().clone() for weight in self.fast]
         lookahead = {"steps": self.steps, "slow": list(self.slow), "fast": fast}
         return {**self.optimizer.state_dict(), "lookahead": lookahead}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Resume a run. A model that was loaded with the slow weights gets the fast ones back.
-
-        Args:
-            state_dict: What `state_dict` returned.
-        """
+        """Resume a run. A model that was loaded with the slow weights gets the fast ones back."""
         if "lookahead" not in state_dict:
             raise ValueError("this state has no slow weights; load it into the inner optimizer")
         self.optimizer.load_state_dict({key: state_dict[key] for key in ("state", "param_groups")})
@@ -175,12 +148,7 @@ def check_lookahead(k: int, alpha: float) -> None:
 
 @dataclass(frozen=True)
 class LookaheadRule(Rule):
-    """Lookahead around the task's optimizer; the slow weights are evaluated.
-
-    Attributes:
-        k: The number of fast steps between two slow ones.
-        alpha: The share of the way to the fast weights that a slow step goes.
-    """
+    """`Lookahead` around the task's optimizer. The slow weights are evaluated."""
 
     label = "Lookahead"
     k: int = 5

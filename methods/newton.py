@@ -20,7 +20,6 @@ class Newton(SubsetSelector):
     """Models the training loss in the pool's leading directions, and swaps checkpoints on that.
 
     Attributes:
-        K: The number of checkpoints to average.
         rank: The number of directions.
         rounds: The most times that it models the loss, each time around the latest subset.
         gradient_batches: The training batches behind the loss and its gradient.

@@ -1,10 +1,10 @@
 """The optimizers that Lookahead and SLRLA are compared with. They replace the task's own."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -15,16 +15,13 @@ from .lookahead import Lookahead, check_lookahead
 
 
 @dataclass(frozen=True)
-class OtherOptimizer(Rule, ABC):
-    """Another optimizer than the task's, whose rate follows the shape of the task's schedule.
+class OtherOptimizer(Rule):
+    """Another optimizer than the task's, from `make` or a `build` of its own.
 
-    Its one required hook is `build`.
-
-    Attributes:
-        lr: The peak learning rate.
-        weight_decay: The weight decay.
+    Its rate peaks at `lr`, and follows the shape of the task's schedule.
     """
 
+    make: ClassVar[Callable[..., Optimizer]]
     lr: float = 1e-3
     weight_decay: float = 5e-4
 
@@ -33,9 +30,9 @@ class OtherOptimizer(Rule, ABC):
         if not 0 <= self.weight_decay < float("inf"):
             raise ValueError(f"weight_decay must be at least 0, but is {self.weight_decay}")
 
-    @abstractmethod
     def build(self, parameters: list[Tensor], schedule: Schedule, **rates: Any) -> Optimizer:
         """Make the optimizer for these groups of parameters. `rates` are lr and weight_decay."""
+        return self.make(parameters, **rates)
 
     def optimizer(self, plain: Optimizer, schedule: Schedule) -> Optimizer:
         groups: Any = [
@@ -50,75 +47,42 @@ class OtherOptimizer(Rule, ABC):
 
 @dataclass(frozen=True)
 class RetunedSGD(OtherOptimizer):
-    """torch's SGD with momentum, at another learning rate than the task's.
-
-    Attributes:
-        lr: The peak learning rate.
-        weight_decay: The weight decay.
-    """
+    """torch's SGD with momentum, at another learning rate than the task's."""
 
     label = "SGD (own lr)"
+    make = staticmethod(partial(torch.optim.SGD, momentum=0.9, foreach=True))
     lr: float = 0.05
     weight_decay: float = 1e-3
-
-    def build(self, parameters: list[Tensor], schedule: Schedule, **rates: Any) -> Optimizer:
-        return torch.optim.SGD(parameters, momentum=0.9, foreach=True, **rates)
 
 
 @dataclass(frozen=True)
 class Adam(OtherOptimizer):
-    """torch's Adam.
-
-    Attributes:
-        lr: The peak learning rate.
-        weight_decay: The weight decay.
-    """
+    """torch's Adam."""
 
     label = "Adam"
-
-    def build(self, parameters: list[Tensor], schedule: Schedule, **rates: Any) -> Optimizer:
-        return torch.optim.Adam(parameters, fused=True, **rates)
+    make = staticmethod(partial(torch.optim.Adam, fused=True))
 
 
 @dataclass(frozen=True)
 class AdamW(OtherOptimizer):
-    """torch's AdamW.
-
-    Attributes:
-        lr: The peak learning rate.
-        weight_decay: The weight decay.
-    """
+    """torch's AdamW."""
 
     label = "AdamW"
+    make = staticmethod(partial(torch.optim.AdamW, fused=True))
     weight_decay: float = 0.01
-
-    def build(self, parameters: list[Tensor], schedule: Schedule, **rates: Any) -> Optimizer:
-        return torch.optim.AdamW(parameters, fused=True, **rates)
 
 
 @dataclass(frozen=True)
 class RAdam(OtherOptimizer):
-    """torch's RAdam.
-
-    Attributes:
-        lr: The peak learning rate.
-        weight_decay: The weight decay.
-    """
+    """torch's RAdam."""
 
     label = "RAdam"
-
-    def build(self, parameters: list[Tensor], schedule: Schedule, **rates: Any) -> Optimizer:
-        return torch.optim.RAdam(parameters, foreach=True, **rates)
+    make = staticmethod(partial(torch.optim.RAdam, foreach=True))
 
 
 @dataclass(frozen=True)
 class AdaBound(OtherOptimizer):
-    """pytorch-optimizer's AdaBound.
-
-    Attributes:
-        lr: The peak learning rate.
-        weight_decay: The weight decay.
-    """
+    """pytorch-optimizer's AdaBound."""
 
     label = "AdaBound"
 
@@ -130,12 +94,7 @@ class AdaBound(OtherOptimizer):
 
 @dataclass(frozen=True)
 class AdaBelief(OtherOptimizer):
-    """pytorch-optimizer's AdaBelief.
-
-    Attributes:
-        lr: The peak learning rate.
-        weight_decay: The weight decay.
-    """
+    """pytorch-optimizer's AdaBelief."""
 
     label = "AdaBelief"
 
@@ -147,13 +106,7 @@ class AdaBelief(OtherOptimizer):
 
 @dataclass(frozen=True)
 class Polyak(OtherOptimizer):
-    """torch's ASGD: no momentum, and the mean of every step from `start` on is evaluated.
-
-    Attributes:
-        lr: The peak learning rate.
-        weight_decay: The weight decay.
-        start: The share of training before the mean begins.
-    """
+    """torch's ASGD: no momentum, and the mean of the steps after the share `start` is evaluated."""
 
     label = "Polyak"
     lr: float = 0.3
@@ -188,14 +141,7 @@ class Polyak(OtherOptimizer):
 
 @dataclass(frozen=True)
 class LookaheadAdam(Adam):
-    """Lookahead around Adam.
-
-    Attributes:
-        lr: The peak learning rate.
-        weight_decay: The weight decay.
-        k: The number of fast steps between two slow ones.
-        alpha: The share of the way to the fast weights that a slow step goes.
-    """
+    """`Lookahead` around Adam."""
 
     label = "Lookahead (Adam)"
     k: int = 5

@@ -11,11 +11,7 @@ from .core.pool import Pool
 
 @dataclass(frozen=True)
 class RandomSubset(SubsetSelector):
-    """K checkpoints, drawn uniformly without replacement.
-
-    Attributes:
-        K: The number of checkpoints to average.
-    """
+    """K checkpoints, drawn uniformly without replacement."""
 
     label = "Random"
     needs_objective = False

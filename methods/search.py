@@ -105,7 +105,6 @@ class Search(SubsetSelector):
     """Thompson sampling on a linear model of the score; on D4RL it runs the simulator.
 
     Attributes:
-        K: The number of checkpoints to average.
         budget: The number of trials: validation episodes, or batches.
         rank: The number of the pool's directions that the model is linear in.
     """
@@ -136,12 +135,7 @@ class Search(SubsetSelector):
 
 @dataclass(frozen=True)
 class BestRandomSubset(SubsetSelector):
-    """The best of N random subsets, by successive halving on search's budget.
-
-    Attributes:
-        K: The number of checkpoints to average.
-        budget: The number of trials: validation episodes, or batches.
-    """
+    """The best of N random subsets, by successive halving on search's budget."""
 
     label = "Best of N"
     budget: int = 160
@@ -158,11 +152,7 @@ class BestRandomSubset(SubsetSelector):
 
 @dataclass(frozen=True)
 class BestSingle(Selector):
-    """The best of N evenly spaced checkpoints, by successive halving on search's budget.
-
-    Attributes:
-        budget: The number of trials: validation episodes, or batches.
-    """
+    """The best of N evenly spaced checkpoints, by successive halving on search's budget."""
 
     label = "Best single"
     budget: int = 160

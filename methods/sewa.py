@@ -23,7 +23,6 @@ class SeWA(SubsetSelector):
     """Descends the training loss of Gumbel-softmax masks over the pool.
 
     Attributes:
-        K: The number of checkpoints to average.
         t: The temperature of the masks.
         M: The number of masks in each iteration.
         max_iteration: The number of iterations, each on one training batch.

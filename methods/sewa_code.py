@@ -22,7 +22,6 @@ class SeWACode(SubsetSelector):
     sum by the mask's sum. `general` divides it by K, and gives the last checkpoint a tenth.
 
     Attributes:
-        K: The number of checkpoints to average.
         variant: "mlp" or "general".
         t: The temperature of the masks.
         max_iteration: The number of iterations, each on one training batch.

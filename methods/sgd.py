@@ -22,12 +22,7 @@ class SGDOwnStatistics(Method):
 
 @dataclass(frozen=True)
 class SGDExtended(Method):
-    """SGD, continued for one step per evaluation of the loss by SeWA.
-
-    Attributes:
-        M: SeWA's number of masks in each iteration.
-        max_iteration: SeWA's number of iterations.
-    """
+    """SGD, continued for a step for each of the M * max_iteration losses that SeWA evaluates."""
 
     label = "SGD (extended)"
     M: int = 1

@@ -21,14 +21,6 @@ class SLRLA(Lookahead):
     ends after each step count in `stages`, or when `next_stage()` is called. With anchor="cycle",
     the authors' released code, the anchor is the slow weights, so it moves every k steps.
 
-    Args:
-        optimizer: The inner optimizer, which takes the fast steps.
-        k: The number of fast steps between two slow ones.
-        alpha: The share of the way to the fast weights that a slow step goes.
-        beta: The strength of the penalty.
-        anchor: What the penalty pulls towards: "stage" or "cycle".
-        stages: The step counts after which a stage ends.
-
     Attributes:
         stage_start: The weights that this stage started from. It is empty before its first step.
     """
@@ -67,14 +59,7 @@ class SLRLA(Lookahead):
         return self.optimizer.step(penalised)
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Take a step of Lookahead on the penalised loss, and end the stage if it is due.
-
-        Args:
-            closure: Computes the loss and its gradients, if the inner optimizer needs that.
-
-        Returns:
-            What the inner optimizer's step returns.
-        """
+        """Take a step of Lookahead on the penalised loss, and end the stage if it is due."""
         loss = super().step(closure)
         if self.anchor == "stage" and self.steps in self.stages:
             self.next_stage()
@@ -97,19 +82,11 @@ class SLRLA(Lookahead):
         return value
 
     def state_dict(self) -> dict[str, Any]:
-        """All that a run needs to resume.
-
-        Returns:
-            Lookahead's state, with the anchor of this stage under "stage_start".
-        """
+        """Return Lookahead's state, with the anchor of this stage under "stage_start"."""
         return {**super().state_dict(), "stage_start": list(self.stage_start)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Resume a run.
-
-        Args:
-            state_dict: What `state_dict` returned, here or in a Lookahead.
-        """
+        """Resume a run from a state of this class or of `Lookahead`."""
         super().load_state_dict(state_dict)
         self.stage_start = self._beside_parameters(state_dict.get("stage_start", []))
 
@@ -124,14 +101,7 @@ def check_penalty(beta: float, anchor: str) -> None:
 
 @dataclass(frozen=True)
 class SLRLARule(LookaheadRule):
-    """The poster's SLRLA. Stages end at the learning-rate drops, or are four equal parts.
-
-    Attributes:
-        k: The number of fast steps between two slow ones.
-        alpha: The share of the way to the fast weights that a slow step goes.
-        beta: The strength of the penalty.
-        anchor: What the penalty pulls towards: "stage" or "cycle".
-    """
+    """The poster's `SLRLA`. Stages end at the learning-rate drops, or are four equal parts."""
 
     label = "SLRLA"
     beta: float = 1e-3
@@ -148,14 +118,7 @@ class SLRLARule(LookaheadRule):
 
 @dataclass(frozen=True)
 class CycleSLRLARule(SLRLARule):
-    """SLRLA as in the authors' code: the anchor is reset every k steps.
-
-    Attributes:
-        k: The number of fast steps between two slow ones.
-        alpha: The share of the way to the fast weights that a slow step goes.
-        beta: The strength of the penalty.
-        anchor: What the penalty pulls towards: "stage" or "cycle".
-    """
+    """SLRLA as in the authors' code: the anchor is reset every k steps."""
 
     label = "SLRLA (code)"
     beta: float = 0.4
@@ -167,8 +130,6 @@ class MatchedLookaheadRule(LookaheadRule):
     """Lookahead, slowed by as much as the penalty in the authors' code slows a steady descent.
 
     Attributes:
-        k: The number of fast steps between two slow ones.
-        alpha: The share of the way to the fast weights that a slow step goes.
         beta: The strength of the penalty that it matches.
         momentum: The momentum that the task's optimizer is taken to have.
     """

@@ -17,11 +17,7 @@ def ranking(pool: Pool, objective: Objective) -> list[int]:
 
 @dataclass(frozen=True)
 class TopK(SubsetSelector):
-    """The K checkpoints with the lowest validation loss.
-
-    Attributes:
-        K: The number of checkpoints to average.
-    """
+    """The K checkpoints with the lowest validation loss."""
 
     label = "Top K"
 
@@ -41,11 +37,7 @@ class Best(Selector):
 
 @dataclass(frozen=True)
 class GreedySoup(SubsetSelector):
-    """Goes down the ranking, and keeps a checkpoint if it lowers the mean's validation loss.
-
-    Attributes:
-        K: The most checkpoints that it keeps.
-    """
+    """Goes down the ranking, and keeps a checkpoint if it lowers the mean's validation loss."""
 
     label = "Greedy soup"
 

@@ -45,11 +45,7 @@ class _AfterSteps(Callback, ABC):
 
 
 class RecorderCallback(_AfterSteps):
-    """Records after each optimizer step.
-
-    Args:
-        recorder: What records.
-    """
+    """Calls a `Recorder` after each optimizer step."""
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
@@ -69,17 +65,12 @@ class RecorderCallback(_AfterSteps):
 class AverageCallback(_AfterSteps):
     """Keeps a running average, and saves it with each checkpoint.
 
+    Its first four arguments make the `RunningAverage` that it keeps as `running`.
+
     Args:
-        folder: Where the means go.
-        files: As for `RunningAverage`.
-        every: As for `RunningAverage`.
-        device: As for `RunningAverage`.
         width: As for `RunningAverage.applied`, if the average is validated.
         evaluate: Whether each validation of the live model is followed by one of the average, which
             logs `val_loss_average`. The module's validation hooks then run twice.
-
-    Attributes:
-        running: The running average.
     """
 
     def __init__(

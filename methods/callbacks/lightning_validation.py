@@ -24,7 +24,8 @@ def require_tested_version(trainer: Any) -> None:
 
 def validate_aside(trainer: Any) -> dict[str, Any]:
     """Validate again from within `on_validation_end`, and return what the module logs."""
-    epoch_loop, connector = trainer.fit_loop.epoch_loop, trainer._logger_connector
+    epoch_loop = trainer.fit_loop.epoch_loop
+    connector = trainer._logger_connector
     loop = epoch_loop.val_loop
     quiet: Any = type(connector)(trainer)
     quiet._callback_metrics = dict(trainer.callback_metrics)

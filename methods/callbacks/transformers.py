@@ -19,11 +19,7 @@ TIMINGS = ("_runtime", "_per_second", "_preparation_time")
 
 
 class RecorderCallback(TrainerCallback):
-    """Records after each optimizer step.
-
-    Args:
-        recorder: What records.
-    """
+    """Calls a `Recorder` after each optimizer step."""
 
     def __init__(self, recorder: Recorder) -> None:
         self.recorder = recorder
@@ -40,18 +36,13 @@ class RecorderCallback(TrainerCallback):
 class AverageCallback(TrainerCallback):
     """Keeps a running average, and saves it with each checkpoint.
 
+    Its first four arguments make the `RunningAverage` that it keeps as `running`.
+
     Args:
-        folder: Where the means go.
-        files: As for `RunningAverage`.
-        every: As for `RunningAverage`.
-        device: As for `RunningAverage`.
         width: As for `RunningAverage.applied`, if the average is evaluated.
         evaluate: Whether each evaluation of the live model is followed by one of the average, which
             logs `eval_loss_average`. Whatever else your evaluation does then happens twice.
         trainer: The Trainer that evaluates. By default, it is the one that calls the callback.
-
-    Attributes:
-        running: The running average.
     """
 
     def __init__(

@@ -11,17 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import trainers
-from .folders import (
-    SHARD,
-    FolderFiles,
-    adapter_config_in,
-    is_distributed,
-    main_weights,
-    model_folder,
-    read_json,
-    usual_files,
-)
+from . import folders, state_dicts, trainers
 from .formats import format_of
 from .formats.base import DEEPEST, Address, Contents
 from .formats.distributed import SHARD_SUFFIX
@@ -29,21 +19,7 @@ from .formats.safetensors_file import QUANTISED
 from .formats.torch_file import SHARDS, load_whole
 from .formats.unpickling import Unbuilt
 from .lora import lora_layers
-from .state_dicts import (
-    EMA_HINT,
-    Entry,
-    Places,
-    Search,
-    State,
-    StateDict,
-    bare_name,
-    dotted,
-    is_same_network,
-    rest_of,
-    sets_in,
-    value_at,
-    weights_in,
-)
+from .state_dicts import EMA_HINT, Entry, Places, State, StateDict, bare_name, dotted, sets_in
 from .tensors import LazyTensor, as_lazy, is_averaged
 
 MODEL_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "module", "net", "policy")
@@ -54,22 +30,16 @@ QUANTISED_KEYS = re.compile(
 
 @dataclass
 class Document:
-    """One file of a checkpoint.
+    """One file of a checkpoint."""
 
-    Attributes:
-        path: The file. It is None for a dict in memory.
-        contents: What it holds.
-        names: The name in `Checkpoint.tensors` of the tensor at each address.
-    """
-
-    path: Path | None
+    path: Path | None  # None for a dict in memory
     contents: Contents
-    names: dict[Address, str] = field(default_factory=dict)
+    names: dict[Address, str] = field(default_factory=dict)  # as in `Checkpoint.tensors`
 
     @property
     def rest(self) -> list[str]:
         """The names of what else it holds."""
-        return rest_of(self.contents.tree, set(self.names))
+        return state_dicts.rest_of(self.contents.tree, set(self.names))
 
 
 @dataclass(frozen=True)
@@ -86,30 +56,25 @@ class Checkpoint:
     """A file, a folder or a dict, opened but not read.
 
     Attributes:
-        name: What messages call it.
-        path: Where it is. It is None for a dict in memory.
         folder: Where its config and tokenizer are, if it has any.
         names: The model's tensors, without what wrappers have added to their keys.
         tensors: Those, and the tensors of any further part as `part/name`.
         parts: The part that each of those further tensors belongs to.
         weight_sets: The parts that fit the model, and so have its names, such as an EMA.
         versions: Those sets that are of the same network. A measured model replaces them.
-        documents: Its files of weights.
-        files: All the files of its folder, by what becomes of them.
         adapter_config: peft's config, if it is an adapter.
-        lora_layers: Its adapted layers.
         facts: What its trainer stored about it.
     """
 
     def __init__(self, source: Mapping[str, Any] | Path, name: str) -> None:
         self.name = name
         self.path = source if isinstance(source, Path) else None
-        self.folder = model_folder(self.path) if self.path else None
-        self.adapter_config = adapter_config_in(self.folder) if self.folder else {}
+        self.folder = folders.model_folder(self.path) if self.path else None
+        self.adapter_config = folders.adapter_config_in(self.folder) if self.folder else {}
         self.tensors: dict[str, LazyTensor] = {}
         self.parts: dict[str, str] = {}
         self.documents: list[Document] = []
-        self.files = FolderFiles()
+        self.files = folders.FolderFiles()
         self._model: State = {}  # its state dict, by its own keys
         self._holder: Any = None
         self._further: list[_Further] = []
@@ -143,7 +108,8 @@ class Checkpoint:
     @cached_property
     def ties(self) -> dict[str, str]:
         """For each further name of a tied tensor, its first one."""
-        first, ties = {}, {}
+        first = {}
+        ties = {}
         for name, tensor in self.tensors.items():
             if first.setdefault(tensor.identity, name) != name:
                 ties[name] = first[tensor.identity]
@@ -151,16 +117,16 @@ class Checkpoint:
 
     def _open(self, path: Path) -> None:
         if not path.is_dir():
-            if SHARD.search(path.name) or path.suffix == SHARD_SUFFIX:
+            if folders.SHARD.search(path.name) or path.suffix == SHARD_SUFFIX:
                 raise ValueError(f"{path} is one shard of a checkpoint; pass the folder around it")
             self._add_file(path)
             return
-        if read_json(path / "config.json").get("quantization_config"):
+        if folders.read_json(path / "config.json").get("quantization_config"):
             raise ValueError(f"{path} holds {QUANTISED}")
-        self.files = trainers.files_of(path) or usual_files(path)
-        main = main_weights(path)
+        self.files = trainers.files_of(path) or folders.usual_files(path)
+        main = folders.main_weights(path)
         for file in self.files.weights:
-            is_standard = file in main or file in main_weights(_folder_of(file))
+            is_standard = file in main or file in folders.main_weights(_folder_of(file))
             place = (_folder_of(file) if is_standard else file.with_suffix("")).relative_to(path)
             if file in main or len(self.files.weights) == 1:
                 self._add_file(file)
@@ -186,10 +152,10 @@ class Checkpoint:
     def _add(self, document: Document, prefix: str = "", part: str = "") -> None:
         """Take in a file, as more of the model with `prefix` on its names, or as a `part`."""
         tree = document.contents.tree
-        search = Search(tree, str(document.path or self.name))
+        search = state_dicts.Search(tree, str(document.path or self.name))
         found = {a: state for a, state in search.found.items() if a not in search.in_training_state}
         networks = {
-            address: state for address, state in found.items() if weights_in(state)
+            address: state for address, state in found.items() if state_dicts.weights_in(state)
         } or found
         if not networks:
             raise ValueError(f"{search.source} holds no state dict")
@@ -214,7 +180,7 @@ class Checkpoint:
         else:
             self._add_to_model(document, model, prefix)
             if places and not prefix:
-                self._holder = value_at(tree, places.raw)
+                self._holder = state_dicts.value_at(tree, places.raw)
         for address, state in search.found.items():
             if address not in taken:
                 name = prefix + "/".join(map(str, (part, *address) if part else address))
@@ -227,7 +193,7 @@ class Checkpoint:
         for key, entry in state.items():
             name = prefix + bare_name(key)
             value = self._register(document, name, entry) if entry.is_tensor else entry
-            if entry.is_tensor or not (document.path and is_distributed(document.path)):
+            if entry.is_tensor or not (document.path and folders.is_distributed(document.path)):
                 self._model[name if prefix else key] = value
 
     def _add_further_parts(self) -> None:
@@ -239,7 +205,7 @@ class Checkpoint:
                 for name, entry in weights.items():
                     self._register(document, f"{part}/{name}", entry, part)
                 self.weight_sets.append(part)
-                if part == self._ema or is_same_network(part, weights, model):
+                if part == self._ema or state_dicts.is_same_network(part, weights, model):
                     self.versions.append(part)
             for key, entry in further.state.items():
                 if further.is_network and entry.is_tensor and entry.address not in document.names:
@@ -294,7 +260,7 @@ def _usual_places(networks: Mapping[Address, StateDict]) -> Places | None:
     model = {bare_name(key): entry for key, entry in networks[first].items() if entry.is_tensor}
     for other in others:
         sets = sets_in(networks[other], model).values()
-        if not any(is_same_network(dotted(other), weights, model) for weights in sets):
+        if not any(state_dicts.is_same_network(dotted(other), weights, model) for weights in sets):
             return Places(first) if _is_hinted(first) else None
     return Places(first)
 

@@ -23,11 +23,14 @@ MEANING = re.compile(
     r"|peft_type|base_model_name_or_path|r|lora_alpha|use_rslora|(rank|alpha)_pattern"
 )
 GLANCE = slice(0, 1024)  # enough to tell most tensors that differ
-TENSORS, ELEMENTS, FEWEST_ELEMENTS = 8, 2048, 128  # the sample of each checkpoint
+TENSORS = 8  # in the sample of each checkpoint
+ELEMENTS = 2048  # of each of those
+FEWEST_ELEMENTS = 128
 UNRELATED = 0.3  # two initialisations have a correlation near 0, and neighbours in a run near 1
 JUMP = 2.0  # times the distance that one run would give
 ONE_WAY = 0.7  # the cosine between successive moves; a random walk's is 0, and jitter's -0.5
-COPYING_SECONDS, COPYING_BYTES_PER_SECOND = 60, 10e6  # a slow copy of a folder takes no longer
+COPYING_SECONDS = 60  # with the rate below, a slow copy of a folder takes no longer
+COPYING_BYTES_PER_SECOND = 10e6
 
 
 def model_difference(older: Checkpoint, newest: Checkpoint) -> str | None:
@@ -42,7 +45,8 @@ def model_difference(older: Checkpoint, newest: Checkpoint) -> str | None:
         relation = "lacks" if min(odd) in expected else "has an extra"
         return f"{older.name} {relation} {min(odd)}, compared with {newest.name}"
     for name in (name for name in newest.names if name in older.tensors):
-        shape, expected_shape = older.tensors[name].shape, newest.tensors[name].shape
+        shape = older.tensors[name].shape
+        expected_shape = newest.tensors[name].shape
         if shape != expected_shape and not is_extra_state(name):
             shapes = f"{shape}, but {expected_shape} in {newest.name}"
             return f"{older.name}: the shape of {name} is {shapes}"
@@ -80,16 +84,9 @@ def differ(tensors: Sequence[LazyTensor], glance: bool = False) -> bool:
 def why_not_one_run(
     sources: Sequence[Source], steps: np.ndarray, used: Sequence[int], is_order_given: bool
 ) -> str | None:
-    """Look for signs of a second run among checkpoints of one model, and return the first.
+    """Return the first sign of a second run among checkpoints of one model, as a clause.
 
-    Args:
-        sources: The checkpoints, oldest first.
-        steps: When each was saved.
-        used: The positions of those that get a weight. No others are downloaded.
-        is_order_given: Whether the user has listed them, so that the files' times don't count.
-
-    Returns:
-        The sign, as a clause, or None.
+    Only those that are `used` are downloaded. If the order is given, the files' times don't count.
     """
     marked = [source for source in sources if source.facts.run]
     for older, newer in pairwise(marked):
@@ -155,7 +152,8 @@ def _written_over(sources: Sequence[Source], steps: np.ndarray) -> str | None:
     *earlier, latest = sorted(range(len(sources)), key=lambda i: sources[i].written_at)
     if latest == len(sources) - 1:
         return None
-    rewritten, left_over = sources[latest], sources[latest + 1]
+    rewritten = sources[latest]
+    left_over = sources[latest + 1]
     size = sum(file.stat().st_size for one in sources for file in one.open().weight_files())
     pause = rewritten.written_at - max(source.written_at for source in sources[latest + 1 :])
     if pause > COPYING_SECONDS + size / COPYING_BYTES_PER_SECOND:

@@ -40,8 +40,10 @@ class Digests:
 
 class _Digest:
     def __init__(self, path: Path) -> None:
-        self.path, self.position = path, 0
-        self.hash, self.lock = hashlib.sha256(), threading.Lock()
+        self.path = path
+        self.position = 0
+        self.hash = hashlib.sha256()
+        self.lock = threading.Lock()
 
     def saw(self, offset: int, data: memoryview) -> None:
         with self.lock:

@@ -32,17 +32,11 @@ NEMO_EMA = "-EMA.ckpt"
 
 @dataclass
 class Listing:
-    """What some inputs hold.
-
-    Attributes:
-        sources: The checkpoints.
-        left_out: Why each other file that looks like one is none, by its name.
-        paths: All that is on disk of them, which no output may replace.
-    """
+    """What some inputs hold."""
 
     sources: list[Source] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)
-    paths: list[Path] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)  # why a look-alike is no checkpoint
+    paths: list[Path] = field(default_factory=list)  # all of them on disk, which no output replaces
 
     def add(self, given: Input, name: str) -> list[Source]:
         """List one more input, and return its checkpoints. A state dict is called `name`."""

@@ -56,33 +56,22 @@ Layout = Literal["usual", "transposed", "interleaved", "batched"]
 
 @dataclass(frozen=True)
 class Factors:
-    """A and B of every expert of a layer, which has one unless it is a mixture's.
+    """A and B of every expert of a layer, which has one unless it is a mixture's."""
 
-    Attributes:
-        down: A, as (experts, rank, inputs).
-        up: B transposed, as (experts, rank, outputs).
-    """
-
-    down: Tensor
-    up: Tensor
+    down: Tensor  # A, as (experts, rank, inputs)
+    up: Tensor  # B transposed, as (experts, rank, outputs)
 
 
 @dataclass(frozen=True)
 class Layer:
     """One adapted layer, and how its file stores the factors.
 
-    Attributes:
-        down: The name of A.
-        up: The name of B.
-        down_shape: A's shape in the file.
-        up_shape: B's shape in the file.
-        layout: "usual" is (rank, inputs) and (outputs, rank), and "transposed" the other way round.
-            peft's experts are "interleaved" along the rank, and mlx-lm's are "batched".
-        experts: Their number.
+    The "usual" layout is (rank, inputs) and (outputs, rank), and "transposed" the other way round.
+    peft's experts are "interleaved" along the rank, and mlx-lm's are "batched".
     """
 
-    down: str
-    up: str
+    down: str  # the name of A
+    up: str  # the name of B
     down_shape: tuple[int, ...]
     up_shape: tuple[int, ...]
     layout: Layout = "usual"
@@ -162,7 +151,8 @@ def _not_understood(
 ) -> set[str]:
     """Find the tensors beside the factors that might change what the updates mean."""
     by_prefix = {layer.prefix: layer for layer in layers}
-    unknown, elsewhere = set(), set()
+    unknown = set()
+    elsewhere = set()
     has_base = False
     for name in others:
         prefixes = [name[: found.end()] for found in re.finditer(r"^|\.", name)]
@@ -246,15 +236,9 @@ def worth_their_rank(coefficients: np.ndarray, dtype: torch.dtype) -> np.ndarray
 def mean_update(
     inputs: list[Factors], coefficients: np.ndarray, rank: int | None
 ) -> tuple[Factors, float, float]:
-    """Factors of the weighted sum of the updates.
+    """Factor the weighted sum of the updates at `rank`, or with None as high as exactness needs.
 
-    Args:
-        inputs: Each checkpoint's factors.
-        coefficients: Their weights.
-        rank: The rank to give. With None, it is as high as exactness needs.
-
-    Returns:
-        The factors, the sum of squares of the update that they lose, and that of all of it.
+    It also returns the sum of squares that this loses, and that of the whole update.
     """
     downs = [factors.down for factors in inputs]
     ups = [c * factors.up for c, factors in zip(coefficients.tolist(), inputs, strict=True)]

@@ -30,25 +30,14 @@ Piece = tuple[str, Span, Tensor]  # a tensor's name, and the values of a span of
 
 @dataclass(eq=False)
 class Mean:
-    """sum_i c_i w_i, computed when it is asked for. It has the newest's dtypes and ties.
-
-    Attributes:
-        series: The checkpoints w_i.
-        coefficients: The c_i.
-        given: The tensors that are no plain mean, by the names of their owners.
-        fills_versions: Whether a file's further versions of the model, such as an EMA, get this
-            model too. Otherwise each is averaged from its own inputs.
-        is_altered: Whether a method or a measurement has set some of its tensors.
-        adapter_config: peft's config, if it differs from the newest's.
-        notes: What the user should know about it.
-    """
+    """sum_i c_i w_i, computed when it is asked for. It has the newest's dtypes and ties."""
 
     series: Series
     coefficients: np.ndarray
-    given: dict[str, Tensor] = field(default_factory=dict)
-    fills_versions: bool = False
-    is_altered: bool = False
-    adapter_config: dict[str, Any] | None = None
+    given: dict[str, Tensor] = field(default_factory=dict)  # those that are no plain mean
+    fills_versions: bool = False  # whether a file's EMA gets this model, and not its own mean
+    is_altered: bool = False  # whether a method or a measurement has set some tensors
+    adapter_config: dict[str, Any] | None = None  # peft's, if it differs from the newest's
     notes: list[str] = field(default_factory=list)
 
     @cached_property
@@ -120,7 +109,8 @@ class Mean:
         yield from self._streamed(sorted(streamed, key=lambda n: (newest[n].position, n)), whole)
 
     def _streamed(self, names: list[str], whole: Collection[str]) -> Iterator[Piece]:
-        series, newest = self.series, self.series.newest.tensors
+        series = self.series
+        newest = self.series.newest.tensors
 
         def plan() -> Iterator[tuple[str, Span, np.ndarray, list[LazyTensor]]]:
             for name in names:
@@ -179,17 +169,9 @@ def mean_of(
     fitted: Mapping[str, Tensor] | None = None,
     by_layer: Mapping[lora.Layer, np.ndarray] | None = None,
 ) -> Mean:
-    """A mean with all that doesn't average linearly worked out.
+    """Make a mean, and work out all that doesn't average linearly.
 
-    Args:
-        series: The checkpoints.
-        coefficients: The weight of each.
-        lora_rank: The rank to give adapters. With None, they keep theirs if that loses little.
-        fitted: Tensors that a method has set itself.
-        by_layer: Coefficients that it has chosen for single LoRA layers.
-
-    Returns:
-        The mean.
+    A method may have `fitted` some tensors itself, or chosen coefficients `by_layer` for LoRA.
     """
     newest = series.newest
     mean = Mean(series, coefficients, fills_versions=bool(series.weight_set))

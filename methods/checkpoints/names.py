@@ -31,16 +31,10 @@ ADVICE = "leave one out, or list the checkpoints oldest first and pass --keep-or
 
 @dataclass(frozen=True)
 class Number:
-    """A number in a name.
+    """A number in a name."""
 
-    Attributes:
-        text: What stands before it, back to the previous number.
-        unit: A key of `UNITS`, "date", or empty if nothing says what it counts.
-        value: Its value.
-    """
-
-    text: str
-    unit: str
+    text: str  # what stands before it, back to the previous number
+    unit: str  # a key of `UNITS`, "date", or empty if nothing says what it counts
     value: float
 
 

@@ -53,11 +53,7 @@ def guard(
 ) -> None:
     """Raise ValueError if writing a file could lose something of the user's.
 
-    Args:
-        output: The file to write.
-        inputs: Files and folders that must stay as they are, even with `force`.
-        force: Whether the user allows any other file to be replaced.
-        is_ours: Tells whether an existing file is an earlier output, which may be replaced.
+    An earlier output may be replaced, and with `force` any other file but the `inputs`.
     """
     require_apart(output, inputs)
     parent = existing_parent(output)

@@ -33,7 +33,6 @@ class Series:
     """Checkpoints of one model, oldest first. Each is opened when it is first needed.
 
     Attributes:
-        sources: The checkpoints.
         steps: When each was saved. Where that isn't known, they count from 1.
         unit: What `steps` count: "step", "epoch", or "checkpoint" for their positions.
         skipped: How many older checkpoints were given, and aren't among `sources`.
@@ -302,18 +301,9 @@ def open_series(
     at_steps: Sequence[float] | None = None,
     sort: bool = False,
 ) -> Series:
-    """Find the checkpoints of a run, and warn of any that are left out.
+    """Find the checkpoints of a run, by the arguments of `compare`. A `Series` stays as it is.
 
-    Args:
-        checkpoints: A folder, a glob or a Hub reference, or several of those, files or state
-            dicts. A `Series` stays as it is.
-        k: How many of the newest to keep.
-        ema: Whether to read the stored EMA weights.
-        at_steps: When each was saved.
-        sort: Whether to order several inputs, as is always done within a folder.
-
-    Returns:
-        The series.
+    With `sort`, several inputs are put in order, as those within a folder always are.
     """
     if isinstance(checkpoints, Mapping):
         raise ValueError("checkpoints must be a sequence of state dicts or paths, not one dict")
@@ -335,7 +325,8 @@ def discover(
     inputs: Sequence[Input], sort: bool = False, name: str = ""
 ) -> tuple[Order, list[Path]]:
     """List inputs and put them in order, and warn of any left out. It also gives their paths."""
-    listing, order = Listing(), Order()
+    listing = Listing()
+    order = Order()
     for position, given in enumerate(inputs):
         is_side_folder = not isinstance(given, Mapping) and Path(given).name in SIDE_FOLDERS
         if is_side_folder and len(inputs) > 1:  # as a shell expands `means/*`

@@ -149,7 +149,8 @@ def hub_sources(reference: str) -> list[HubSource]:
     named = re.fullmatch(rf"{HUB_PREFIX}([\w.-]+(?:/[\w.-]+)?)(?:@(.+))?", reference)
     if not named:
         raise ValueError(f"{reference} must have the form hf://ORG/NAME@REVISION")
-    repository, revision = named[1], named[2] or "main"
+    repository = named[1]
+    revision = named[2] or "main"
     api = _hub().HfApi()
 
     def files_of(commit: str) -> list[Any]:
@@ -197,7 +198,8 @@ def _weights_among(names: list[str]) -> set[str]:
     for folder in {PurePosixPath(name).parent for name in names if not _is_export(name)}:
         for standard in FOLDER_WEIGHTS:
             stem, suffix = str(folder / standard).rsplit(".", 1)
-            whole, index = f"{stem}.{suffix}", f"{stem}.{suffix}.index.json"
+            whole = f"{stem}.{suffix}"
+            index = f"{stem}.{suffix}.index.json"
             shard = re.compile(rf"{re.escape(stem)}-\d+-of-\d+\.{suffix}")
             if whole in names:
                 chosen.add(whole)

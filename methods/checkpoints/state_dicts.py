@@ -27,7 +27,8 @@ NO_WEIGHTS = re.compile(
 MOST_CONTAINERS = 10 * MOST_TENSORS  # a small pickle can name the same ones over and over
 EMA_HINT = re.compile(r"(?<![a-z])(ema|swa|avg|averaged?|shadow)(?![a-z])", re.IGNORECASE)
 NEAR = 0.7  # of the norm; two initialisations are 1.4 apart, and an optimizer's moments 1
-SAMPLE, SAMPLED_TENSORS = slice(0, 1024), 8
+SAMPLE = slice(0, 1024)
+SAMPLED_TENSORS = 8
 
 
 @dataclass(frozen=True)
@@ -53,19 +54,12 @@ StateDict = dict[str, Entry]
 
 @dataclass(frozen=True)
 class Places:
-    """Where a trainer keeps a model's weights in its file.
+    """Where a trainer keeps a model's weights in its file."""
 
-    Attributes:
-        raw: The weights that training changes.
-        ema: Their moving average, if its key doesn't say that it is one.
-        no_weights: Matches any keys among the raw weights that belong to something else.
-        prefix: What the trainer has put before the model's own keys of the raw weights.
-    """
-
-    raw: Address
-    ema: Address | None = None
-    no_weights: re.Pattern[str] | None = None
-    prefix: str = ""
+    raw: Address  # the weights that training changes
+    ema: Address | None = None  # their moving average, if its key doesn't say that it is one
+    no_weights: re.Pattern[str] | None = None  # matches keys among `raw` that are something else
+    prefix: str = ""  # what the trainer has put before the model's own keys
 
 
 def bare_name(key: str) -> str:
@@ -165,7 +159,8 @@ def weights_in(state: StateDict) -> StateDict:
 def rest_of(tree: Any, taken: set[Address]) -> list[str]:
     """The names of the largest parts of `tree` that hold nothing that is taken."""
     on_the_way = {address[:depth] for address in taken for depth in range(len(address))}
-    names, waiting = [], [((), tree)]
+    names = []
+    waiting = [((), tree)]
     while waiting:
         address, value = waiting.pop()
         if address in taken or (address in on_the_way and _is_module(value)):
@@ -225,7 +220,8 @@ def _by_order(entries: list[Entry], model: StateDict) -> StateDict:
         latest = _latest_places([_shape(entry) for entry in entries], shapes)
         if latest is None:
             continue
-        matched, start = {}, 0
+        matched = {}
+        start = 0
         for entry, end in zip(entries, latest, strict=True):
             places = [i for i in range(start, end + 1) if shapes[i] == _shape(entry)]
             if len(places) > 1:
@@ -240,7 +236,8 @@ def _by_order(entries: list[Entry], model: StateDict) -> StateDict:
 
 def _latest_places(wanted: list[tuple], shapes: list[tuple]) -> list[int] | None:
     """The last position in `shapes` that each of `wanted` can have, if they fit in their order."""
-    places, end = [], len(shapes)
+    places = []
+    end = len(shapes)
     for shape in reversed(wanted):
         end = next((i for i in range(end - 1, -1, -1) if shapes[i] == shape), -1)
         if end < 0:

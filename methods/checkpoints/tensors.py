@@ -72,7 +72,8 @@ class InMemory(LazyTensor):
 
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = (tensor.to_dense() if tensor.is_mkldnn else tensor).detach()
-        self.shape, self.dtype = tuple(tensor.shape), tensor.dtype
+        self.shape = tuple(tensor.shape)
+        self.dtype = tensor.dtype
 
     @property
     def identity(self) -> Hashable:
@@ -94,23 +95,14 @@ class InMemory(LazyTensor):
 
 @dataclass(frozen=True)
 class InFile(LazyTensor):
-    """Raw elements without gaps. They are read, not mapped, since mapped pages count as memory.
-
-    Attributes:
-        path: The file.
-        offset: Where its first byte is.
-        shape: Its shape.
-        dtype: The type of its elements.
-        order: Its dimensions, from the one that varies slowest in the file.
-        archives: The zip archives that it lies in, from the innermost. Each has a checksum of it.
-    """
+    """Raw elements without gaps. They are read, not mapped, since mapped pages count as memory."""
 
     path: Path
     offset: int
     shape: tuple[int, ...]
     dtype: torch.dtype
-    order: tuple[int, ...]
-    archives: tuple[Region, ...] = ()
+    order: tuple[int, ...]  # its dimensions, from the one that varies slowest in the file
+    archives: tuple[Region, ...] = ()  # the zips around it, from the innermost; each has a checksum
 
     @property
     def identity(self) -> Hashable:

@@ -34,14 +34,7 @@ MANIFEST_FORMAT = 2  # in format 1, the inputs' paths were as the user typed the
 def check_output(
     output: Path, series: Series, protected: Iterable[Path] = (), force: bool = False
 ) -> None:
-    """Raise ValueError if an average of `series` can't go to `output` without a loss.
-
-    Args:
-        output: The file or folder to write.
-        series: The inputs, which are never replaced.
-        protected: Further paths that are never replaced, such as the data.
-        force: Whether the user allows a file, or an edited earlier average, to be replaced.
-    """
+    """Raise ValueError if `output` could replace an input, what is `protected`, or users' files."""
     clear_up(output.resolve().parent)
     newest = series.newest
     inputs = [*series.paths, *protected]
@@ -132,19 +125,9 @@ def save_mean(
     force: bool = False,
     hashes: bool = True,
 ) -> dict[str, Any]:
-    """Write a mean and its manifest, whole or not at all.
+    """Write a mean and its manifest, whole or not at all, and return the manifest.
 
-    Args:
-        mean: What to write.
-        coefficients: What the manifest lists for each input.
-        output: The file or folder.
-        about: Further entries of the manifest.
-        protected: As for `check_output`.
-        force: As for `check_output`.
-        hashes: Whether the manifest gets the SHA-256 of the inputs and the output.
-
-    Returns:
-        The manifest.
+    That lists `coefficients` for the inputs, and gets the entries of `about` too.
     """
     series = mean.series
     check_output(output, series, protected, force)
@@ -328,7 +311,8 @@ def _write_for_library(mean: Mean, model_files: Path, output: Path) -> list[Path
 
 
 def _write_document(mean: Mean, document: Document, output: Path) -> None:
-    newest, owners = mean.series.newest, mean.series.owners
+    newest = mean.series.newest
+    owners = mean.series.owners
     wanted = {}  # by the name of each of the file's tensors, the one of the mean that it gets
     for name in document.names.values():
         part = newest.parts.get(name)

@@ -41,14 +41,7 @@ class Schedule:
     warmup: float = 0
 
     def undecayed_rate(self, step: int) -> float:
-        """The rate of a run that warms up and then stays at the peak.
-
-        Args:
-            step: The step.
-
-        Returns:
-            Its rate.
-        """
+        """Return the rate at `step` of a run that warms up and then stays at the peak."""
         return self.peak_learning_rate * (min(1, step / self.warmup) if self.warmup else 1)
 
 
@@ -113,71 +106,32 @@ class Method:
     only_at_the_end: ClassVar[bool] = False
 
     def last_step(self, step: int) -> int:
-        """How far to train for one result.
-
-        Args:
-            step: The step at which the result is reported.
-
-        Returns:
-            The last step of training that it needs.
-        """
+        """Return the step to train to, for the result that is reported at `step`."""
         return step
 
     def training_rule(self) -> "Rule | None":
-        """What changes its training.
-
-        Returns:
-            The method itself if it is a rule, and None if it shares the plain run.
-        """
+        """Return the method itself if it is a rule, and None if it shares the plain run."""
         return self if isinstance(self, Rule) else None
 
     def checkpoints_seen(self, schedule: Schedule, step: int, k: int) -> int:
-        """How many checkpoints a result can draw on, which goes into its record.
-
-        Args:
-            schedule: The plain run.
-            step: The step at which the result is reported.
-            k: The size of the pool.
-
-        Returns:
-            That number.
-        """
+        """Count the checkpoints that the result at `step` can draw on, given a pool of k."""
         return 1
 
     def check_pool_size(self, k: int) -> None:
-        """Raise ValueError if the method can't work on a pool of this size.
-
-        Args:
-            k: The number of checkpoints.
-        """
+        """Raise ValueError if the method can't work on a pool of k checkpoints."""
 
     def works_on_saved(self) -> bool:
-        """Whether it means anything on checkpoints that exist already.
-
-        Returns:
-            False if all that it does is to change or prolong training.
-        """
+        """Whether it applies to saved checkpoints. One that only changes training does not."""
         return self.training_rule() is None and self.last_step(1) == 1
 
     @classmethod
     def saved_form(cls) -> "type[Method]":
-        """What its name stands for on saved checkpoints.
-
-        Returns:
-            This class, unless another takes its place there.
-        """
+        """Return the class that its name stands for on saved checkpoints."""
         return cls
 
     @classmethod
     def saved_defaults(cls, k: int) -> dict[str, Any]:
-        """The settings that have another default on saved checkpoints than in a run.
-
-        Args:
-            k: The number of checkpoints.
-
-        Returns:
-            Those defaults, by name.
-        """
+        """Return the settings that have another default on k saved checkpoints than in a run."""
         return {}
 
 
@@ -193,71 +147,33 @@ class Rule(Method):
     - `learning_rate` gives its own schedule.
     - `reported_weights` swaps in other weights for evaluation.
     - `training_settings` names the settings that change training.
-
-    Attributes:
-        label: Its heading in tables. `Method` lists the other class attributes.
     """
 
     def fork_step(self, schedule: Schedule) -> int:
-        """Where it leaves the plain run.
-
-        Args:
-            schedule: The plain run.
-
-        Returns:
-            The last step that the two share. With 0, it trains by itself from the start.
-        """
+        """Return the last step that it shares with the plain run. With 0, it shares none."""
         return 0
 
     def starting_average(self) -> "Averager | None":
-        """What the fork starts from.
-
-        Returns:
-            An averager of the plain run, or None for the weights at `fork_step`.
-        """
+        """Return an averager of the plain run to start from, or None for the live weights."""
         return None
 
     def optimizer(self, plain: Optimizer, schedule: Schedule) -> Optimizer:
-        """The optimizer of the fork.
+        """Return the fork's optimizer: `plain`, a wrapper around it, or a new one.
 
-        Args:
-            plain: The task's optimizer, with its state at `fork_step`.
-            schedule: The plain run.
-
-        Returns:
-            That optimizer, a wrapper around it, or a new one for the same parameters.
+        `plain` is the task's optimizer, with its state at `fork_step`.
         """
         return plain
 
     def learning_rate(self, step: int, schedule: Schedule) -> float:
-        """The fork's schedule.
-
-        Args:
-            step: A step after `fork_step`.
-            schedule: The plain run.
-
-        Returns:
-            The rate of that step.
-        """
+        """Return the rate of a step after `fork_step`."""
         return schedule.learning_rate(step)
 
     def reported_weights(self, optimizer: Optimizer) -> AbstractContextManager[Any]:
-        """Swap in the weights to evaluate, where those aren't the ones that train.
-
-        Args:
-            optimizer: What `optimizer` returned.
-
-        Returns:
-            A context in which the model holds them.
-        """
+        """Return a context in which the model holds the weights to evaluate."""
         return nullcontext()
 
     def training_settings(self) -> dict[str, Any]:
-        """The settings that change training. Methods that agree on them share a fork.
-
-        Returns:
-            Their values by name. By default, these are all of its settings.
-        """
+        """Return the settings that change training. Methods that agree on them share a fork."""
         return asdict(self)
 
 
@@ -272,76 +188,33 @@ class Averager(Method, ABC):
       saved with the run. Such an averager can't be applied to saved checkpoints.
     - `details` adds to its record.
     - `coefficients_at` weighs saved checkpoints in another way than `share` does.
-
-    Attributes:
-        label: Its heading in tables. `Method` lists the other class attributes.
     """
 
     @abstractmethod
     def collected_steps(self, schedule: Schedule) -> range:
-        """When it looks at the weights.
-
-        Args:
-            schedule: The plain run.
-
-        Returns:
-            The steps after which it does.
-        """
+        """Return the steps after which it looks at the weights."""
 
     def share(self, count: int) -> float:
-        """How much of the new mean a new checkpoint makes up.
-
-        Args:
-            count: How many checkpoints the mean has seen so far.
-
-        Returns:
-            A number from 0 to 1. By default, it gives the plain mean.
-        """
+        """Return a new checkpoint's share of the mean, after `count` earlier ones."""
         return 1 / (count + 1)
 
     def updated(self, state: Any, seen: Observation) -> Any:
-        """Take in one step.
+        """Return the new state, given the last one, which is None at first.
 
-        Args:
-            state: What the last call returned, or None at first.
-            seen: The step. Others see its weights too, so they must not be changed.
-
-        Returns:
-            The new state.
+        Other averagers see the same weights, so don't change them.
         """
         return seen.weights if state is None else state.lerp(seen.weights, self.share(seen.count))
 
     def mean_in(self, state: Any) -> Tensor:
-        """The weights to evaluate.
-
-        Args:
-            state: What `updated` last returned.
-
-        Returns:
-            A vector like `Observation.weights`.
-        """
+        """Return the weights to evaluate, as a vector like `Observation.weights`."""
         return state
 
     def details(self, state: Any) -> dict[str, Any]:
-        """What its record should say beside the metrics.
-
-        Args:
-            state: What `updated` last returned.
-
-        Returns:
-            JSON values by name. One named `loss_evaluations` counts as a cost.
-        """
+        """Return JSON values for its record. One named `loss_evaluations` counts as a cost."""
         return {}
 
     def coefficients(self, count: int) -> np.ndarray:
-        """What the running mean comes to.
-
-        Args:
-            count: How many checkpoints it has collected.
-
-        Returns:
-            The weight of each in the mean, oldest first.
-        """
+        """Return each checkpoint's weight in the mean of `count`, oldest first."""
         coefficients = np.zeros(count)
         for i in range(count):
             coefficients *= 1 - self.share(i)
@@ -349,15 +222,9 @@ class Averager(Method, ABC):
         return coefficients
 
     def coefficients_at(self, steps: np.ndarray) -> np.ndarray:
-        """Its mean of those saved checkpoints that lie on `collected_steps`.
+        """Weigh checkpoints that were saved at `steps`. Those outside `collected_steps` get 0.
 
         A period K counts checkpoints here, since they are spaced out already.
-
-        Args:
-            steps: When each checkpoint was saved.
-
-        Returns:
-            The weight of each.
         """
         if steps[0] < 1 or (steps % 1).any():  # such as epochs, which only give an order
             steps = np.arange(1, len(steps) + 1)
@@ -401,16 +268,7 @@ class Selection:
 
     @classmethod
     def mean_of(cls, indices: Iterable[int], k: int, **details: Any) -> "Selection":
-        """The plain mean of some checkpoints.
-
-        Args:
-            indices: Their positions in the pool, from 0.
-            k: The size of the pool.
-            **details: JSON values for the record.
-
-        Returns:
-            The selection.
-        """
+        """Make the plain mean of those positions, from 0, in a pool of k."""
         coefficients = np.zeros(k)
         coefficients[list(indices)] = 1
         return cls(coefficients / coefficients.sum(), details=details)
@@ -425,11 +283,7 @@ class Selection:
 class Selector(Method, ABC):
     """Turns a pool of checkpoints and an objective into coefficients.
 
-    `select` is its one hook, and is required.
-
-    Attributes:
-        needs_objective: Set it to False if `select` never uses the objective. `Method` lists the
-            other class attributes.
+    `select` is its one hook. Set `needs_objective` to False if that never uses the objective.
     """
 
     needs_pool: ClassVar[bool] = True
@@ -437,31 +291,15 @@ class Selector(Method, ABC):
 
     @abstractmethod
     def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection:
-        """Choose an average.
+        """Choose a coefficient for each checkpoint of the pool, which must not be changed.
 
-        Args:
-            pool: The checkpoints, oldest first. It must not be changed.
-            objective: The loss and its batches, none of which holds test data.
-            rng: The only source of random numbers that it may use.
-
-        Returns:
-            A coefficient for each checkpoint.
+        The objective holds no test data. Draw random numbers from `rng` alone.
         """
 
     def select_at(
         self, steps: np.ndarray, pool: Pool, objective: Objective, rng: np.random.Generator
     ) -> Selection:
-        """Choose an average, knowing when each checkpoint was saved.
-
-        Args:
-            steps: The step of each checkpoint.
-            pool: As in `select`.
-            objective: As in `select`.
-            rng: As in `select`.
-
-        Returns:
-            A coefficient for each checkpoint.
-        """
+        """Like `select`, given the step at which each checkpoint was saved."""
         return self.select(pool, objective, rng)
 
     def checkpoints_seen(self, schedule: Schedule, step: int, k: int) -> int:
@@ -475,11 +313,7 @@ class Selector(Method, ABC):
 
 @dataclass(frozen=True)
 class StepSelector(Selector, ABC):
-    """A selector that weighs checkpoints by their steps. Its one required hook is `select_at`.
-
-    Attributes:
-        needs_objective: As for `Selector`.
-    """
+    """A selector that weighs checkpoints by their steps. Its one required hook is `select_at`."""
 
     @abstractmethod
     def select_at(
@@ -492,11 +326,7 @@ class StepSelector(Selector, ABC):
 
 @dataclass(frozen=True)
 class SubsetSelector(Selector, ABC):
-    """A selector that averages some of the checkpoints. Its one required hook is `select`.
-
-    Attributes:
-        K: The most checkpoints that it averages.
-    """
+    """A selector that averages up to K of the checkpoints. Its one required hook is `select`."""
 
     K: int = 20
 

@@ -44,7 +44,6 @@ class Objective:
         names: The names of the parameters that a vector of weights stands for.
         parameters: Those parameters, in the vector's order.
         layout: Reads and writes them as one vector.
-        across_ranks: As given.
         evaluations: The number of batches that a method has evaluated so far.
         trials: The number of trials that it has scored so far.
     """
@@ -87,11 +86,7 @@ class Objective:
         return [1.0] * len(batches)
 
     def batch(self) -> Any:
-        """Draw a training batch.
-
-        Returns:
-            The next one.
-        """
+        """Draw the next training batch."""
         return next(self._batches)
 
     @cached_property
@@ -104,15 +99,7 @@ class Objective:
 
     @torch.no_grad()
     def loss(self, weights: Tensor, batches: Sequence[Any]) -> float:
-        """Measure the loss, with no gradient.
-
-        Args:
-            weights: The parameters as a vector.
-            batches: The batches to measure it on.
-
-        Returns:
-            Its mean over them.
-        """
+        """Measure the mean loss on some batches at a vector of parameters, with no gradient."""
         self.layout.write(weights)
         self.evaluations += len(batches)
         losses = [self._loss(self.model, batch) for batch in batches]  # before any waits for a GPU
@@ -120,26 +107,13 @@ class Objective:
         return float(np.mean(weighted))
 
     def validation_loss(self, weights: Tensor) -> float:
-        """Measure the loss on the validation batches.
-
-        Args:
-            weights: The parameters as a vector.
-
-        Returns:
-            Its mean over all of them.
-        """
+        """Measure the mean loss on all validation batches."""
         return self.loss(weights, self.validation)
 
     def gradient(self, weights: Tensor, batch: Any) -> Tensor:
-        """Differentiate the loss on one batch.
+        """Differentiate the loss on one batch, at a vector of parameters or a stack of them.
 
-        Args:
-            weights: The parameters as a vector, or a stack of such vectors. A stack takes one
-                pass where the model allows that.
-            batch: The batch.
-
-        Returns:
-            The gradient, in the shape of `weights`.
+        The result has the shape of `weights`. A stack takes one pass where the model allows that.
         """
         if weights.ndim == 2:
             if len(weights) == 1 or not self._can_stack:
@@ -160,15 +134,7 @@ class Objective:
         return self._stacks and not (self._recurrent or (on_gpu and normalises))
 
     def loss_and_gradient(self, weights: Tensor, batches: Sequence[Any]) -> tuple[float, Tensor]:
-        """Measure the loss and its gradient on several batches.
-
-        Args:
-            weights: The parameters as a vector.
-            batches: The batches.
-
-        Returns:
-            The mean loss, and the mean gradient.
-        """
+        """Measure the mean loss and the mean gradient on several batches."""
         self.layout.write(weights)
         loss = 0.0
         gradient = torch.zeros_like(weights)
@@ -180,15 +146,7 @@ class Objective:
 
     @torch.enable_grad()
     def hessian(self, weights: Tensor, batch: Any) -> Callable[[Tensor], Tensor]:
-        """Differentiate the loss on one batch twice.
-
-        Args:
-            weights: The parameters as a vector.
-            batch: The batch.
-
-        Returns:
-            A function that multiplies a vector by the exact Hessian.
-        """
+        """Return a function that multiplies a vector by the exact Hessian on one batch."""
         self.layout.write(weights)
         with _plain_attention(), torch.backends.cudnn.flags(enabled=False):
             _, gradient = self._differentiate(batch, create_graph=True)
@@ -221,14 +179,10 @@ class Objective:
 
     @torch.no_grad()
     def scores(self, candidates: Tensor, trials: Sequence[int]) -> np.ndarray:
-        """Score candidates as a black box. By default, a score is minus the loss.
+        """Score a stack of parameter vectors as a black box, higher being better.
 
-        Args:
-            candidates: A stack of vectors of parameters.
-            trials: For each candidate, the number of its validation episode or batch.
-
-        Returns:
-            The score of each, higher being better.
+        Each meets the validation episode or batch that `trials` numbers. By default, a score is
+        minus the loss.
         """
         self.trials += len(trials)
         if self._trial is None:

@@ -23,9 +23,7 @@ class Pool(ABC):
     implements four hooks, all required: `read`, `write`, `empty` and `part`.
 
     Attributes:
-        k: The number of checkpoints.
-        size: The number of weights in each.
-        dtype: The type of the weights.
+        size: The number of weights in each checkpoint.
         device: Where the tensors that it returns are.
     """
 
@@ -36,84 +34,37 @@ class Pool(ABC):
 
     @abstractmethod
     def read(self, rows: slice, columns: slice) -> Tensor:
-        """Read a block of W.
-
-        Args:
-            rows: The checkpoints, with a start and a stop.
-            columns: The weights, with a start and a stop.
-
-        Returns:
-            The block. It may be a view of the pool, so it must not be changed.
-        """
+        """Read a block of W, by slices with a start and a stop. It must not be changed."""
 
     @abstractmethod
     def write(self, first_row: int, first_column: int, block: Tensor) -> None:
-        """Write a block of W. A selector may only write into a pool that it made with `empty`.
-
-        Args:
-            first_row: The row at which the block starts.
-            first_column: The column at which it starts.
-            block: A matrix.
-        """
+        """Write a matrix into W. A selector may only write into what it made with `empty`."""
 
     @abstractmethod
     def empty(self, k: int) -> "Pool":
-        """Make another pool of this width and on this device.
-
-        Args:
-            k: Its number of rows.
-
-        Returns:
-            The pool, with nothing written yet.
-        """
+        """Make an unwritten pool of k rows, of this width and on this device."""
 
     @abstractmethod
     def part(self, k: int, size: int) -> "Pool":
-        """Narrow the pool, without copying it.
-
-        Args:
-            k: How many of the newest rows to keep.
-            size: How many of the first columns to keep.
-
-        Returns:
-            A view of that part.
-        """
+        """Return a view of the newest k rows and the first `size` columns."""
 
     def __len__(self) -> int:
         return self.k
 
     def row(self, index: int) -> Tensor:
-        """Read one checkpoint.
-
-        Args:
-            index: Its position. -1 is the newest.
-
-        Returns:
-            Its weights, which must not be changed.
-        """
+        """Read one checkpoint, where -1 is the newest. Don't change it."""
         index = range(self.k)[index]  # as in a list: negative from the end, or an IndexError
         return self.read(slice(index, index + 1), slice(0, self.size))[0]
 
     def blocks(self) -> Iterator[tuple[slice, Tensor]]:
-        """Go through W in strips of columns, so that memory doesn't grow with the pool.
-
-        Yields:
-            The columns of a strip, and all k rows of it.
-        """
+        """Yield W in strips of all k rows, each after its columns, so that memory stays small."""
         width = max(1, BLOCK_ELEMENTS // self.k)
         for start in range(0, self.size, width):
             columns = slice(start, min(start + width, self.size))
             yield columns, self.read(slice(0, self.k), columns)
 
     def mix(self, coefficients: np.ndarray) -> Tensor:
-        """Combine the checkpoints.
-
-        Args:
-            coefficients: A vector c of k coefficients, or a stack of such vectors.
-
-        Returns:
-            c @ W.
-        """
+        """Return c @ W, for a vector c of k coefficients or a stack of such vectors."""
         c = self.as_tensor(coefficients)
         mixed = c.new_empty((*c.shape[:-1], self.size))
         for columns, block in self.blocks():
@@ -121,41 +72,23 @@ class Pool(ABC):
         return mixed
 
     def project(self, gradients: Tensor) -> np.ndarray:
-        """Turn the gradient at a mix into the gradient for its coefficients.
+        """Return W @ g, which turns the gradient g at a mix into that for its coefficients.
 
-        Args:
-            gradients: A vector g as long as a row, or a stack of such vectors.
-
-        Returns:
-            W @ g, which is k numbers for each vector.
+        g is as long as a row, or is a stack of such vectors.
         """
         g = gradients.to(self.device, self.dtype)
         parts = [as_array(g[..., columns] @ block.T) for columns, block in self.blocks()]
         return np.sum(parts, axis=0)
 
     def exact_mix(self, coefficients: np.ndarray) -> Tensor:
-        """Combine the checkpoints in float64, and round once. It reads only the rows that count.
-
-        Args:
-            coefficients: A vector c of k coefficients.
-
-        Returns:
-            c @ W.
-        """
+        """Return c @ W, summed in float64 and rounded once. It reads only the rows that count."""
         total = torch.zeros(self.size, dtype=torch.float64, device=self.device)
         for index in np.flatnonzero(coefficients).tolist():
             total.add_(self.row(index), alpha=coefficients[index])
         return total.to(self.dtype)
 
     def as_tensor(self, array: np.ndarray) -> Tensor:
-        """Make an array ready to multiply with the pool.
-
-        Args:
-            array: The array.
-
-        Returns:
-            A tensor of the pool's type, on its device.
-        """
+        """Convert an array to a tensor of the pool's type, on its device."""
         return torch.from_numpy(array).to(self.device, self.dtype)
 
 

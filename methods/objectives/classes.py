@@ -14,7 +14,8 @@ from .common import Predict
 
 MOST_SHOWN = 12
 FLOAT = re.compile(r"-?[0-9]+(\.[0-9]*|(\.[0-9]*)?[eE][-+][0-9]+)")
-CLEAR, FEWEST_LOOKED_AT = 4.0, 32  # standard errors, and examples, that settle a question early
+CLEAR = 4.0  # standard errors that settle a question early
+FEWEST_LOOKED_AT = 32  # examples
 
 Numbering = dict[str, int]  # the model's output for each label
 
@@ -28,15 +29,7 @@ def spelled(label: Any) -> str:
 
 
 def by_name(labels: Sequence[str], names: Mapping[int, str]) -> Numbering | None:
-    """Look labels up among a model's names for its classes, exactly or else whatever their case.
-
-    Args:
-        labels: The data's labels.
-        names: The model's name for each output.
-
-    Returns:
-        Their outputs, or None unless every label is there.
-    """
+    """Look labels up among a model's names, exactly or else in any case. None if one is missing."""
     for spelling in (spelled, lambda name: spelled(name).replace("_", " ").casefold()):
         numbers = {spelling(name): int(number) for number, name in names.items()}
         if all(spelling(label) in numbers for label in labels):
@@ -45,15 +38,7 @@ def by_name(labels: Sequence[str], names: Mapping[int, str]) -> Numbering | None
 
 
 def by_number(labels: Sequence[str], classes: int) -> Numbering | None:
-    """Take labels such as `3` and `LABEL_3` as the outputs' own numbers.
-
-    Args:
-        labels: The data's labels.
-        classes: How many outputs the model has.
-
-    Returns:
-        Their outputs, or None unless every label is one.
-    """
+    """Take labels such as `3` and `LABEL_3` as the outputs' own numbers. None if one is not."""
     numbers = {}
     for label in labels:
         digits = {"true": "1", "false": "0"}.get(label.lower(), label)
@@ -76,16 +61,17 @@ def say_numbering(rule: str, numbering: Numbering) -> None:
 class ClassCheck:
     """Lets the last checkpoint choose among the possible numberings, and tests it against chance.
 
-    Attributes:
-        numberings: Each possible numbering, by its rule in words. Batches follow the first.
-        rule: The one that is in force.
+    Each numbering is given by its rule in words, and batches follow the first.
     """
 
     def __init__(
         self, predict: Predict, numberings: dict[str, Numbering], classes: int, source: Path
     ) -> None:
-        self._predict, self._classes, self._source = predict, classes, source
-        self.numberings, self.rule = numberings, next(iter(numberings))
+        self._predict = predict
+        self._classes = classes
+        self._source = source
+        self.numberings = numberings
+        self.rule = next(iter(numberings))
         self._translations = {}
         for rule, numbering in numberings.items():
             self._translations[rule] = torch.arange(classes)
@@ -114,7 +100,8 @@ class ClassCheck:
         if len(self.numberings) > 1:
             rule = f"{self.rule}, which suits the last checkpoint best"
             say_numbering(rule, self.numberings[self.rule])
-        right, count = int(hits[self.rule].sum()), len(hits[self.rule])
+        right = int(hits[self.rule].sum())
+        count = len(hits[self.rule])
         if strict and right * self._classes <= count:
             raise ValueError(
                 f"the last checkpoint gets {right} of {count} examples of {self._source} right, "
@@ -125,7 +112,8 @@ class ClassCheck:
 
     def _is_settled(self, hits: dict[str, Tensor]) -> bool:
         """Whether the leading rule is clearly above chance, and clearly ahead of the others."""
-        best, chance = hits[self.rule], 1 / self._classes
+        best = hits[self.rule]
+        chance = 1 / self._classes
         if len(best) < FEWEST_LOOKED_AT:
             return False
         if best.mean() - chance <= CLEAR * math.sqrt(chance * (1 - chance) / len(best)):

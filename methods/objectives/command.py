@@ -15,16 +15,10 @@ LINES_SHOWN = 20
 
 @dataclass(frozen=True)
 class Reading:
-    """What a command printed.
+    """What a command printed."""
 
-    Attributes:
-        scores: One number, or one for each example or episode.
-        name: What it called them. It is empty if it didn't say.
-        line: The line that they were read from.
-    """
-
-    scores: list[float]
-    name: str
+    scores: list[float]  # one, or one for each example or episode
+    name: str  # what it called them; empty if it didn't say
     line: str
 
 

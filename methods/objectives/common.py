@@ -13,7 +13,8 @@ from torch import Tensor
 from ..checkpoints.checkpoint import Checkpoint
 from ..core.progress import say
 
-EXAMPLES, FEWEST_EXAMPLES = 1024, 4
+EXAMPLES = 1024
+FEWEST_EXAMPLES = 4
 BATCHES = 64  # at least, where the data allows: a race starts on a sixteenth of one half
 LARGEST_BATCH = 32
 
@@ -22,14 +23,7 @@ Predict = Callable[[Any, Any], tuple[Tensor, Tensor]]
 
 
 def library(name: str) -> Any:
-    """Import a library that only some objectives need.
-
-    Args:
-        name: The module's name.
-
-    Returns:
-        The module. If it is missing, a ValueError names it.
-    """
+    """Import a library that only some objectives need. If it is missing, a ValueError names it."""
     try:
         return importlib.import_module(name)
     except ImportError as error:
@@ -71,15 +65,9 @@ def batch_size(examples: int) -> int:
 
 
 def judging_dtype(newest: Checkpoint, device: torch.device, base: Any = None) -> torch.dtype:
-    """Choose a precision that holds every value of the files, so that they are judged as written.
+    """Choose the files' own half precision on an accelerator, and otherwise float32.
 
-    Args:
-        newest: The checkpoint whose form the output takes.
-        device: Where the model will run.
-        base: The precision of an adapter's base, which counts in place of the adapter's.
-
-    Returns:
-        The files' own if that is half precision and the device an accelerator, or else float32.
+    For an adapter, the precision of its `base` counts.
     """
     stored = {newest.tensors[name].dtype for name in newest.names}
     if newest.adapter_config and isinstance(base, torch.dtype):
@@ -96,15 +84,7 @@ def say_measure(metric: str, what: str, dtype: torch.dtype) -> None:
 
 
 def criteria(predict: Predict, metric: str) -> dict[str, Any]:
-    """Make the keywords that judge predictions.
-
-    Args:
-        predict: Gives a batch's logits and labels.
-        metric: "loss" or "accuracy".
-
-    Returns:
-        Cross-entropy as `loss`, and for "accuracy" also `score` and `higher_is_better`.
-    """
+    """Make the keywords that judge predictions: cross-entropy, and for "accuracy" a score too."""
 
     def loss(model: Any, batch: Any) -> Tensor:
         logits, labels = predict(model, batch)

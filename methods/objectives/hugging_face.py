@@ -31,11 +31,7 @@ EMBEDDING = re.compile(r"\.(wte|embed_tokens|embed_in|word_embeddings)(\.base_la
 class Origin:
     """A checkpoint's own folder, an adapter's base, or the model that the user names.
 
-    Attributes:
-        newest: The checkpoint.
-        base: The model that the user names, or else an adapter's base.
-        source: The name or folder that the config comes from.
-        config: That config.
+    Its `source` is the name or folder that its `config` comes from.
     """
 
     def __init__(self, newest: Checkpoint, named: str | None, trust_remote_code: bool) -> None:
@@ -74,15 +70,7 @@ class Origin:
         return name.endswith(kind) or PEFT_TASKS.get(name) == kind or name in listed
 
     def model(self, kind: str, dtype: torch.dtype) -> Any:
-        """Build the model. The checkpoints' weights replace its own later.
-
-        Args:
-            kind: As in `AutoModelFor<kind>`.
-            dtype: Its precision.
-
-        Returns:
-            The model, within peft's if the checkpoint is an adapter.
-        """
+        """Build an `AutoModelFor<kind>`, within peft's for an adapter. Weights come later."""
         auto = getattr(self.transformers, f"AutoModelFor{kind}")
         classes = self._rows(HEAD) if "Classification" in kind else None
         if classes and classes != self.config.num_labels:
@@ -100,7 +88,8 @@ class Origin:
     def _with_adapter(self, model: Any) -> Any:
         if tokens := self._rows(EMBEDDING):
             model.resize_token_embeddings(tokens, mean_resizing=False)
-        peft, folder = library("peft"), str(self.newest.folder)
+        peft = library("peft")
+        folder = str(self.newest.folder)
         with self._loading("the adapter", folder):
             config = peft.PeftConfig.from_pretrained(folder)
             config.base_model_name_or_path = self.source
@@ -148,7 +137,8 @@ class Origin:
     def _loading(self, what: str, source: str) -> Iterator[None]:
         """Keep transformers quiet within the block, and make one line of its errors."""
         logging = self.transformers.utils.logging
-        verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+        verbosity = logging.get_verbosity()
+        had_bars = logging.is_progress_bar_enabled()
         logging.set_verbosity_error()  # its report on missing weights is about ones we replace
         if Path(source).is_dir():
             logging.disable_progress_bar()

@@ -16,32 +16,19 @@ SPLITS = (*VALIDATION, "train", "training", "test", "testing")
 
 @dataclass(frozen=True)
 class ImageFolder:
-    """The files of a folder of images.
-
-    Attributes:
-        path: The folder that holds the classes.
-        images: Each class's images, by its subfolder's name.
-        others: How many files of each other kind are among them.
-    """
+    """The files of a folder of images."""
 
     path: Path
-    images: dict[str, list[Path]]
-    others: Counter[str]
+    images: dict[str, list[Path]]  # by their subfolder's name
+    others: Counter[str]  # how many files of each other kind are among them
 
 
 def list_images(folder: Path) -> ImageFolder:
-    """Find the images of each class.
-
-    Args:
-        folder: It has a subfolder for each class, or it is a data set's root with such a folder
-            for validation.
-
-    Returns:
-        What it holds.
-    """
+    """Find the images in a subfolder per class, or in the validation split of a data set's root."""
     if not folder.is_dir():
         raise ValueError(f"{folder} is no folder")
-    folder, image = _validation_split(folder), library("PIL.Image")
+    folder = _validation_split(folder)
+    image = library("PIL.Image")
     readable = {end for end, kind in image.registered_extensions().items() if kind in image.OPEN}
     images: dict[str, list[Path]] = {}
     others: Counter[str] = Counter()
@@ -90,16 +77,7 @@ def _validation_split(folder: Path) -> Path:
 
 
 def open_image(path: Path, mode: str, turns_upright: bool) -> Any:
-    """Read an image with 8 bits a channel.
-
-    Args:
-        path: The file.
-        mode: "RGB" or "L".
-        turns_upright: Whether to turn it as its EXIF data says.
-
-    Returns:
-        Pillow's image, or None if the file is damaged.
-    """
+    """Read an image with 8 bits a channel, or return None if it is damaged."""
     pillow = library("PIL.Image")
     try:
         with pillow.open(path) as image:

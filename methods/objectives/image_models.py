@@ -14,55 +14,27 @@ from ..checkpoints.formats.unpickling import SafeUnpickler, attributes
 from .common import library
 from .hugging_face import Origin
 
-DATA_SETTINGS = (
-    "input_size",
-    "img_size",
-    "interpolation",
-    "mean",
-    "std",
-    "crop_pct",
-    "crop_mode",
-)
+DATA_SETTINGS = ("input_size", "img_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
 PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """A model of images, and how its library prepares them.
-
-    Attributes:
-        model: The network.
-        transform: Makes its input of one of Pillow's images.
-        channels: 1 for grey images, or else 3.
-        turns_upright: Whether its library turns images as their EXIF data says.
-        classes: How many outputs it has.
-        names: Its name for each. It is empty if the checkpoint doesn't say.
-        class_map: The file that a timm run was given with `--class-map`.
-    """
+    """A model of images, and how its library prepares them."""
 
     model: nn.Module
-    transform: Callable[[Any], Tensor]
+    transform: Callable[[Any], Tensor]  # makes its input from one of Pillow's images
     channels: int
-    turns_upright: bool
+    turns_upright: bool  # whether its library turns images as their EXIF data says
     classes: int
-    names: Mapping[int, str]
-    class_map: Path | None = None
+    names: Mapping[int, str]  # of the classes; empty if the checkpoint doesn't say
+    class_map: Path | None = None  # a timm run's `--class-map`
 
 
 def build_classifier(
     newest: Checkpoint, named: str | None, dtype: torch.dtype, trust_remote_code: bool
 ) -> Classifier:
-    """Build a checkpoint's classifier. The checkpoints' weights replace its own later.
-
-    Args:
-        newest: A folder of timm or transformers, a file of timm's trainer, or bare weights.
-        named: A timm architecture, or a name or folder of transformers, if the files don't say.
-        dtype: The model's precision.
-        trust_remote_code: Whether a model's own code may run.
-
-    Returns:
-        The classifier.
-    """
+    """Build a checkpoint's classifier, or the one that is `named`. Its weights are set later."""
     config = read_json(newest.folder / "config.json") if newest.folder else {}
     saved = attributes(newest.documents[0].contents.tree)
     architecture = named or config.get("architecture") or saved.get("arch")
@@ -140,15 +112,7 @@ def _of_transformers(origin: Origin, dtype: torch.dtype) -> Classifier:
 
 
 def read_class_map(stored: Path, near: Sequence[Path]) -> tuple[Path, dict[str, int]]:
-    """Read the file that a timm run was given with `--class-map`. No pickled code runs.
-
-    Args:
-        stored: Its path in the run's arguments.
-        near: Folders in which to look for it, since it may have moved with the run or the data.
-
-    Returns:
-        Where it was found, and the output for each class's name.
-    """
+    """Find a timm run's `--class-map`, which may have moved `near`, and read it safely."""
     places = [stored, *(folder / path for path in (stored, stored.name) for folder in near)]
     path = next((place for place in places if place.is_file()), None)
     if path is None:

@@ -49,9 +49,11 @@ def image_objective(
         Keywords for `average`, `compare` and `soup`, which are fields of `ObjectiveSpec`.
     """
     common.require_valid_options(examples, metric)
-    folder, place = Path(folder).expanduser(), find_device(device or "auto")
+    folder = Path(folder).expanduser()
+    place = find_device(device or "auto")
     assert place is not None
-    found, newest = list_images(folder), open_series(checkpoints).newest
+    found = list_images(folder)
+    newest = open_series(checkpoints).newest
     metric = metric or common.default_metric(newest)
     dtype = common.judging_dtype(newest, place)
     classifier = build_classifier(newest, model, dtype, trust_remote_code)
@@ -69,7 +71,8 @@ def image_objective(
     rng = np.random.default_rng(seed)
     numbering = next(iter(numberings.values()))
     batches = _batches(found, numbering, classifier, examples or common.EXAMPLES, rng)
-    count, size = sum(len(labels) for _, labels in batches), batches[0][0].shape[-2:]
+    count = sum(len(labels) for _, labels in batches)
+    size = batches[0][0].shape[-2:]
     common.say_measure(metric, f"{count:,} images of {size[0]} x {size[1]} pixels", dtype)
     check = ClassCheck(_predict, numberings, classifier.classes, found.path)
     return {
@@ -103,7 +106,9 @@ def _by_class_map(found: ImageFolder, class_map: Numbering, classes: int, path: 
 
 def _numberings(found: ImageFolder, classifier: Classifier) -> dict[str, Numbering]:
     """The different ways in which the run may have numbered the subfolders, by their rules."""
-    folders, names, classes = list(found.images), classifier.names, classifier.classes
+    folders = list(found.images)
+    names = classifier.names
+    classes = classifier.classes
     if numbering := by_name(folders, names):
         return {"by the model's names": numbering}
     if classes == 1000 and all(re.fullmatch(r"n\d{8}", name) for name in folders):
@@ -142,7 +147,8 @@ def _batches(
     rng: np.random.Generator,
 ) -> list[Batch]:
     """Read a random sample, and say what it is made of."""
-    skipped, listed = Counter(found.others), []
+    skipped = Counter(found.others)
+    listed = []
     for name, paths in found.images.items():
         if name in numbering:
             listed += [(path, name) for path in paths]
@@ -151,7 +157,9 @@ def _batches(
     wanted = min(wanted, len(listed))
     shuffled = [listed[position] for position in rng.permutation(len(listed))]
 
-    batches, pending, used = [], [], []
+    batches = []
+    pending = []
+    used = []
     with progress("reading images", wanted) as advance:
         for path, name, pixels in _readable(shuffled, classifier, skipped):
             pending.append((pixels, numbering[name]))

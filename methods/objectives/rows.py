@@ -48,14 +48,9 @@ class Skipped(Exception):
 
 @dataclass(frozen=True)
 class Row:
-    """One row of a file.
+    """One row of a file."""
 
-    Attributes:
-        cells: Its values, by their columns' names in lower case. The parts of an object are
-            there too, under names such as `translation.de`.
-    """
-
-    cells: dict[str, Any]
+    cells: dict[str, Any]  # by their columns in lower case, also an object's `translation.de`
 
     @classmethod
     def of(cls, content: Any) -> "Row":
@@ -75,14 +70,9 @@ class Row:
         return value not in (None, [], {}) and bool(str(value).strip())
 
     def form(self, forms: Sequence[Form]) -> Form:
-        """Find the columns to read.
+        """Return the filled columns of the first form whose first and last are filled.
 
-        Args:
-            forms: Those that the model can use, the preferred first.
-
-        Returns:
-            The filled columns of the first form whose first and last are filled. If there is none,
-            a row with blank cells raises `Skipped`, and one with other columns raises ValueError.
+        A row with blank cells raises `Skipped`, and one with other columns raises ValueError.
         """
         for form in forms:
             if self.has(form[0]) and self.has(form[-1]):
@@ -143,7 +133,8 @@ def _turn(given: Any, column: str) -> Turn:
             f"a turn in {column} has {list(turn)}, where role and content, or from and value, "
             "were expected"
         )
-    role, content = str(turn["role"]).strip().lower(), turn.get("content", "")
+    role = str(turn["role"]).strip().lower()
+    content = turn.get("content", "")
     if isinstance(content, list):
         if not all(isinstance(part, dict) and part.get("type") == "text" for part in content):
             raise ValueError(f"a turn in {column} holds more than text; write an --objective")

@@ -38,7 +38,8 @@ ENCODERS: dict[str, type[Encoder]] = {
     "CausalLM": CausalEncoder,
 }
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.json", "vocab.txt")
-WINDOW, NO_LIMIT = 512, 10**9  # tokens
+WINDOW = 512  # tokens
+NO_LIMIT = 10**9
 PASSAGE_PER_TOKEN = 6  # characters, so that a passage of plain text fills a window
 SPARE_ROWS = 2  # times the examples that are wanted, since some rows may be skipped
 UNLABELLED = ("-1", "-100")
@@ -87,7 +88,8 @@ def text_objective(
         Keywords for `average`, `compare` and `soup`, which are fields of `ObjectiveSpec`.
     """
     common.require_valid_options(examples, metric)
-    file, place = Path(file).expanduser(), find_device(device or "auto")
+    file = Path(file).expanduser()
+    place = find_device(device or "auto")
     assert place is not None
     if not file.is_file():  # before the model, which may take a download
         raise ValueError(f"{file} is no file")
@@ -96,7 +98,7 @@ def text_objective(
     _require_options_suit(kind, loss_on, label_column)
 
     named = tuple(name.strip().lower() for name in ([columns] if type(columns) is str else columns))
-    forms = [named] if named else ENCODERS[kind].forms()
+    forms = [named] if named else ENCODERS[kind].forms
     count = SPARE_ROWS * (examples or common.EXAMPLES)
     known = {column for form in forms for column in form}
     passage = PASSAGE_PER_TOKEN * max(1, length or WINDOW)
@@ -114,7 +116,8 @@ def text_objective(
     encoder = ENCODERS[kind](tokenizer, longest, window, np.random.default_rng(seed))
     rule = ""
     if isinstance(encoder, CausalEncoder):
-        encoder.scores_prompts, encoder.ends_texts = loss_on == "all", sample.format != PLAIN
+        encoder.scores_prompts = loss_on == "all"
+        encoder.ends_texts = sample.format != PLAIN
     if isinstance(encoder, ClassEncoder):
         encoder.label_column = _label_column(sample, label_column, file)
         rule, encoder.numbering = _numbering(sample, encoder.label_column, origin, file)
@@ -182,7 +185,8 @@ def _label_column(sample: RowSample, named: str | None, file: Path) -> str:
 
 def _numbering(sample: RowSample, column: str, origin: Origin, file: Path) -> tuple[str, Numbering]:
     """The rule in words and each label's output: by the model's names, or else by number."""
-    classes, names = origin.config.num_labels, origin.label_names()
+    classes = origin.config.num_labels
+    names = origin.label_names()
     if classes < 2 or origin.config.problem_type not in (None, "single_label_classification"):
         raise ValueError(f"{origin.source} doesn't predict one class; write an --objective for it")
     first_rows: dict[str, int] = {}
@@ -253,7 +257,8 @@ def _targets(model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
 
 def _in_place(model: Any, batch: Batch) -> tuple[Tensor, Tensor]:
     """For a label at each token, or one for the whole text."""
-    logits, labels = model(**_inputs(batch)).logits, batch["labels"]
+    logits = model(**_inputs(batch)).logits
+    labels = batch["labels"]
     if labels.ndim == 2:
         logits = logits[:, -labels.shape[1] :]
     return logits[labels != IGNORED], labels[labels != IGNORED]
@@ -278,14 +283,16 @@ def _say_data(file: Path, sample: RowSample, halves: Halves, encoder: Encoder) -
     if cut:
         say(f"cut: {cut:,} of {count:,} examples, at {encoder.length:,} tokens")
     if halves.left_over or count > halves.forms.total():
-        parts, longest = count + halves.left_over, max(map(len, halves.examples))
+        parts = count + halves.left_over
+        longest = max(map(len, halves.examples))
         say(f"cut: into {parts:,} parts of up to {longest:,} tokens, of which {count:,} are used")
     elif not cut:
         say("cut: nothing")
 
 
 def _what_is_scored(examples: list[Example], encoder: Encoder) -> str:
-    scored, tokens = sum(example.scored for example in examples), sum(map(len, examples))
+    scored = sum(example.scored for example in examples)
+    tokens = sum(map(len, examples))
     if isinstance(encoder, ClassEncoder):
         return f"the classes of {scored:,} texts, which have {tokens:,} tokens"
     if isinstance(encoder, TargetEncoder):

@@ -89,16 +89,9 @@ class Halves:
                 self.skipped["without a token to score"] += 1
 
     def batches(self, padding: int, is_classified: bool) -> tuple[list[Batch], list[Batch]]:
-        """Batch each half.
-
-        Args:
-            padding: The token that fills up the shorter examples.
-            is_classified: Whether an example has one class, and not a label for each token.
-
-        Returns:
-            The batches to choose on, and those to report on, as transformers' models take them.
-        """
-        choosing, held_out = [], []
+        """Return the batches to choose on and those to report on, filled up with `padding`."""
+        choosing = []
+        held_out = []
         for position, block in enumerate(self.blocks):
             for group in _of_like_length(block, batch_size(len(self.examples))):
                 batch = _padded(group, padding)

@@ -16,7 +16,8 @@ from .common import BATCHES
 PEEK = 2**16  # characters that are read to tell the format
 SHORTEST_PASSAGE = 32  # characters
 PLAIN = "plain text"
-JSON_SUFFIXES, TABLE_SUFFIXES = (".json", ".jsonl", ".ndjson", ".jl"), (".csv", ".tsv", ".tab")
+JSON_SUFFIXES = (".json", ".jsonl", ".ndjson", ".jl")
+TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"|\s*\[\s*"[^\n]*"\s*[,\]]\s*\n')
 BYTE_ORDER_MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",  # it starts as UTF-16's does, so it comes first
@@ -29,17 +30,11 @@ BYTE_ORDER_MARKS = {
 
 @dataclass(frozen=True)
 class RowSample:
-    """Some rows of a file. Plain text comes as passages, in a column named `text`.
-
-    Attributes:
-        format: What the file is, in words.
-        found: How many rows it has.
-        rows: Those that were drawn, in a random order, by their number in the file.
-    """
+    """Some rows of a file. Plain text comes as passages, in a column named `text`."""
 
     format: str
-    found: int
-    rows: dict[int, Any]
+    found: int  # how many rows the file has
+    rows: dict[int, Any]  # in a random order, by their number in the file
 
     @property
     def unit(self) -> str:
@@ -55,18 +50,10 @@ def sample_rows(
     passage: int,
     encoding: str | None = None,
 ) -> RowSample:
-    """Draw rows from Parquet, JSON, CSV, TSV or plain text. All but Parquet may be gzipped.
+    """Draw up to `count` rows from Parquet, JSON, CSV, TSV or plain text.
 
-    Args:
-        path: The file. What it holds decides its format before its name does.
-        count: How many rows to draw, at most.
-        seed: Decides which.
-        columns: Names in lower case, by one of which a table's header is recognised.
-        passage: The characters in a passage of plain text. A short file gets shorter ones.
-        encoding: That of a file with no byte-order mark. By default, UTF-8.
-
-    Returns:
-        The sample.
+    A table's header is the line that has one of `columns`, which are in lower case. Plain text is
+    cut into passages of up to `passage` characters.
     """
     with path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,20 +17,12 @@ MASKED_SHARE = 0.15
 
 @dataclass
 class Example:
-    """One sequence for the model.
+    """One sequence for the model."""
 
-    Attributes:
-        inputs: `input_ids`, and whatever else the model takes for each token.
-        labels: A language model's token at each position or `IGNORED`, a target's tokens, or a
-            classifier's one class.
-        is_cut: Whether it was longer than the model takes.
-        is_answer: Whether it has a prompt that is not scored.
-    """
-
-    inputs: dict[str, list[int]]
-    labels: list[int]
-    is_cut: bool = False
-    is_answer: bool = False
+    inputs: dict[str, list[int]]  # `input_ids`, and whatever else the model takes for each token
+    labels: list[int]  # a token or `IGNORED` at each position, a target's tokens, or one class
+    is_cut: bool = False  # whether it was longer than the model takes
+    is_answer: bool = False  # whether it has a prompt that is not scored
 
     def __len__(self) -> int:
         return len(self.inputs["input_ids"])
@@ -43,24 +35,13 @@ class Example:
 
 @dataclass
 class Encoder:
-    """Makes examples of rows. A subclass gives `forms` and `encode`.
+    """Makes examples of rows. A subclass gives `forms` and `encode`."""
 
-    Attributes:
-        tokenizer: The model's.
-        length: The most tokens in an example that is taken whole.
-        window: The tokens in each window that a running text is cut into.
-        rng: Orders a text's windows, and draws masks.
-    """
-
+    forms: ClassVar[list[Form]]  # what it reads unless columns are named, the preferred first
     tokenizer: Any
-    length: int
-    window: int
-    rng: np.random.Generator
-
-    @staticmethod
-    def forms() -> list[Form]:
-        """The columns that it reads unless others are named, the preferred first."""
-        raise NotImplementedError
+    length: int  # the most tokens in an example that is taken whole
+    window: int  # the tokens in each window that a running text is cut into
+    rng: np.random.Generator  # orders a text's windows, and draws masks
 
     def encode(self, row: Row, form: Form) -> list[Example]:
         """A row's examples, in the order in which a sample should take them."""
@@ -75,10 +56,12 @@ class Encoder:
         The full ones come in a random order, and then what is left over.
         """
         encoded = self.tokenizer(text, return_special_tokens_mask=True, verbose=False)
-        ids, is_added = encoded["input_ids"], encoded["special_tokens_mask"]
+        ids = encoded["input_ids"]
+        is_added = encoded["special_tokens_mask"]
         if all(is_added):
             return []
-        first, end = is_added.index(0), len(ids) - is_added[::-1].index(0)
+        first = is_added.index(0)
+        end = len(ids) - is_added[::-1].index(0)
         room = self.window - (len(ids) - (end - first))
         bodies = [ids[start : min(start + room, end)] for start in range(first, end, room)]
         bodies = [bodies[position] for position in self.rng.permutation(len(bodies))]
@@ -88,19 +71,12 @@ class Encoder:
 
 @dataclass
 class CausalEncoder(Encoder):
-    """For a model that predicts the next token. Its labels are those of trl's SFTTrainer.
-
-    Attributes:
-        scores_prompts: Whether a prompt's tokens count too.
-        ends_texts: Whether a text is a whole document, which the end-of-text token follows.
-    """
+    """For a model that predicts the next token. Its labels are those of trl's SFTTrainer."""
 
     scores_prompts: bool = False
-    ends_texts: bool = True
+    ends_texts: bool = True  # whether a text is a whole document, which the end token follows
 
-    @staticmethod
-    def forms() -> list[Form]:
-        return rows.CONVERSATIONS + rows.ANSWERS + rows.TEXTS
+    forms = rows.CONVERSATIONS + rows.ANSWERS + rows.TEXTS
 
     def encode(self, row: Row, form: Form) -> list[Example]:
         column, *others = form
@@ -122,7 +98,8 @@ class CausalEncoder(Encoder):
             prompt = [turn for column in asked for turn in row.turns(column)]
             return self._reply(row, row.with_system(prompt), row.turns(answer, "assistant"))
 
-        prompt, reply = "\n\n".join(map(row.text, asked)), row.text(answer)
+        prompt = "\n\n".join(map(row.text, asked))
+        reply = row.text(answer)
         whole = row.text("text") if row.has("text") and "text" not in form else ""
         if form == ("prompt", "completion"):
             start = prompt
@@ -193,16 +170,15 @@ class CausalEncoder(Encoder):
 class MaskedEncoder(Encoder):
     """For a model that fills in masks. They are drawn once, so every candidate meets the same."""
 
-    @staticmethod
-    def forms() -> list[Form]:
-        return rows.PAIRS + rows.TEXTS
+    forms = rows.PAIRS + rows.TEXTS
 
     def encode(self, row: Row, form: Form) -> list[Example]:
         if self.tokenizer.mask_token_id is None:
             raise ValueError("a masked language model needs a tokenizer with a mask token")
         examples = []
         for ids, body in self._windows("\n\n".join(map(row.text, form))):
-            labels, count = [IGNORED] * len(ids), max(1, round(MASKED_SHARE * len(body)))
+            labels = [IGNORED] * len(ids)
+            count = max(1, round(MASKED_SHARE * len(body)))
             for position in self.rng.choice(body, count, replace=False):
                 labels[position], ids[position] = ids[position], self.tokenizer.mask_token_id
             examples.append(Example({"input_ids": ids}, labels))
@@ -212,9 +188,7 @@ class MaskedEncoder(Encoder):
 class TargetEncoder(Encoder):
     """For an encoder-decoder model. The last column is the target, and the others the source."""
 
-    @staticmethod
-    def forms() -> list[Form]:
-        return rows.ANSWERS + rows.SUMMARIES
+    forms = rows.ANSWERS + rows.SUMMARIES
 
     def encode(self, row: Row, form: Form) -> list[Example]:
         if len(form) < 2:
@@ -233,19 +207,12 @@ class TargetEncoder(Encoder):
 
 @dataclass
 class ClassEncoder(Encoder):
-    """For a classifier of a text, or of a pair.
-
-    Attributes:
-        label_column: Where the labels are.
-        numbering: The model's output for each label. A row with any other is skipped.
-    """
+    """For a classifier of a text, or of a pair."""
 
     label_column: str = "label"
-    numbering: dict[str, int] = field(default_factory=dict)
+    numbering: dict[str, int] = field(default_factory=dict)  # a row with another label is skipped
 
-    @staticmethod
-    def forms() -> list[Form]:
-        return rows.PAIRS + rows.TEXTS
+    forms = rows.PAIRS + rows.TEXTS
 
     def encode(self, row: Row, form: Form) -> list[Example]:
         if len(form) > 2:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..checkpoints.consistency import is_moving_one_way
+from ..checkpoints.mean import Mean
 from ..checkpoints.names import ADVICE
 from ..checkpoints.ordering import Baseline
 from ..checkpoints.scores import best_logged, logged_best
@@ -77,7 +78,7 @@ def average(
     elif run.evaluator:
         require_no_settings(settings, allowed=())
         result = Search(run).run().result
-        result.losses["uniform"] = _value(run, run.evaluator, run.uniform())
+        result.losses["uniform"] = _value(run.evaluator, run.mean(run.uniform()))
     else:
         require_no_settings(settings, allowed=DEFAULT_RULE[1])
         result = _by_default_rule(run, DEFAULT_RULE[1] | settings)
@@ -191,7 +192,8 @@ def _named(run: SavedRun, method: Method, name: str) -> Result:
 
 
 def _best_by_log(run: SavedRun, count: int, metric: str) -> Result:
-    series, spec = run.series, run.spec
+    series = run.series
+    spec = run.spec
     is_the_objectives = spec.score is not None or spec.command is not None
     direction = None if is_the_objectives else spec.higher_is_better
     scores = best_logged(series, count, metric, direction)
@@ -217,21 +219,19 @@ def result_of(run: SavedRun, candidate: Candidate) -> Result:
         )
     if evaluator := run.evaluator:
         with evaluator.meter.showing("measuring, batches"):
-            values = evaluator.values(mean, evaluator.held_out)
-            result.losses["result"] = evaluator.mean(values, evaluator.held_out)
+            result.losses["result"] = _value(evaluator, mean)
             _measure_baselines(result, run, evaluator)
     return result
 
 
-def _value(run: SavedRun, evaluator: Evaluator, candidate: Candidate) -> float:
-    values = evaluator.values(run.mean(candidate), evaluator.held_out)
-    return evaluator.mean(values, evaluator.held_out)
+def _value(evaluator: Evaluator, mean: Mean) -> float:
+    return evaluator.mean(evaluator.values(mean, evaluator.held_out), evaluator.held_out)
 
 
 def _measure_baselines(result: Result, run: SavedRun, evaluator: Evaluator) -> None:
-    baselines = {one.description: _value(run, evaluator, one) for one in run.baselines()}
+    baselines = {one.description: _value(evaluator, run.mean(one)) for one in run.baselines()}
     result.losses["last"] = next(iter(baselines.values()))
-    result.losses["uniform"] = _value(run, evaluator, run.uniform())
+    result.losses["uniform"] = _value(evaluator, run.mean(run.uniform()))
     if len(set(result.losses.values())) == 1 and len(run.series) > 1:
         evaluator.require_sensitive(run.last)
 

@@ -13,10 +13,13 @@ from .evaluator import GRADIENT
 FIXED_RULES = ("latest", "blend", "power-ema", "earlier", "wsm", "ema", "bema")
 LEARNED = ("extra-merge", "newton", "sewa", "greedy")
 MOST_CANDIDATES = 40
-MOST_LENGTHS, MOST_SINGLES = 7, 8
+MOST_LENGTHS = 7
+MOST_SINGLES = 8
 LARGE_POOL = 20  # with fewer checkpoints, a selector has little to choose
 MOST_SELECTED = 20  # the search for a subset grows with it, and no budget of batches sees that
-SEWA_ITERATIONS, NEWTON_RANK, MOST_GRADIENT_BATCHES = 64, 8, 32
+SEWA_ITERATIONS = 64
+NEWTON_RANK = 8
+MOST_GRADIENT_BATCHES = 32
 EFFORT = ("rank", "rounds", "gradient_batches", "max_iteration")  # too long for a label
 
 

@@ -17,14 +17,15 @@ from .candidates import (
     fixed_rules,
     learned,
 )
-from .comparison import Comparison, conclude
+from .comparison import Comparison
 from .evaluator import GRADIENT, OverBudget
 from .fitting import NeedsGradient
 from .options import require_no_others, split_keywords
 from .race import Race
 from .saved_run import SavedRun, build_method, name_of, require_one_run
 
-BUDGET, BUDGET_FOR_NAMED = 12, 64  # in passes over the choosing batches
+BUDGET = 12  # in passes over the choosing batches
+BUDGET_FOR_NAMED = 64
 COMMAND_RUNS = 8
 LEARNING_SHARE = 0.25  # of the budget, for the selectors that nobody named
 EMA_CANDIDATES = 6
@@ -126,7 +127,8 @@ class Search:
             best_of_each = {}
             for candidate in sorted(race.challengers, key=race.badness):
                 best_of_each.setdefault(candidate.method, candidate)
-            return conclude(race, list(best_of_each.values()) if self.is_named else [], self.budget)
+            reported = list(best_of_each.values()) if self.is_named else []
+            return Comparison(race, reported, self.budget)
 
     @property
     def _allowance(self) -> float:

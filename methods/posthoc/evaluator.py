@@ -92,7 +92,6 @@ class Evaluator:
         blocks: After `hold_out`, the block of each held-out batch, which is a sample of the test.
         measure: What the values are called.
         sign: 1 if a lower value is better, and -1 if a higher one is.
-        meter: Counts the work.
     """
 
     validation: list[Any]
@@ -137,7 +136,6 @@ class ModelEvaluator(Evaluator):
     """Measures with a model and batches. A score, if there is one, judges in the loss's place.
 
     Attributes:
-        loader: Holds the copy of the model.
         fitting: The batches that selectors fit on, and that BatchNorm is recomputed on.
         changing: The names of all that can differ between two means of the raw weights.
     """

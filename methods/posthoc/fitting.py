@@ -83,17 +83,14 @@ class Space:
 
 
 class SpaceObjective(Objective):
-    """The objective of a selector on saved checkpoints. It works in the evaluator's model.
-
-    Attributes:
-        has_chosen: Whether the selector has measured anything on the validation batches.
-    """
+    """The objective of a selector on saved checkpoints. It works in the evaluator's model."""
 
     def __init__(self, evaluator: ModelEvaluator, space: Space) -> None:
         self.evaluator = evaluator
         self.space = space
         self._normalising = evaluator.loader.batchnorm_layers(evaluator.changing)
-        batches, validation = evaluator.fitting, evaluator.validation
+        batches = evaluator.fitting
+        validation = evaluator.validation
         if self._normalising:
             batches = evaluator.mixed_fitting
             validation = evaluator.mixed(validation)
@@ -101,10 +98,12 @@ class SpaceObjective(Objective):
 
     @property
     def has_chosen(self) -> bool:
+        """Whether the selector has measured anything on the validation batches."""
         return "validation" in vars(self)  # it is cached at its first use
 
     def _adopt(self, model: nn.Module) -> tuple[nn.Module, dict[str, Tensor]]:
-        keys, coordinates = self.evaluator.loader.keys, self.space.coordinates
+        keys = self.evaluator.loader.keys
+        coordinates = self.space.coordinates
         model.requires_grad_(False)
         return model, {
             keys.get(n) or n: tensor.requires_grad_() for n, tensor in coordinates.items()

@@ -21,8 +21,7 @@ class ModelLoader:
     A *name* is what the checkpoints call a tensor, and a *key* what the model's state dict does.
 
     Attributes:
-        model: The model, in eval mode.
-        state: Its live tensors, by key.
+        state: The model's live tensors, by key.
         keys: The key for each name that the model has.
         tensors: The live tensor for each of those names.
         pieces: The shapes of the names that only load together, as parts of one tensor.
@@ -54,7 +53,8 @@ class ModelLoader:
 
     def _match(self, series: Series) -> dict[str, str]:
         """Try the plain names, those without inner wrappers, and those that a library saves."""
-        source, names = series.name(-1), {name: name for name in series.shapes}
+        source = series.name(-1)
+        names = {name: name for name in series.shapes}
         exact = _paired({bare_name(key): key for key in self.state}, names, source)
         loose = _paired(self._loosened(self.state), self._loosened(names), source)
         as_saved = _paired({saved_name(self.model, key): key for key in self.state}, names, source)
@@ -72,7 +72,8 @@ class ModelLoader:
             renamed = _paired(renaming.renamed, names, source) | exact
             is_complete = not self._lacking([*renamed.values(), *renaming.rearranged])
             if is_complete and renaming.pieces.keys() <= names.keys():
-                self._renaming, self._has_library_names = renaming, True
+                self._renaming = renaming
+                self._has_library_names = True
                 return renamed
         if lacking := self._lacking(keys.values()):
             raise ValueError(f"{source} lacks the model's {lacking[0]}")

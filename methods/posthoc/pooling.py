@@ -87,7 +87,8 @@ class DeferredPool:
 
     @cached_property
     def _filled(self) -> Pool:
-        series, newest = self._series, self._series.newest.tensors
+        series = self._series
+        newest = self._series.newest.tensors
         names = self._names
         if names is None:
             names = [name for name in series.shapes if is_averaged(newest[name])]

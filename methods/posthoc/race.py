@@ -29,7 +29,6 @@ class Race:
         candidates: All of them. The baselines come first, and the last checkpoint leads those.
         spent: The batches that were scored or used for selecting. BatchNorm's don't count.
         size: The number of choosing batches.
-        started: When it began, by `perf_counter`.
     """
 
     def __init__(self, run: SavedRun) -> None:

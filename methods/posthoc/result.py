@@ -60,11 +60,7 @@ class Result:
         return self.load()
 
     def load(self) -> State:
-        """Compute the weights now, so that they no longer depend on the inputs.
-
-        Returns:
-            The state dict.
-        """
+        """Compute and return the state dict now, so that it no longer depends on the inputs."""
         if self._state is None:
             mean = self._mean
             series = mean.series
@@ -86,15 +82,9 @@ class Result:
         return self
 
     def save(self, path: str | Path, *, force: bool = False, hashes: bool = True) -> dict[str, Any]:
-        """Write it in the inputs' format, with a manifest beside it.
+        """Write it in the inputs' format, and return the manifest that is written beside it.
 
-        Args:
-            path: A file, or a folder if the inputs are folders.
-            force: Whether to replace a file that is no earlier average. An input never is.
-            hashes: Whether the manifest gets the SHA-256 of the inputs and the output.
-
-        Returns:
-            The manifest.
+        `path` is a folder if the inputs are folders. `force` and `hashes` are those of `Options`.
         """
         output = Path(path).expanduser()
         series = self._mean.series

@@ -18,17 +18,11 @@ STREAM_FACTOR = 50  # a stream of unknown length is read for up to this many tim
 
 @dataclass(frozen=True)
 class Sample:
-    """Some of the user's batches.
+    """Some of the user's batches."""
 
-    Attributes:
-        batches: They are in the order of the data.
-        found: How many there were to draw from.
-        is_cut: Whether a stream went on beyond those.
-    """
-
-    batches: list[Any]
-    found: int
-    is_cut: bool = False
+    batches: list[Any]  # in the order of the data
+    found: int  # how many there were to draw from
+    is_cut: bool = False  # whether a stream went on beyond those
 
     def __str__(self) -> str:
         if self.is_cut:

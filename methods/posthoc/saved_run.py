@@ -35,13 +35,7 @@ RECOMPUTED = "last+batchnorm"
 class SavedRun:
     """Checkpoints, and what can be measured on them. An output that can't be written is refused.
 
-    Attributes:
-        series: The checkpoints.
-        spec: The objective.
-        options: How the model is made and written.
-        evaluator: What measures with the objective, if that can measure.
-        policy: What happens to BatchNorm's statistics.
-        has_chosen_on_validation: Whether a selector has looked at the validation batches.
+    Its `evaluator` is None if the objective can't measure, and its `policy` is for BatchNorm.
     """
 
     def __init__(self, series: Series, spec: ObjectiveSpec, options: Options) -> None:
@@ -89,7 +83,8 @@ class SavedRun:
         return candidate.made_of(self.series, selection, method.batchnorm)
 
     def _averaged_by(self, averager: Averager) -> np.ndarray:
-        steps, first_steps = self.series.steps, self.series.first_steps
+        steps = self.series.steps
+        first_steps = self.series.first_steps
         if first_steps is None or _counts_files(averager):
             return averager.coefficients_at(steps)
         return over_intervals(averager.coefficients_at, first_steps[0], steps)
@@ -145,7 +140,8 @@ class SavedRun:
 
     def as_saved(self, baseline: Baseline) -> Candidate:
         """Make the candidate for a baseline, which no option alters."""
-        source, role = baseline.source, baseline.role
+        source = baseline.source
+        role = baseline.role
         series = self.series if source in self.series.sources else self.series.only(source)
         if baseline.weight_set != series.weight_set:
             series = series.reading(baseline.weight_set)
@@ -176,7 +172,8 @@ class SavedRun:
 
     def mean(self, candidate: Candidate, bn_batches: int | None = None) -> Mean:
         """Work out a candidate's weights. With `bn_batches`, it is a quick draft for a race."""
-        series, selection = candidate.series, candidate.selection
+        series = candidate.series
+        selection = candidate.selection
         rank = None if candidate.is_baseline else self.options.lora_rank
         if bn_batches and rank is None and can_change_rank(series.newest.adapter_config):
             rank = "exact"  # it needs no decomposition

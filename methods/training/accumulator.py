@@ -14,14 +14,10 @@ from .ranks import local, memory_of, sharded_like
 
 
 class Accumulator:
-    """A mean, in float32 or better, of the parameters that move and the buffers that are floats.
-
-    Attributes:
-        means: The mean of each of those. Tied tensors have one, under their first name.
-    """
+    """A mean, in float32 or better, of the parameters that move and the buffers that are floats."""
 
     def __init__(self, device: torch.device | None) -> None:
-        self.means: dict[str, Tensor] = {}
+        self.means: dict[str, Tensor] = {}  # tied tensors have one, under their first name
         self._device = device
         self._masks: set[str] = set()  # buffers with infinities, whose mean would be NaN
         self._sums: dict[str, float] = {}  # of the parameters that haven't moved so far

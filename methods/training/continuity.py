@@ -14,7 +14,8 @@ from ..checkpoints.tensors import LazyTensor, same_values
 from .files import Recording, open_tensors, read_shard
 from .ranks import local
 
-CHECKPOINTS, MEANS = "checkpoints", "means"  # the kinds of run; files with no mark are the first
+CHECKPOINTS = "checkpoints"  # a kind of run, which is also that of files with no mark
+MEANS = "means"
 # A kill can fall between a trainer's checkpoint and our file, so one file may be missing.
 SPACINGS_WITHIN_REACH = 2
 FAR = 4  # times the distance that the means cover, which no single step goes
@@ -23,17 +24,9 @@ FAR = 4  # times the distance that the means cover, which no single step goes
 def why_another_run(
     recordings: list[Recording], state: State, step: int, kind: str, every: int
 ) -> str | None:
-    """Why a model can't be carrying on from some recordings. It is None if it can.
+    """Say why a model that has come with `step` can't be carrying on from some recordings.
 
-    Args:
-        recordings: What the folder holds, oldest first.
-        state: The model's state dict.
-        step: The first step that the model has come with.
-        kind: What is being recorded, as the marks call it.
-        every: The steps between files, for those that don't say.
-
-    Returns:
-        The reason, as a clause.
+    `every` is the spacing of files that don't hold theirs. It returns None if the model can.
     """
     earlier = [recording for recording in recordings if recording.step < step]
     if step <= 1:
@@ -109,7 +102,8 @@ def model_difference(
 
 def has_values(path: Path, state: State, names: Iterable[str]) -> bool:
     """Whether a file is of this model, and has this rank's values under those names."""
-    stored, live = open_tensors(path), tensors_of(state)
+    stored = open_tensors(path)
+    live = tensors_of(state)
     return model_difference(stored, live) is None and all(
         same_values(read_shard(stored[name], live[name]), local(live[name]).cpu()) for name in names
     )
@@ -119,7 +113,8 @@ def _weight_difference(
     stored: dict[str, LazyTensor], live: dict[str, Tensor], file_name: str
 ) -> str | None:
     whole = {name: tensor for name, tensor in live.items() if not PART_OF_AN_ADAPTER.search(name)}
-    before, now = {}, {}
+    before = {}
+    now = {}
     for number, name in enumerate(_sampled(whole)):
         before[f"matrix{number}"] = read_shard(stored[name], live[name])
         now[f"matrix{number}"] = local(live[name])

@@ -30,17 +30,11 @@ NAME = re.compile(r"(?:step|mean-(?P<first>\d{9,}))-(?P<step>\d{9,})(\.pt)?")
 
 @dataclass(frozen=True)
 class Recording:
-    """A file that is named as we name ours.
-
-    Attributes:
-        path: Where it is.
-        step: The step of its weights, or the last step of its mean.
-        first_step: The first step of its mean. It is None for the weights of one step.
-    """
+    """A file that is named as we name ours."""
 
     path: Path
-    step: int
-    first_step: int | None
+    step: int  # of its weights, or the last of its mean
+    first_step: int | None  # of its mean; None for the weights of one step
 
     def mark(self) -> dict[str, Any]:
         """What it says of itself. That is nothing if it is of an earlier release, or damaged."""

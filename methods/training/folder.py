@@ -19,14 +19,8 @@ from torch import nn
 from ..checkpoints.folders import MODEL_FILES
 from ..checkpoints.outputs import manifest_path
 from ..checkpoints.state_dicts import State
-from ..checkpoints.trainers.recorded import (
-    BASELINE_FOLDERS,
-    COPIES_BY_STEP,
-    FORMAT,
-    OTHER_BEST,
-    RESUME,
-    SUPERSEDED,
-)
+from ..checkpoints.trainers import recorded
+from ..checkpoints.trainers.recorded import BASELINE_FOLDERS, OTHER_BEST, RESUME, SUPERSEDED
 from ..core.libraries import is_a, unwrapped
 from .continuity import distance_to, why_another_run
 from .files import NAME, Recording, age_order, file_name, recordings_in, write_marked
@@ -36,7 +30,9 @@ from .saved_form import SavedForm, lightning_header
 
 LAST_SAVE = f"{RESUME}/saved.json"
 BEING_SUPERSEDED = f"{SUPERSEDED}/.partial"
-BEING_WRITTEN, BEING_COPIED, BEING_DELETED = ".next.partial", ".copy.partial", ".old.partial"
+BEING_WRITTEN = ".next.partial"
+BEING_COPIED = ".copy.partial"
+BEING_DELETED = ".old.partial"
 
 
 class RunFolder:
@@ -44,34 +40,18 @@ class RunFolder:
 
     `write` is for every rank that takes part. The other methods that change files are for the
     leader, through `ranks.on_leader`.
-
-    Attributes:
-        path: The folder.
-        ranks: This process's part.
-        form: How the model is read.
-        run: The id in this run's marks.
-        about: What else those marks say.
     """
 
     def __init__(
         self, path: Path, model: nn.Module, step: int, kind: str, every: int, tokenizer: Any
     ) -> None:
-        """Take the folder, and set aside what it holds if that is another run.
-
-        Args:
-            path: The folder.
-            model: The model that trains.
-            step: The first step that it has come with.
-            kind: What is recorded: "checkpoints" or "means".
-            every: The steps between files, for those that don't say.
-            tokenizer: Is saved with the model's config, unless it is None.
-        """
+        """Take the folder, and set aside what it holds if that is another run."""
         require_readable(model)
         self.path = path
         self.ranks = Ranks.of(model)
         self.form = SavedForm()
-        self.run = ""
-        self.about: dict[str, Any] = {}
+        self.run = ""  # the id in this run's marks
+        self.about: dict[str, Any] = {}  # what else those marks say
         if is_a(unwrapped(model), "LightningModule") and not self.ranks.is_sharded:
             self.about["lightning"] = lightning_header(unwrapped(model))
         self._kind = kind
@@ -131,11 +111,11 @@ class RunFolder:
         if attempts_in(self.path):
             self._take_turns(model, step, every)
         recordings = self.recordings()
-        has_files = (self.path / MODEL_FILES).is_dir()
         cause = "they were left by a run that recorded nothing"
         if recordings:
             recordings[-1].mark()  # it raises for a newer format
-            form = SavedForm(as_library=has_files)  # whole state dicts have to go on as such
+            # Whole state dicts have to go on as such.
+            form = SavedForm(as_library=(self.path / MODEL_FILES).is_dir())
             cause = why_another_run(recordings, form.state(model), step, self._kind, every)
             if cause is None:
                 nearest = [recording for recording in recordings if recording.step < step][-1]
@@ -168,7 +148,7 @@ class RunFolder:
     def recordings(self) -> list[Recording]:
         """All that the folder holds, on show or not, oldest first."""
         found = []
-        for folder in (*COPIES_BY_STEP, "", RESUME):  # a step's live weights come last
+        for folder in (*recorded.COPIES_BY_STEP, "", RESUME):  # a step's live weights come last
             found += recordings_in(self.path / folder)
         return sorted(found, key=age_order)
 
@@ -193,15 +173,9 @@ class RunFolder:
         return mark if found == (self.run, recording.step, recording.first_step) else {}
 
     def write(self, recording: Recording, state: State, spacing: int, **more: Any) -> None:
-        """Write a file.
-
-        Args:
-            recording: Its place and its steps.
-            state: What it holds.
-            spacing: The steps after which the next file is due.
-            **more: Further entries of its mark.
-        """
-        mark = {"format": FORMAT, "kind": self._kind, "run": self.run, "step": recording.step}
+        """Write a file whose mark says that the next is due in `spacing` steps, and says `more`."""
+        mark = {"format": recorded.FORMAT, "kind": self._kind, "run": self.run}
+        mark["step"] = recording.step
         if recording.first_step is not None:
             mark["first_step"] = recording.first_step
         scratch = self.path / BEING_WRITTEN

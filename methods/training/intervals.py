@@ -31,12 +31,7 @@ def interval_to_merge(intervals: list[Interval], origin: int) -> int:
     shortest for its age is joined, so that lengths grow with age. The time before the oldest counts
     as its neighbour, or else two or three means would soon reach back to the initial weights.
 
-    Args:
-        intervals: Oldest first.
-        origin: The step before the first that was averaged.
-
-    Returns:
-        0 to drop the oldest, or the position of the one to join with the one before it.
+    `origin` is the step before the first that was averaged. It returns 0 to drop the oldest.
     """
     now = intervals[-1].last
     steps = now - origin

@@ -11,11 +11,7 @@ LOCK_FILE = ".sewa-lock"
 
 
 class WriterLock:
-    """Shuts other processes out. Within a process, as in a notebook, the newest writer wins.
-
-    Attributes:
-        was_taken_over: Whether a newer writer in this process has the folder now.
-    """
+    """Shuts other processes out. Within a process, as in a notebook, the newest writer wins."""
 
     def __init__(self, folder: Path) -> None:
         self.was_taken_over = False

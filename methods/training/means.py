@@ -29,9 +29,7 @@ class Means:
     """The means of one model's run.
 
     Attributes:
-        run: Their folder.
         accumulator: The mean of the open interval.
-        progress: The intervals so far.
         frozen_batchnorm: The ids of the BatchNorm layers that were in eval mode at every update.
     """
 

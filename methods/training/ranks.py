@@ -16,15 +16,10 @@ REPLICATING_WRAPPERS = ("DistributedDataParallel", "DeepSpeedEngine")
 
 @dataclass(frozen=True)
 class Ranks:
-    """This process's part in writing a folder. By default, it works alone.
+    """This process's part in writing a folder. By default, it works alone."""
 
-    Attributes:
-        leads: Whether it is the one that holds the lock, and moves and deletes files.
-        is_sharded: Whether every rank has a shard to write, so that all act together.
-    """
-
-    leads: bool = True
-    is_sharded: bool = False
+    leads: bool = True  # whether it holds the lock, and moves and deletes files
+    is_sharded: bool = False  # whether every rank has a shard to write, so that all act together
 
     @classmethod
     def of(cls, model: nn.Module) -> "Ranks":
@@ -43,7 +38,8 @@ class Ranks:
         if not self.is_sharded:
             return action()
         dist.barrier()
-        answer, error = None, None
+        answer = None
+        error = None
         if self.leads:
             try:
                 answer = action()

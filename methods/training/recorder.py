@@ -24,10 +24,7 @@ class Recorder:
         k: How many to keep. Those that were recorded under a larger k stay as well.
         every: Only steps that are multiples of this are recorded.
         start: Earlier steps aren't recorded.
-        optimizer: As for `RunningAverage`.
-
-    Attributes:
-        has_stopped: As for `RunningAverage`.
+        optimizer: As for `RunningAverage`, whose `has_stopped` it has too.
     """
 
     def __init__(
@@ -53,10 +50,8 @@ class Recorder:
         self._window: deque[Recording] = deque()  # the files that have yet to rotate out
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {
-            "_run": None,
-            "optimizer": None,
-        }  # a copy has to take the folder for itself
+        # A copy has to take the folder for itself.
+        return vars(self) | {"_run": None, "optimizer": None}
 
     @property
     def steps(self) -> list[int]:
@@ -71,10 +66,8 @@ class Recorder:
     def record(self, model: nn.Module, step: int, tokenizer: Any = None) -> None:
         """Save the weights if this step is due, and delete the checkpoint that then rotates out.
 
-        Args:
-            model: The model that trains. If it is sharded, every rank must call this.
-            step: The optimizer steps so far.
-            tokenizer: Is kept beside a transformers or peft model's config.
+        The arguments are those of `RunningAverage.update`. A sharded model needs a call on every
+        rank.
         """
         step = whole_step(step)
         if self.has_stopped:

@@ -15,29 +15,16 @@ from ..checkpoints.state_dicts import tensors_of
 from ..core.batchnorm import batchnorm_layers, recompute_batchnorm
 from ..core.libraries import unwrapped
 from ..power_ema import PowerEMA
-from . import baselines
+from . import baselines, ranks, schedule_free
 from .continuity import MEANS
 from .folder import RunFolder, prepare, stopping_on_failure, whole_step
 from .means import Means
-from .ranks import (
-    from_first_rank,
-    has_other_ranks,
-    is_replicated,
-    is_sharded,
-    local,
-    memory_of,
-    require_readable,
-    reshard,
-)
 from .saved_form import SavedForm, adapter_config
-from .schedule_free import (
-    evaluated_point,
-    schedule_free_optimizers,
-    staying_in_eval_mode,
-    watch_if_needed,
-)
+from .schedule_free import evaluated_point, schedule_free_optimizers, watch_if_needed
 
-FILES, EVERY, WIDTH = 8, 4, 0.05  # results/running/README.md is the reason for EVERY
+FILES = 8
+EVERY = 4  # results/running/README.md is the reason
+WIDTH = 0.05
 
 
 class RunningAverage:
@@ -90,12 +77,9 @@ class RunningAverage:
         return vars(self) | {"_means": None, "_is_applied": False, "optimizer": None}
 
     def update(self, model: nn.Module, step: int, tokenizer: Any = None) -> None:
-        """Take in the weights after an optimizer step.
+        """Take in the weights after optimizer step number `step`.
 
-        Args:
-            model: The model that trains.
-            step: The optimizer steps so far.
-            tokenizer: Is kept beside a transformers or peft model's config.
+        The tokenizer is kept beside a transformers or peft model's config.
         """
         self._require_live_weights("update")
         step = whole_step(step)
@@ -124,7 +108,6 @@ class RunningAverage:
         has been no update since the latest save, no mean is written.
 
         Args:
-            model: The model that trains.
             best_step: The step of the checkpoint that you keep as your best. If it is that of this
                 save or the one before, its weights stay in the folder as a further baseline.
             ema: A copy of the model that holds an average of your own, such as torch's
@@ -137,9 +120,8 @@ class RunningAverage:
                 baselines.require_fits(means, model, ema)
             optimizers = schedule_free_optimizers(model, self.optimizer)
             with stopping_on_failure(self), evaluated_point(optimizers):
-                baselines.keep_as_best(
-                    means.run, best_step
-                )  # before this save replaces its weights
+                # First, since this save replaces the weights of the one before.
+                baselines.keep_as_best(means.run, best_step)
                 if not means.save(model):
                     warnings.warn("the weights aren't finite, so the last save stays", stacklevel=2)
                     return
@@ -148,14 +130,10 @@ class RunningAverage:
                 baselines.keep_as_best(means.run, best_step)
 
     def add_best(self, model: nn.Module, checkpoint: str | Path) -> None:
-        """Keep a further checkpoint as a baseline, such as a best from before the means began.
+        """Keep a checkpoint of any format as a baseline, such as a best from before the means.
 
         Call it after the first `update`. No later best replaces it. If the folder has a best with
         these weights already, nothing is added.
-
-        Args:
-            model: The model that trains.
-            checkpoint: A file or folder in any format that `compare` reads.
         """
         self._require_live_weights("add_best")
         if not (self.has_stopped or (self._means and self._means.run.ranks.is_idle)):
@@ -174,7 +152,6 @@ class RunningAverage:
         """Put the current average into the model, and afterwards the live weights again.
 
         Args:
-            model: The model that trains.
             width: The standard deviation in time of the average's weights, as a share of the run.
             batches: If given, BatchNorm's statistics are recomputed on them, and not averaged.
             loss: `loss(model, batch)`, which runs the model on those batches.
@@ -188,25 +165,25 @@ class RunningAverage:
         rule = PowerEMA(width)
         if (batches is None) != (loss is None):
             raise ValueError("recomputing BatchNorm needs both batches and loss")
-        if batches is not None and batchnorm_layers(model) and is_sharded(model):
+        if batches is not None and batchnorm_layers(model) and ranks.is_sharded(model):
             raise ValueError("BatchNorm can't be recomputed on a sharded model; pass no batches")
-        all_ranks = is_replicated(model) if all_ranks is None else all_ranks
-        is_shared = all_ranks and has_other_ranks() and not is_sharded(model)
+        all_ranks = ranks.is_replicated(model) if all_ranks is None else all_ranks
+        is_shared = all_ranks and ranks.has_other_ranks() and not ranks.is_sharded(model)
         is_without = self.has_stopped or (is_shared and dist.get_rank())
         means = None if is_without else self._require_same(model)
 
         form = means.run.form if means else SavedForm()
         names = list(means.accumulator.means) if means else []
         if is_shared:
-            form, names = from_first_rank((form, names))
+            form, names = ranks.from_first_rank((form, names))
         state = form.bare_state(model)
-        averaged = [local(state[name]) for name in names]
+        averaged = [ranks.local(state[name]) for name in names]
 
         optimizers = schedule_free_optimizers(model, self.optimizer)
         with (
             evaluated_point(optimizers),
             _restored(model, averaged),
-            staying_in_eval_mode(optimizers),
+            schedule_free.staying_in_eval_mode(optimizers),
         ):
             if means:
                 means.load_average(state, rule)
@@ -251,17 +228,17 @@ class RunningAverage:
 
 def _require_averageable(model: nn.Module) -> None:
     """Raise ValueError if the means would leave out part of what trains, or have no use."""
-    require_readable(model)
+    ranks.require_readable(model)
     SavedForm().keys(model)  # it raises if two names clash
     tensors = tensors_of(SavedForm().bare_state(model))
-    saved = {memory_of(tensor) for tensor in tensors.values()}
+    saved = {ranks.memory_of(tensor) for tensor in tensors.values()}
     trained = {name: p for name, p in model.named_parameters() if p.requires_grad}
     if not trained:
         raise ValueError("no parameter of the model requires a gradient, so none is averaged")
     for name, parameter in trained.items():
         if parameter.is_meta:
             raise ValueError(f"{name} is on the meta device, where it has no values to average")
-        if memory_of(parameter) not in saved:
+        if ranks.memory_of(parameter) not in saved:
             raise ValueError(
                 f"{name} trains, but isn't saved as it is, so it can't be averaged; "
                 "with peft, list its module in modules_to_save"
@@ -273,11 +250,12 @@ def _require_averageable(model: nn.Module) -> None:
 @contextmanager
 def _restored(model: nn.Module, tensors: list[Tensor]) -> Iterator[None]:
     """Whatever the block does, these tensors and BatchNorm's get their present values back."""
-    tensors = tensors + [local(b) for layer in batchnorm_layers(model) for b in layer.buffers()]
+    statistics = [buffer for layer in batchnorm_layers(model) for buffer in layer.buffers()]
+    tensors = tensors + [ranks.local(buffer) for buffer in statistics]
     copies = [tensor.to("cpu", copy=True) for tensor in tensors]
     try:
         yield
     finally:
-        reshard(model)
+        ranks.reshard(model)
         for tensor, copy in zip(tensors, copies, strict=True):
             tensor.copy_(copy)

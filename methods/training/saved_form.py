@@ -20,9 +20,7 @@ class SavedForm:
     """Reads a model as its library would save it.
 
     That is the adapter alone for peft, and a sub-folder per module for sentence-transformers.
-
-    Attributes:
-        as_library: If False, any model is taken for a plain module, as in the oldest pools.
+    Without `as_library`, any model is taken for a plain module, as in the oldest pools.
     """
 
     def __init__(self, as_library: bool = True) -> None:

@@ -12,8 +12,11 @@ from ..digests import BLOCK
 from ..tensors import Region
 
 SIGNATURE = b"PK\x03\x04"
-LOCAL_HEADER, CENTRAL_HEADER = 30, 46  # their sizes without names
-LOCAL_CRC, CENTRAL_CRC, CENTRAL_LENGTHS = 14, 16, 28  # offsets within them
+LOCAL_HEADER = 30  # the size of each header, without names
+CENTRAL_HEADER = 46
+LOCAL_CRC = 14  # this and the next two are offsets within those
+CENTRAL_CRC = 16
+CENTRAL_LENGTHS = 28
 HAS_DESCRIPTOR = 0x08  # a flag: the checksum follows the member's data
 
 
@@ -21,7 +24,8 @@ class Part(io.RawIOBase):
     """A region of an open file, as a file of its own."""
 
     def __init__(self, file: IO[bytes], region: Region) -> None:
-        self.file, (self.start, self.end) = file, region
+        self.file = file
+        (self.start, self.end) = region
         self.position = 0
 
     def readable(self) -> bool:
@@ -49,7 +53,8 @@ class Archive:
     """The zip archive in a region of an open file."""
 
     def __init__(self, file: IO[bytes], region: Region) -> None:
-        self.file, self.region = file, region
+        self.file = file
+        self.region = region
         self.zip = zipfile.ZipFile(Part(file, region))
 
     def region_of(self, member: zipfile.ZipInfo) -> Region:

@@ -28,19 +28,12 @@ class StoredFloat:
 
 @dataclass(frozen=True)
 class Contents:
-    """What a file holds.
+    """What a file holds."""
 
-    Attributes:
-        tree: The object that was saved, with a `LazyTensor` or a tensor for each tensor.
-        metadata: Texts that the container keeps beside it.
-        floats: Where the floats of `tree` lie, by their `id`, so that a stale one can be replaced.
-        resource: Anything that has to stay open for the tensors to be read.
-    """
-
-    tree: Any
-    metadata: Mapping[str, str] = field(default_factory=dict)
-    floats: Mapping[int, StoredFloat] = field(default_factory=dict)
-    resource: Any = None
+    tree: Any  # the object that was saved, with a `LazyTensor` or a tensor for each tensor
+    metadata: Mapping[str, str] = field(default_factory=dict)  # texts beside it
+    floats: Mapping[int, StoredFloat] = field(default_factory=dict)  # those of `tree`, by `id`
+    resource: Any = None  # what has to stay open for the tensors to be read
 
 
 class Format(ABC):
@@ -49,12 +42,9 @@ class Format(ABC):
     `recognises` and `open` are required. If the tensors that `open` gives say where their bytes
     lie, that is all: an average is then written as a copy of the file with those bytes replaced.
     `files` is for a format of several files, and `rewrite` for tensors that change their shape.
-
-    Attributes:
-        suffixes: The endings by which its files are found in a folder.
     """
 
-    suffixes: ClassVar[tuple[str, ...]] = ()
+    suffixes: ClassVar[tuple[str, ...]] = ()  # by which its files are found in a folder
 
     @abstractmethod
     def recognises(self, path: Path) -> bool:

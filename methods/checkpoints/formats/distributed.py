@@ -18,19 +18,13 @@ from torch import Tensor
 
 from ..digests import Digests
 from ..tensors import InFile, LazyTensor, Region, Span
-from .base import (
-    DEEPEST,
-    Contents,
-    Format,
-    Refused,
-    parsing,
-    require_count_fits,
-    require_header_fits,
-)
+from . import base
+from .base import Contents, Format, Refused, parsing
 from .torch_file import open_archive
 from .unpickling import SafeUnpickler
 
-METADATA, SHARD_SUFFIX = ".metadata", ".distcp"
+METADATA = ".metadata"
+SHARD_SUFFIX = ".distcp"
 COUNTERS = ("step", "global_step", "epoch")  # the only values besides tensors that are read
 
 
@@ -45,18 +39,18 @@ class Distributed(Format):
 
     def open(self, path: Path) -> Contents:
         index = path / METADATA
-        require_header_fits(index, index.stat().st_size)
+        base.require_header_fits(index, index.stat().st_size)
         with parsing(index):
             stream = io.BytesIO(index.read_bytes())
             metadata = SafeUnpickler(stream, index, {"torch.Size": tuple}).load()
-            require_count_fits(index, len(metadata.state_dict_metadata))
+            base.require_count_fits(index, len(metadata.state_dict_metadata))
             records = _records(path, metadata.storage_data)
             nesting = getattr(metadata, "planner_data", None) or {}
             tree: dict[str, Any] = {}
             for key, entry in metadata.state_dict_metadata.items():
                 *parents, last = map(str, nesting.get(key, [key]))
-                if len(parents) >= DEEPEST:
-                    raise Refused(f"{index} nests deeper than the limit of {DEEPEST}")
+                if len(parents) >= base.DEEPEST:
+                    raise Refused(f"{index} nests deeper than the limit of {base.DEEPEST}")
                 branch = tree
                 for parent in parents:
                     branch = branch.setdefault(parent, {})
@@ -81,7 +75,8 @@ Records = dict[tuple[int, ...], Record]  # by the index of a chunk's first eleme
 
 
 def _records(folder: Path, storage_data: dict[Any, Any]) -> dict[str, Records]:
-    records, shards = defaultdict(dict), {path.name for path in folder.glob(f"*{SHARD_SUFFIX}")}
+    records = defaultdict(dict)
+    shards = {path.name for path in folder.glob(f"*{SHARD_SUFFIX}")}
     for index, place in storage_data.items():
         if place.relative_path not in shards:
             raise Refused(f"{folder} lacks its shard {place.relative_path}")
@@ -98,7 +93,8 @@ def _value(name: str, entry: Any, records: Records) -> Any:
         return records[()].load() if name.rpartition(".")[2] in COUNTERS else None
     chunks = []
     for chunk in sorted(entry.chunks, key=lambda chunk: chunk.offsets):
-        corner, sizes = tuple(chunk.offsets), tuple(chunk.sizes)
+        corner = tuple(chunk.offsets)
+        sizes = tuple(chunk.sizes)
         if 0 not in sizes:
             chunks.append(Chunk(corner, sizes, records[corner]))
     return Chunked(tuple(entry.size), entry.properties.state[0], chunks)
@@ -122,7 +118,9 @@ class Chunked(LazyTensor):
     """A tensor whose chunks were saved by several ranks."""
 
     def __init__(self, shape: tuple[int, ...], dtype: torch.dtype, chunks: list[Chunk]) -> None:
-        self.shape, self.dtype, self.chunks = shape, dtype, chunks
+        self.shape = shape
+        self.dtype = dtype
+        self.chunks = chunks
         ends = [
             side.stop - length
             for chunk in chunks

@@ -21,14 +21,7 @@ from .safetensors_file import Safetensors
 
 
 class PatchedCopy:
-    """Call `put` for every piece of `tensors`, and then `finish`.
-
-    Args:
-        files: All the files of the original.
-        tensors: Those of its tensors that will be replaced.
-        output: The copy. It is a folder if the original has several files.
-        digests: Takes in what is written, where that can be hashed on the way.
-    """
+    """Call `put` for every piece of `tensors`, and then `finish`. Several files give a folder."""
 
     def __init__(
         self,
@@ -37,7 +30,8 @@ class PatchedCopy:
         output: Path,
         digests: Digests | None,
     ) -> None:
-        self.output, self.is_folder = output, len(files) > 1
+        self.output = output
+        self.is_folder = len(files) > 1
         self.segments: dict[Path, list[InFile]] = defaultdict(list)
         for tensor in tensors:
             for segment in tensor.segments or ():

@@ -47,11 +47,13 @@ class Safetensors(Format):
                 raise ValueError(f"{path} is damaged or half-written: {error}") from error
             header = json.loads(file.read(length))
 
-        metadata, tensors = header.pop("__metadata__", None), {}
+        metadata = header.pop("__metadata__", None)
+        tensors = {}
         for key, entry in header.items():
             if entry["dtype"] not in DTYPES:
                 raise Refused(f"{path} (at {key}) holds {QUANTISED}")
-            shape, offset = tuple(entry["shape"]), 8 + length + entry["data_offsets"][0]
+            shape = tuple(entry["shape"])
+            offset = 8 + length + entry["data_offsets"][0]
             order = tuple(range(len(shape)))
             tensors[key] = InFile(path, offset, shape, DTYPES[entry["dtype"]], order)
         return Contents(tensors, metadata or {})

@@ -19,18 +19,9 @@ import numpy as np
 import torch
 
 from ..tensors import InFile, Region
+from . import base
 from .archives import SIGNATURE, Archive, Part
-from .base import (
-    LARGEST_HEADER,
-    Address,
-    Contents,
-    Format,
-    Refused,
-    StoredFloat,
-    parsing,
-    require_count_fits,
-    require_header_fits,
-)
+from .base import Address, Contents, Format, Refused, StoredFloat, parsing
 from .unpickling import CodeInPickle, SafeUnpickler
 
 STORAGES = {
@@ -91,8 +82,8 @@ def open_archive(path: Path, file: IO[bytes], regions: list[Region]) -> Contents
     members = {member.filename.partition("/")[2]: member for member in archive.zip.infolist()}
     if "constants.pkl" in members:
         raise CodeInPickle(path, "TorchScript module")
-    require_count_fits(path, len(members))
-    require_header_fits(path, members["data.pkl"].file_size)
+    base.require_count_fits(path, len(members))
+    base.require_header_fits(path, members["data.pkl"].file_size)
     if any(member.compress_type for member in members.values()):
         raise NotPlain(f"{path} holds compressed tensors")
     if "byteorder" in members and archive.read(members["byteorder"]) != b"little":
@@ -110,7 +101,7 @@ def open_archive(path: Path, file: IO[bytes], regions: list[Region]) -> Contents
 def _open_legacy(path: Path, file: IO[bytes]) -> Contents:
     """Three pickles of preamble, the object, its storages' keys, and then each storage."""
     size = path.stat().st_size
-    stream = io.BufferedReader(Part(file, (0, min(size, LARGEST_HEADER))))
+    stream = io.BufferedReader(Part(file, (0, min(size, base.LARGEST_HEADER))))
     magic, _, system = (SafeUnpickler(stream, path, {}).load() for _ in range(3))
     if magic != torch.serialization.MAGIC_NUMBER:
         raise pickle.UnpicklingError("it doesn't start as torch's files do")
@@ -122,7 +113,8 @@ def _open_legacy(path: Path, file: IO[bytes]) -> Contents:
     survey = LazyUnpickler(stream, path, lambda key: (0, size), ())
     survey.load()
     keys = SafeUnpickler(stream, path, {}).load()
-    regions, position = {}, stream.tell()
+    regions = {}
+    position = stream.tell()
     for key in keys:
         file.seek(position)
         (count,) = struct.unpack("<Q", file.read(8))
@@ -151,13 +143,15 @@ class LazyUnpickler(SafeUnpickler):
             "torch._utils._rebuild_parameter_with_state": lambda data, *_: data,
         }
         super().__init__(stream, path, known | STORAGES)
-        self.storage_region, self.archives = storage_region, archives
+        self.storage_region = storage_region
+        self.archives = archives
         self.dtypes: dict[str, torch.dtype] = {}
         self.tensor_count = 0
 
     def contents(self, stream_start: int) -> Contents:
         """Unpickle the stream, which starts at that offset of the file."""
-        tree, floats = self.load(), {}
+        tree = self.load()
+        floats = {}
         for value, offset in self.float_offsets:
             floats[id(value)] = StoredFloat(
                 value, self.source, stream_start + offset, self.archives
@@ -187,7 +181,7 @@ class LazyUnpickler(SafeUnpickler):
         self, storage: "_Storage", first: int, shape: Any, strides: Any, *more: Any
     ) -> InFile:
         self.tensor_count += 1
-        require_count_fits(self.source, self.tensor_count)
+        base.require_count_fits(self.source, self.tensor_count)
         numbers = [first, *shape, *strides]
         if not isinstance(storage, _Storage) or not all(type(n) is int and n >= 0 for n in numbers):
             raise pickle.UnpicklingError("a tensor has no valid place")
@@ -211,7 +205,8 @@ class _Storage:
     def __init__(self, region: Region, dtype: torch.dtype) -> None:
         if not isinstance(dtype, torch.dtype):
             raise pickle.UnpicklingError("a storage has no dtype")
-        self.region, self.dtype = region, dtype
+        self.region = region
+        self.dtype = dtype
 
 
 def load_whole(path: Path) -> Any:

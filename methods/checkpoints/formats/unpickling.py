@@ -29,12 +29,7 @@ class CodeInPickle(Refused):
 
 
 class Unbuilt(dict[Any, Any]):
-    """Stands in for an object whose class is never imported. It keeps its items and attributes.
-
-    Attributes:
-        arguments: What its class would have been called with.
-        state: Its pickled state, if that is no dict of attributes.
-    """
+    """Stands in for an object whose class is never imported. It keeps its items and attributes."""
 
     __slots__ = ("__dict__", "arguments", "state")
     __hash__ = object.__hash__  # pyright: ignore[reportAssignmentType]
@@ -78,11 +73,7 @@ ALWAYS_KNOWN = {
 
 # The unpickler in C can't tell where it found a value, and a damaged file can make it fill memory.
 class SafeUnpickler(pickle._Unpickler):
-    """Builds only dtypes and what is `known` by its full name. All else becomes `Unbuilt`.
-
-    Attributes:
-        float_offsets: Each float that was read, with its offset in the stream.
-    """
+    """Builds only dtypes and what is `known` by its full name. All else becomes `Unbuilt`."""
 
     dispatch: ClassVar[dict[int, Callable[..., None]]] = dict(pickle._Unpickler.dispatch)
     stack: list[Any]
@@ -91,8 +82,10 @@ class SafeUnpickler(pickle._Unpickler):
 
     def __init__(self, stream: IO[bytes], source: Path, known: Mapping[str, Any]) -> None:
         super().__init__(stream, encoding="latin1")
-        self.stream, self.source, self.known = stream, source, {**ALWAYS_KNOWN, **known}
-        self.float_offsets: list[tuple[float, int]] = []
+        self.stream = stream
+        self.source = source
+        self.known = {**ALWAYS_KNOWN, **known}
+        self.float_offsets: list[tuple[float, int]] = []  # each float, with its place in the stream
 
     def find_class(self, module: str, name: str) -> Any:
         full_name = f"{module}.{name}"
@@ -105,7 +98,8 @@ class SafeUnpickler(pickle._Unpickler):
         return self.known[full_name]
 
     def _load_state(self) -> None:
-        state, target = self.stack.pop(), self.stack[-1]
+        state = self.stack.pop()
+        target = self.stack[-1]
         if not isinstance(target, Unbuilt | OrderedDict):
             raise pickle.UnpicklingError("only an object has a state")
         if isinstance(state, dict):

@@ -35,7 +35,8 @@ class ZipOfTorchFiles(Format):
             copy = _uncompressed_copy(archive) if is_compressed else None
         plain = Path(copy.name) if copy else path
 
-        tree, metadata = {}, {}
+        tree = {}
+        metadata = {}
         with parsing(path), plain.open("rb") as file:
             archive = Archive(file, (0, plain.stat().st_size))
             for member in archive.zip.infolist():

@@ -27,7 +27,8 @@ class Lightning(Trainer):
                 saved = attributes(format_of(side).open(side).tree)
         if "pytorch-lightning_version" not in saved:
             return None
-        scores, directions = {}, {}
+        scores = {}
+        directions = {}
         best = ""
         for key, callback in attributes(saved.get("callbacks")).items():
             watched = attributes(callback)
