@@ -29,37 +29,19 @@ from .spec.values import validated
 
 @dataclass(frozen=True)
 class Work:
-    """One experiment on one source of data. A cell is a record that is wanted.
+    """One experiment on one source of data. A cell is a record that is wanted."""
 
-    Attributes:
-        request: The experiment, narrowed by the user's options.
-        declared: The whole experiment at that scale. None for `sewa run` and `sewa sweep`.
-        folder: Where its records go.
-        tuning_cells: Its grid of settings on the development seeds, if it tunes.
-        cells: What it reports.
-        workers: How many jobs run at a time.
-        backend: What runs them.
-    """
-
-    request: Request
-    declared: Experiment | None
+    request: Request  # the experiment, narrowed by the user's options
+    declared: Experiment | None  # the whole one at that scale; None for `run` and `sweep`
     folder: RecordFolder
-    tuning_cells: list[Cell]
+    tuning_cells: list[Cell]  # its grid of settings on the development seeds, if it tunes
     cells: list[Cell]
     workers: int
     backend: Backend
 
 
 def run_experiments(experiments: Sequence[Experiment], options: Options) -> bool:
-    """Compute the records that are missing, and write and show their tables.
-
-    Args:
-        experiments: What to run, in order.
-        options: What the user asked for beside them.
-
-    Returns:
-        Whether every cell succeeded.
-    """
+    """Compute the missing records, and write and show the tables. Return whether none failed."""
     if options.ranks == 1:
         return _run_all(experiments, options)
     with torchrun.process_group():
@@ -118,7 +100,8 @@ def plan_all(
             if not tasks:
                 continue
             request = replace(whole, experiment=replace(whole.experiment, tasks=tasks))
-            tuning_cells, cells = development_cells(request), plan(request)
+            tuning_cells = development_cells(request)
+            cells = plan(request)
             workers = gpus.local_workers(cells, options)
             work = Work(
                 request=request,
@@ -186,7 +169,8 @@ def report(work: Work, earlier_views: list[View], publish: bool) -> bool:
     """Step 4: write the folder's pages, and show this run's. Returns whether no cell failed."""
     pages = load_pages(work.folder.path)
     remove_renamed(work.folder.path, earlier_views, pages)
-    keys, failures = {cell.item.key for cell in work.cells}, []
+    keys = {cell.item.key for cell in work.cells}
+    failures = []
     for page in pages:
         write_page(page)  # the others too: the run may have shown some of their records to be stale
         if _holds(page.view, work.cells):
@@ -220,13 +204,15 @@ def _runs(queue: Iterable[Work]) -> set[str]:
 
 
 def _holds(view: View, cells: list[Cell]) -> bool:
-    first, keys = cells[0].header, {cell.item.key for cell in cells}
+    first = cells[0].header
+    keys = {cell.item.key for cell in cells}
     same = (view.scale, view.overrides) == (first["scale"], first["overrides"])
     return same and keys <= {cell["key"] for cell in (*view.cells, *view.left)}
 
 
 def _compute_missing(work: Work, cells: list[Cell], what: str, later: Sequence[Cell] = ()) -> bool:
-    missing, name = missing_cells(cells, work.folder), work.request.experiment.name
+    missing = missing_cells(cells, work.folder)
+    name = work.request.experiment.name
     _say(f"{name}: {len(cells) - len(missing)} of {len(cells)} {what} are recorded")
     if missing:
         _say_where(missing)

@@ -16,13 +16,14 @@ from pathlib import Path
 from other_cpus import KERNELS
 
 from sewa.bench import Experiment
-from sewa.bench.experiments import EXPERIMENTS
+from sewa.bench.experiments import EXPERIMENTS, leaderboard
 from sewa.bench.experiments.ablations import HOPPERS
 from sewa.bench.experiments.d4rl import METHODS, TASKS
 from sewa.bench.experiments.trial import TUNED
 from sewa.bench.records.folder import RecordFolder
 from sewa.bench.records.repeats import differences
 from sewa.bench.report.studies import load, save
+from sewa.methods.core.assignments import split_method
 
 RECORD = Path(__file__).parents[1] / "results" / "repeatability" / "measured.json"
 
@@ -53,7 +54,36 @@ LANDSCAPE = replace(
     methods=("sgd", "lawa"),
     settings=EXPERIMENTS["figure1"].settings,
 )
-STUDIES = {"tables": TABLES, "ablations": ABLATIONS, "landscape": LANDSCAPE}
+
+
+def leaderboard_extremes() -> tuple[str, ...]:
+    """Each method of the leaderboard, at both ends of the values that its tuning tries."""
+    entries = []
+    for method in leaderboard.d4rl.methods:
+        name, _ = split_method(method)
+        keys = [key for key in leaderboard.FOUR_SETTINGS if key.startswith(f"{name}.")]
+        if not keys:
+            entries.append(method)
+        for key in keys:
+            values = leaderboard.FOUR_SETTINGS[key]
+            setting = key.removeprefix(f"{name}.")
+            entries += [f"{method}:{setting}={value}" for value in (values[0], values[-1])]
+    return tuple(entries)
+
+
+LEADERBOARD = replace(
+    ABLATIONS,
+    name="repeat-leaderboard",
+    title="The extreme settings of the leaderboard",
+    methods=leaderboard_extremes(),
+    settings=leaderboard.d4rl.at("paper").settings,
+)
+STUDIES = {
+    "tables": TABLES,
+    "ablations": ABLATIONS,
+    "landscape": LANDSCAPE,
+    "leaderboard": LEADERBOARD,
+}
 
 
 def run(study: str, out: Path, environment: dict[str, str]) -> None:

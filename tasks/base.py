@@ -84,11 +84,7 @@ class Settings(BaseModel):
         return name
 
     def keyed(self) -> dict[str, Any]:
-        """The values that go into keys and records.
-
-        Returns:
-            Every setting by name, but for those with `OMIT_IF_DEFAULT` that are at their default.
-        """
+        """Return the values for keys and records: all but the `OMIT_IF_DEFAULT` defaults."""
         values = self.model_dump()
         for name in omittable_settings(self):
             if values[name] == type(self).model_fields[name].default:
@@ -207,48 +203,30 @@ class Task(ABC, Generic[SettingsType]):
 
     @abstractmethod
     def describe_data(self) -> DataInfo:
-        """Check the data, and say which it is.
-
-        Returns:
-            Its description, which is the same on every call.
-
-        Raises:
-            ValueError: If the data is missing or unreadable. The message names the cause.
-        """
+        """Check the data and say which it is. Raise ValueError if it is missing or unreadable."""
 
     def downloads(self) -> dict[str, int]:
-        """What is still to be downloaded. It needs no network.
-
-        Returns:
-            The rough number of bytes, by source.
-        """
+        """Estimate the bytes that are still to be downloaded, by source. It needs no network."""
         return {}
 
     def disk_for_data(self) -> int:
-        """How much disk it takes at the peak to fetch and decode what is still missing.
+        """Estimate the peak bytes of disk that fetching and decoding the missing data take.
 
-        Returns:
-            The rough number of bytes. By default, a download is unpacked once beside itself.
+        By default, a download is unpacked once beside itself.
         """
         return 2 * sum(self.downloads().values())
 
     def stand_in(self) -> Self | None:
-        """The task on made-up data that is there at once, for a dry run to time.
+        """Make the task on made-up data, for a dry run to time. None gives no estimate.
 
-        Returns:
-            A `loaded_copy` whose `scored_examples` is the real data's, or None for no estimate.
+        It is a `loaded_copy` whose `scored_examples` is the real data's.
         """
         return None
 
     def loaded_copy(self, data: str | None, **changes: Any) -> Self:
-        """Make this task again, on the same device and in the same precision, and load it.
+        """Make and load this task again, on other data and with some settings changed.
 
-        Args:
-            data: Its source of data.
-            **changes: Settings that differ. Pretrained weights are never fetched for it.
-
-        Returns:
-            The new task.
+        It has the same device and precision. Pretrained weights are never fetched for it.
         """
         if getattr(self.settings, "pretrained", False):
             changes["pretrained"] = False
@@ -260,21 +238,16 @@ class Task(ABC, Generic[SettingsType]):
         return task
 
     def simulation_seconds(self, model: nn.Module) -> float:
-        """Time what an evaluation does beside scoring examples, such as running episodes.
+        """Estimate the seconds that an evaluation spends on more than scoring, as on episodes.
 
-        Args:
-            model: An untrained network, in eval mode.
-
-        Returns:
-            The seconds that it would take for a trained one.
+        `model` is untrained, and the estimate is for a trained one.
         """
         return 0.0
 
     def preparations(self) -> dict[str, Callable[[], Any]]:
-        """The slow steps that are still to do before `load`.
+        """Return the slow steps that are still to do before `load`, by their descriptions.
 
-        Returns:
-            A function for each, by its description. Each runs once, in a process of its own.
+        Each runs once, in a process of its own.
         """
         return {}
 
@@ -284,59 +257,30 @@ class Task(ABC, Generic[SettingsType]):
 
     @abstractmethod
     def build_model(self) -> nn.Module:
-        """Make the untrained network. The runner seeds torch first, and moves it to `device`.
-
-        Returns:
-            A new model.
-        """
+        """Make the untrained network. The runner seeds torch first, and moves it to `device`."""
 
     @abstractmethod
     def sample(self, split: Split, size: int, rng: np.random.Generator) -> Any:
-        """Draw a random batch.
+        """Draw a batch on `device`, in any form that `loss` takes, with only `rng` for randomness.
 
-        Args:
-            split: "train" or "validation". The latter is never trained on, and holds no test data.
-            size: The number of examples.
-            rng: The only source of randomness that it may use.
-
-        Returns:
-            A batch on `device`, in any form that `loss` takes.
+        The split "validation" is never trained on, and holds no test data.
         """
 
     @abstractmethod
     def loss(self, model: nn.Module, batch: Any) -> Tensor:
-        """The loss that training descends and that selectors see.
-
-        Args:
-            model: The network.
-            batch: A batch as `sample` makes it.
-
-        Returns:
-            The mean over the batch, as a scalar with a gradient.
-        """
+        """Compute a batch's mean loss, which training descends and selectors see."""
 
     @abstractmethod
     def evaluate(self, model: nn.Module, seed: int) -> Evaluation:
-        """Measure a model on the test data, and leave it as it is.
+        """Measure a model in eval mode on the test data, and leave it as it is.
 
-        Args:
-            model: The network, in eval mode.
-            seed: The run's seed, from which any randomness must come.
-
-        Returns:
-            Its metrics.
+        Any randomness must come from the run's seed.
         """
 
     def precision_on(self, device: str, asked: str | None = None, bfloat16: bool = True) -> str:
-        """The precision that training runs in.
+        """Choose "float64", "float32" or "bfloat16" for training on "cpu" or "cuda".
 
-        Args:
-            device: "cpu" or "cuda".
-            asked: The `precision` setting. None or "auto" takes the default.
-            bfloat16: Whether a GPU has that type. Those before the A100 don't.
-
-        Returns:
-            "float64", "float32" or "bfloat16".
+        `asked` is the `precision` setting, and `bfloat16` says whether the GPU has that type.
         """
         required = self.gpu_precision if device == "cuda" else None
         if device == "cuda" and not bfloat16:
@@ -358,34 +302,17 @@ class Task(ABC, Generic[SettingsType]):
         return torch.float64 if is_double else torch.float32
 
     def chance(self) -> dict[str, float]:
-        """What guessing scores. A run that ends near it has failed.
-
-        Returns:
-            The score in percent, by metric.
-        """
+        """Return what guessing scores in percent, by metric. A run that ends near it has failed."""
         return {}
 
     def training_loss(self, model: nn.Module, batch: Any) -> Tensor:
-        """What training descends, where that is more than the loss that selectors see.
-
-        Args:
-            model: The network, in training mode.
-            batch: A training batch.
-
-        Returns:
-            A scalar with a gradient.
-        """
+        """Compute what training descends, where that is more than the loss that selectors see."""
         return self.loss(model, batch)
 
     def backpropagate(self, model: nn.Module, batch: Any) -> Tensor:
-        """Set the gradients for one step of training, and clip them.
+        """Set and clip the gradients for one step of training, and return the detached loss.
 
-        Args:
-            model: The network, in training mode.
-            batch: The step's batch. It is split over `settings.accumulate` passes or more.
-
-        Returns:
-            The batch's training loss, without a gradient.
+        The batch is split over `settings.accumulate` passes or more.
         """
         model.zero_grad()
         use_bfloat16 = self.precision_on(self.device.type, self.precision) == "bfloat16"
@@ -407,15 +334,7 @@ class Task(ABC, Generic[SettingsType]):
         return math.ceil(len(batch[0]) / self.largest_pass) if self.largest_pass else 1
 
     def loss_in_passes(self, model: nn.Module, batch: Any) -> Tensor:
-        """`loss`, within the memory of `largest_pass` examples. Each part's pass is then repeated.
-
-        Args:
-            model: The network.
-            batch: A batch as `sample` makes it.
-
-        Returns:
-            The mean over the batch, as a scalar with a gradient.
-        """
+        """Compute `loss` within the memory of `largest_pass` examples, by repeating passes."""
         passes = self._passes_to_fit(batch)
         if passes == 1:
             return self.loss(model, batch)
@@ -426,67 +345,30 @@ class Task(ABC, Generic[SettingsType]):
         return total
 
     def direct_gradient(self, model: nn.Module) -> Gradient | None:
-        """A way to the gradient of `loss` in eval mode that is quicker than autograd.
+        """Return a quicker way than autograd to the gradient of `loss` in eval mode, or None.
 
-        Args:
-            model: The network, which it must not change.
-
-        Returns:
-            A function from a vector of parameters and a batch to such a vector, or None.
+        It takes a vector of parameters and a batch, and must not change the model.
         """
         return None
 
     def training_batch(self, step: int, seed: int) -> Any:
-        """The batch of one step.
+        """Make the batch of one step, counted from 1.
 
         It must depend on its arguments alone, so that any run can resume or fork at any step.
-
-        Args:
-            step: The step, from 1.
-            seed: The run's seed.
-
-        Returns:
-            A batch of `settings.batch_size` examples.
         """
         rng = np.random.default_rng([BATCH_STREAM, seed, step])
         return self.sample("train", self.settings.batch_size, rng)
 
     def training_shard(self, step: int, seed: int, shard: Shard) -> Any:
-        """One rank's part of `training_batch`.
-
-        Args:
-            step: The step, from 1.
-            seed: The run's seed.
-            shard: Which rank asks, and of how many.
-
-        Returns:
-            That rank's examples.
-        """
+        """Make one rank's part of `training_batch`."""
         return shard.of_batch(self.training_batch(step, seed))
 
     def sample_shard(self, size: int, rng: np.random.Generator, shard: Shard) -> Any:
-        """One rank's part of a random training batch.
-
-        Args:
-            size: The number of examples over all ranks.
-            rng: The generator, which is in the same state on every rank.
-            shard: Which rank asks, and of how many.
-
-        Returns:
-            That rank's examples.
-        """
+        """Make one rank's part of a random training batch. `rng` is the same on every rank."""
         return shard.of_batch(self.sample("train", size, rng))
 
     def validation_batches(self, examples: int, size: int) -> Iterator[Any]:
-        """Batches of the validation split, which are the same on every call.
-
-        Args:
-            examples: Roughly how many examples to give in all.
-            size: The number in a batch.
-
-        Returns:
-            An iterator over the batches.
-        """
+        """Yield about that many validation examples in batches, the same on every call."""
         rng = np.random.default_rng(0)
         for _ in range(math.ceil(examples / size)):
             yield self.sample("validation", size, rng)
@@ -494,15 +376,9 @@ class Task(ABC, Generic[SettingsType]):
     def trial_scores(
         self, model: nn.Module, candidates: Sequence[dict[str, Tensor]], trials: Sequence[int]
     ) -> list[float]:
-        """Score each candidate on a trial of its own, such as a validation batch or an episode.
+        """Score each set of parameters, higher being better, on a trial of its own.
 
-        Args:
-            model: A network whose parameters may be overwritten.
-            candidates: Sets of parameters, each by name.
-            trials: The seed of each candidate's trial.
-
-        Returns:
-            Each candidate's headline score. Higher is better.
+        A trial is the seed of a validation batch or an episode. The model may be overwritten.
         """
         scores = []
         for parameters, trial in zip(candidates, trials, strict=True):
@@ -513,26 +389,11 @@ class Task(ABC, Generic[SettingsType]):
         return scores
 
     def score(self, model: nn.Module, batch: Any) -> float:
-        """The headline score on one batch. By default it is minus the loss.
-
-        Args:
-            model: The network, in eval mode.
-            batch: A validation batch.
-
-        Returns:
-            The score. Higher is better.
-        """
+        """Score a model on a validation batch, higher being better. By default: minus the loss."""
         return -float(self.loss(model, batch))
 
     def build_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:
-        """Make the recipe's optimizer.
-
-        Args:
-            parameters: The model's parameters.
-
-        Returns:
-            The optimizer. Groups with different rates keep their ratios along the schedule.
-        """
+        """Make the recipe's optimizer. Groups with different rates keep their ratios."""
         recipe = self.settings
         if recipe.optimizer == "sgd":
             return torch.optim.SGD(
@@ -552,13 +413,9 @@ class Task(ABC, Generic[SettingsType]):
         return tuple(round(share * self.settings.steps) for share in self.settings.drops)
 
     def learning_rate(self, step: int) -> float:
-        """The rate of one step, with the warm-up, the drops and the schedule's shape.
+        """Return the rate of a step from 1, with the warm-up, the drops and the schedule's shape.
 
-        Args:
-            step: The step, from 1. Beyond the last step, the shape stays at its last value.
-
-        Returns:
-            Its rate.
+        Beyond the last step, the shape stays at its last value.
         """
         recipe = self.settings
         progress = (min(step, recipe.steps) - 1) / recipe.steps

@@ -10,17 +10,9 @@ from .storage import claim, downloads_folder
 def download(
     name: str, mirrors: Sequence[str], sha256: str, advice: str, cached_as: str = ""
 ) -> Path:
-    """Fetch a file into the cache, unless it is there.
+    """Fetch a file into the cache from the first mirror that delivers it whole, and return it.
 
-    Args:
-        name: The file's name on each mirror.
-        mirrors: URLs of folders, tried in turn until one delivers the file whole.
-        sha256: Its checksum, or that of another algorithm as in `md5:..`.
-        advice: What the error tells the user to do if no mirror delivers.
-        cached_as: Its name in the cache, if that isn't `name`.
-
-    Returns:
-        The cached file.
+    The checksum may be another algorithm's, as in `md5:..`. If all fail, the error gives `advice`.
     """
     import pooch
 

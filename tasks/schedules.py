@@ -13,14 +13,7 @@ class Shape:
     """
 
     def factor(self, progress: float) -> float:
-        """What the learning rate is multiplied by at some point of training.
-
-        Args:
-            progress: The share of the steps that are done, from 0 to just below 1.
-
-        Returns:
-            The factor.
-        """
+        """Return the factor on the rate once that share of the steps is done, which is below 1."""
         return 1.0
 
 

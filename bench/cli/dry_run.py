@@ -44,14 +44,20 @@ def show_dry_run(experiments: list[Experiment], options: Options) -> None:
                 plans.append((f"The tuning of {title}", stage, sketch(stage)))
             plans.append((title, request, sketch(request)))
     timer = Timer()
-    for title, request, cells in plans:
-        _show_plan(title, request, cells, options, timer)
+    needs = [_show_plan(title, request, cells, options, timer) for title, request, cells in plans]
+    if len(plans) > 1:
+        seconds, disk = np.sum(needs, axis=0)
+        hours = f"about {_duration(seconds)} and " if seconds else ""
+        print(
+            f"\nTogether they take {hours}{disk / 1e9:.1f} GB of cache. Experiments that share "
+            "training runs take less."
+        )
 
 
 def _show_plan(
     title: str, request: Request, cells: list[Cell], options: Options, timer: Timer
-) -> None:
-    """Seeds are alike, so `cells` are those of one."""
+) -> tuple[float, int]:
+    """Show one seed's `cells` for all seeds, and return their seconds and bytes of disk."""
     is_here = options.backend == "local"
     jobs: list[Job] = []
     for positions, seeds in _missing(request, cells, options.out).items():
@@ -60,7 +66,7 @@ def _show_plan(
         jobs += list(zip(footprints(missing), times, strict=True)) * seeds
     if not jobs:
         print(f"{title}: everything is recorded in {options.out / request.experiment.name}.")
-        return
+        return 0, 0
     workers = min(gpus.local_workers(cells, options), len(jobs))
     by_network = defaultdict(list)
     for footprint, seconds in jobs:
@@ -68,10 +74,15 @@ def _show_plan(
 
     rows = [_size_row(task, size, group, workers) for (task, size), group in by_network.items()]
     Sheet("", title, _size_caption(cells, jobs, workers), SIZES, rows).show()
-    if any(seconds for _, seconds in jobs):
+    lanes = _lanes(cells, workers)
+    busy_until = np.zeros(lanes)
+    for _, seconds in jobs:
+        busy_until[busy_until.argmin()] += seconds.total if seconds else 0
+    if busy_until.any():
         rows = [_time_row(task, size, group) for (task, size), group in by_network.items()]
-        caption = _time_caption(cells, jobs, workers)
+        caption = _time_caption(jobs, busy_until.max(), lanes)
         Sheet("", "The time of all jobs, one after the other", caption, TIMES, rows).show()
+    return busy_until.max(), disk_needed([footprint for footprint, _ in jobs], workers)
 
 
 def _missing(request: Request, cells: list[Cell], out: Path) -> Counter[tuple[int, ...]]:
@@ -130,19 +141,18 @@ def _time_row(task: str, parameters: int, jobs: list[Job]) -> list[Entry]:
     return [Entry(text) for text in (task, f"{parameters:,}", *texts)]
 
 
-def _time_caption(cells: list[Cell], jobs: list[Job], workers: int) -> str:
-    totals = [seconds.total for _, seconds in jobs if seconds]
+def _lanes(cells: list[Cell], workers: int) -> int:
+    """Jobs that share a GPU slow each other by an unknown amount, so they count one at a time."""
     on_gpus = any(cell.header["device"] == "cuda" for cell in cells)
-    # Jobs that share a GPU slow each other by an unknown amount, so they count one at a time.
-    lanes = min(workers, len(gpus.visible()) or workers) if on_gpus else workers
-    busy_until = np.zeros(lanes)
-    for seconds in totals:
-        busy_until[busy_until.argmin()] += seconds
+    return min(workers, len(gpus.visible()) or workers) if on_gpus else workers
+
+
+def _time_caption(jobs: list[Job], total: float, lanes: int) -> str:
     caption = (
-        f"On this machine it takes about {_duration(busy_until.max())}, with {lanes} at a time. "
+        f"On this machine it takes about {_duration(total)}, with {lanes} at a time. "
         "That is from a few timed steps on made-up data, and leaves out getting the real data."
     )
-    if len(totals) < len(jobs):
+    if not all(seconds for _, seconds in jobs):
         caption += " A blank task has no `stand_in` to time, and isn't counted."
     return caption
 

@@ -12,20 +12,40 @@ from typer import Argument, Option
 LOCAL = Path("results/local")
 
 # Studies and their results.
-Methods = Annotated[str | None, Option(help="Names, or file.py:Class, with commas between.")]
-Scale = Annotated[str | None, Option(help="paper, medium, small or smoke.")]
-Seeds = Annotated[str | None, Option(help="How many training seeds, or a range such as 100-109.")]
-Reference = Annotated[str | None, Option(help="The method that gains are over. [default: sgd]")]
 Data = Annotated[
     str | None, Option(help="builtin, d4rl-policies, d4rl, minari, hub, generated or a folder.")
 ]
-Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")]
-Config = Annotated[Path | None, Option(help="A TOML file of settings; --set wins over it.")]
-Out = Annotated[Path, Option(help="Results go to OUT/<experiment>.")]
 Workers = Annotated[int | None, Option(help="Jobs at a time. [default: all cores]")]
-Backend = Annotated[str, Option(help="local or slurm.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Show jobs, steps, disk and memory, and stop.")]
+Reference = Annotated[str | None, Option(help="The method that gains are over. [default: sgd]")]
 Results = Annotated[Path, Argument(help="An experiment's folder, or a folder of those.")]
+
+
+@dataclass(frozen=True)
+class OfAStudy:
+    """What `reproduce`, `run` and `sweep` run, and where."""
+
+    methods: Annotated[str | None, Option(help="Names, or file.py:Class, with commas between.")] = (
+        None
+    )
+    scale: Annotated[str | None, Option(help="paper, medium, small or smoke.")] = None
+    seeds: Annotated[
+        str | None, Option(help="How many training seeds, or a range such as 100-109.")
+    ] = None
+    data: Data = None
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting.")
+    ] = None
+    config: Annotated[Path | None, Option(help="A TOML file of settings; --set wins over it.")] = (
+        None
+    )
+    out: Annotated[Path, Option(help="Results go to OUT/<experiment>.")] = LOCAL
+    workers: Workers = None
+    backend: Annotated[str, Option(help="local or slurm.")] = "local"
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Show jobs, hours, disk and memory, and stop.")
+    ] = False
+    reference: Reference = None
+
 
 # Checkpoints, and the model that is made of them.
 Inputs = Annotated[
@@ -141,7 +161,8 @@ class Shared:
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show typer the fields of each parameter that is a dataclass, as options of the command."""
-    parameters, groups = [], {}
+    parameters = []
+    groups = {}
     for parameter in inspect.signature(command).parameters.values():
         if is_dataclass(parameter.annotation):
             groups[parameter.name] = parameter.annotation

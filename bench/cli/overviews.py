@@ -38,7 +38,8 @@ def show_catalog() -> None:
 
 def show_task(name: str) -> None:
     """Print a task's settings at each of its scales."""
-    columns, presets = [], find_task(name).presets
+    columns = []
+    presets = find_task(name).presets
     scales = [scale for scale in SCALES if scale != "medium" or scale in presets]
     for scale in scales:
         variant = resolve(name, "sgd", scale, [], {})
@@ -53,7 +54,8 @@ def show_task(name: str) -> None:
 
 def show_cache() -> None:
     """Print what the cache holds."""
-    rows, total = [], 0
+    rows = []
+    total = 0
     for kind, what in cache.KINDS.items():
         sizes = [entry.size for entry in cache.entries(kind)]
         total += sum(sizes)

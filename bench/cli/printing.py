@@ -15,7 +15,8 @@ from ...methods.posthoc.comparison import Comparison, plain
 from ...methods.posthoc.result import Result
 
 MOST_WEIGHTS_SHOWN = 40
-RUNNERS_UP, MOST_NAMED = 4, 3
+RUNNERS_UP = 4
+MOST_NAMED = 3
 HEADINGS = {
     "also_averaged": "also averaged",
     "copied": "copied from the newest",
@@ -107,7 +108,8 @@ def show_table(comparison: Comparison) -> None:
 def _shown(comparison: Comparison) -> list[Candidate]:
     """Those that were held out, and the best of those that stayed in the race to its end."""
     sign = -1 if comparison.higher_is_better else 1
-    shown, finalists = [], []
+    shown = []
+    finalists = []
     for candidate in comparison.candidates:
         is_leader = candidate is comparison.leader
         if candidate.is_baseline or candidate.held_out is not None or is_leader:

@@ -83,8 +83,10 @@ class Stop:
 
     def selected_by(self, selector: Selector) -> Tensor | None:
         """The weights that a selector makes of the pool. Only the first rank gets them."""
-        task, seed = self.trainer.task, self.trainer.seed
-        protocol, step = self.item.protocol, self.item.step
+        task = self.trainer.task
+        seed = self.trainer.seed
+        protocol = self.item.protocol
+        step = self.item.step
         pool = self._pool_to_select_from()
         pool_steps = protocol.window(step)
         objective = build_objective(task, self.model, protocol, seed, step, selector.spreads)
@@ -107,7 +109,8 @@ class Stop:
     def landscape_metrics(self, with_surface: bool) -> dict[str, float]:
         """The model's sharpness. It also notes the model's place on the pool's plane."""
         assert self.pool is not None
-        task, seed = self.trainer.task, self.trainer.seed
+        task = self.trainer.task
+        seed = self.trainer.seed
         protocol = self.item.protocol
         objective = build_objective(task, self.model, protocol, seed, self.item.step)
         batch = next(training_batches(task, protocol.validation_size, [LANDSCAPE_STREAM, seed]))

@@ -6,8 +6,11 @@ from ..spec.claims import Claim, beats
 from ..spec.experiment import Experiment, Figure, Table, Tuning
 
 DECAY = {"method": "decay"}
-ROOT, FROM_LAST = "decay:shape=1-sqrt", "settle:width=0"
-WITHIN, SHORT, LONG = "settle:within=true", "settle:share=0.02", "settle:share=0.08"
+ROOT = "decay:shape=1-sqrt"
+FROM_LAST = "settle:width=0"
+WITHIN = "settle:within=true"
+SHORT = "settle:share=0.02"
+LONG = "settle:share=0.08"
 AVERAGES = (
     *("lawa", "sewa", "newton", "twa", "ema-tuned", "power-ema"),
     *("wsm", "extra-merge", "bema", "swad"),

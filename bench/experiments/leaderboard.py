@@ -16,7 +16,8 @@ METHODS = (
     *("decay", "settle"),
 )
 CONTROLS = ("search-random", "search-single")
-NEWTON, SEARCH = {"method": "newton"}, {"method": "search"}
+NEWTON = {"method": "newton"}
+SEARCH = {"method": "search"}
 QUICK = {"newton.rank": 4, "newton.gradient_batches": 2, "budget": 10}
 CUT_DOWN = {"newton.rank": 8, "newton.gradient_batches": 10, "budget": 60}
 SMOKE = {"seeds": 1, "settings": QUICK}

@@ -107,7 +107,8 @@ slrla = Experiment(
     ),
 )
 
-ALPHA, ALPHAS = "lookahead.alpha", (0.2, 0.5, 0.8, 1.0)
+ALPHA = "lookahead.alpha"
+ALPHAS = (0.2, 0.5, 0.8, 1.0)
 USUAL = {ALPHA: 0.8}
 RESNET_TABLE = {  # the means on CIFAR-10 and CIFAR-100, then the standard deviations
     "sgd-own-lr": ((95.23, 78.24), (0.19, 0.18)),

@@ -12,7 +12,8 @@ from ..spec.experiment import (
 )
 from .curves import BATCHNORM_NOTE, SEWA
 
-TABLE4_KS, TABLE4_SGD = (10, 20, 30, 40, 50), 72.9
+TABLE4_KS = (10, 20, 30, 40, 50)
+TABLE4_SGD = 72.9
 AFTER_THE_DROPS = {"settings": {"swa.start": 0.755}}
 TABLE4_GAINS = {
     "swa": (-0.05, 0.03, 0.09, 0.12, 0.06),

@@ -122,7 +122,8 @@ class Options:
         methods = list(names(self.methods) or experiment.methods)
         if self.reference:
             methods.append(self.reference)
-        first_seed, seeds = None, experiment.seeds
+        first_seed = None
+        seeds = experiment.seeds
         if self.seeds is not None:
             first_seed, seeds = read_seeds(self.seeds)
         return replace(

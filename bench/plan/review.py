@@ -10,7 +10,7 @@ from ...methods.core.registry import METHODS, method_names
 from ...tasks.base import DataInfo
 from ...tasks.catalog import TASKS
 from ..records.folder import RecordFolder, Study
-from ..records.migration import is_retired
+from ..records.migration import is_retired, retrained
 from ..records.record import Header, identity
 from ..records.staleness import current_values, stale_reasons
 from ..spec.declarations import to_json
@@ -27,7 +27,11 @@ def review(
     lines = _lines(folder, request)
     cells = [*replanned(lines, request, planned), *planned]
     begun = any(record["scale"] == request.scale for record in folder.all_records())
-    current_headers = _retrained(folder, lines, request, planned) + [cell.header for cell in cells]
+
+    def plain_runs(records: list[Header]) -> set[str]:
+        return {cell.plain_run for cell in replanned([records], request, planned)}
+
+    current_headers = retrained(lines, folder.curves, plain_runs) + [cell.header for cell in cells]
     study = Study(
         rules={} if begun else {request.scale: request.experiment.rule},
         chance={cell.header["recipe"]: cell.task.chance() for cell in cells if cell.task.chance()},
@@ -87,7 +91,8 @@ def replanned(
     }
     for records in lines:
         first = records[0]
-        task_name, method = first["task"], first["method"]
+        task_name = first["task"]
+        method = first["method"]
         if task_name not in tasks or split_method(method)[0] not in methods:
             continue
         schedule = first["point"].get("schedule", "")
@@ -115,33 +120,6 @@ def replanned(
                 has_bfloat16=machine["precision"] != "float32" or first["dataset"] in with_bfloat16,
             )
             yield from cells_of(line, request, {record["seed"] for record in records}, code)
-
-
-def _retrained(
-    folder: RecordFolder, lines: list[list[Header]], request: Request, planned: Sequence[Cell]
-) -> list[Header]:
-    """Headers that no record matches, for format 1's lines on tasks whose training has changed.
-
-    That tells of a plug-in's records without its code: they name the run that SGD would have.
-    """
-    old_lines: list[list[Header]] = []
-    for records in lines:
-        in_format_1 = [record for record in records if not record["setup"]]
-        if in_format_1:
-            old_lines.append(in_format_1)
-    if not old_lines:
-        return []
-    plain = {curve["run"] for curve in folder.curves() if curve["trajectory"] == "sgd"}
-    changed = set()
-    for records in old_lines:
-        if records[0]["run"] not in plain:
-            continue
-        as_sgd: Any = [{**record, "method": "sgd"} for record in records]
-        runs = {cell.plain_run for cell in replanned([as_sgd], request, planned)}
-        if runs and runs.isdisjoint(record["run"] for record in records):
-            changed.add((records[0]["data"], records[0]["task"]))
-    firsts = [first for first, *_ in old_lines if (first["data"], first["task"]) in changed]
-    return [{**first, "setup": "retrained"} for first in firsts]
 
 
 def _lines(folder: RecordFolder, request: Request) -> list[list[Header]]:

@@ -20,7 +20,8 @@ def development(request: Request) -> Request:
     experiment = request.experiment
     tuning = experiment.tuning
     assert tuning is not None
-    reported, tuned = experiment.seed_range, tuning.seed_range
+    reported = experiment.seed_range
+    tuned = tuning.seed_range
     if max(reported.start, tuned.start) < min(reported.stop, tuned.stop):
         raise ValueError(
             f"{experiment.name} can't report on seeds {tuned[0]} to {tuned[-1]}: it tunes on them"
@@ -85,7 +86,8 @@ def with_picks(request: Request, tried: list[Cell], view: View) -> Request:
     assert tuning is not None and view.development is not None
     chosen = picks(view.development)
     for cell in tried:
-        task, method = cell.header["task"], cell.header["method"]
+        task = cell.header["task"]
+        method = cell.header["method"]
         if place_of(task, method, cell.header["point"], tuning.grid) not in chosen:
             raise ValueError(f"{method} can't be tuned on {task}: every setting failed")
     return replace(request, picks=chosen)

@@ -233,7 +233,8 @@ def _settings_in_name(method: str) -> dict[str, Any]:
 
 def _check_fit(variant: Variant, task: str) -> None:
     """Raise if the settings of the task, the protocol and the method don't go together."""
-    protocol, method = variant.protocol, variant.method
+    protocol = variant.protocol
+    method = variant.method
     steps = variant.task.steps
     method.check_pool_size(protocol.k)
     if method.only_at_the_end and protocol.windows > 1:

@@ -14,17 +14,11 @@ Size = Literal["consistent", "smaller than published"]
 
 @dataclass(frozen=True)
 class PublishedLead:
-    """A paper's difference between two cells, with a lead being positive.
-
-    Attributes:
-        value: The difference.
-        seeds: The runs behind each of the paper's numbers.
-        error: Its standard error, if the paper gives the cells' spreads.
-    """
+    """A paper's difference between two cells, with a lead being positive."""
 
     value: float
-    seeds: int
-    error: float | None = None
+    seeds: int  # behind each of the paper's numbers
+    error: float | None = None  # its standard error, if the paper gives the cells' spreads
 
     def is_noise(self, leads: np.ndarray) -> bool:
         """Whether its own 95% interval holds zero. Without a printed spread, it gets ours."""
@@ -62,9 +56,6 @@ def answer(
         baseline: The mean of the cell that was subtracted.
         margin: The fraction of `baseline` below which a difference is negligible.
         paper: The paper's lead, where this run follows its protocol.
-
-    Returns:
-        The three answers.
     """
     interval = mean_interval(leads)
     lead: Lead = "no clear lead"

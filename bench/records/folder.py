@@ -108,7 +108,8 @@ class RecordFolder:
         """The records to keep, and the stale ones whose evaluation has a current record."""
         judged = list(zip(records, stale_reasons(records, self.study().current), strict=True))
         renewed = {identity(record) for record, stale in judged if not stale}
-        kept, superseded = [], []
+        kept = []
+        superseded = []
         for record, stale in judged:
             if stale and identity(record) in renewed:
                 superseded.append(record)

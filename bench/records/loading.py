@@ -42,7 +42,8 @@ def load_views(path: Path) -> list[View]:
     declared = {}
     lines = []
     for line in stored:
-        name, scale = line["experiment"], line["scale"]
+        name = line["experiment"]
+        scale = line["scale"]
         if (name, scale) not in declared:
             declared[name, scale] = _declared(path, study, name, scale)
         placed = with_off_grid_overrides(line, declared[name, scale])

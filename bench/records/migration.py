@@ -1,12 +1,13 @@
 """Earlier formats, brought up to today's as they are read."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from ..experiments import EXPERIMENTS
 from ..spec.declarations import to_json
 from ..spec.experiment import Experiment
-from .record import FORMAT, Header
+from .record import FORMAT, Curve, Header
 
 # Rollouts in float32, which differed from CPU to CPU, and the sources that have taken their place.
 SUCCESSORS = {"builtin-v1": "builtin-v2", "policies-2cf7c6": "d4rl-policies-v2"}
@@ -70,6 +71,31 @@ def with_off_grid_overrides(line: Any, experiment: Experiment | None) -> Any:
         if axis in grid and value not in to_json(grid[axis]):
             off_grid[axis] = value
     return line | {"overrides": off_grid | line["overrides"]} if off_grid else line
+
+
+def retrained(
+    lines: list[list[Header]],
+    curves: Callable[[], list[Curve]],
+    todays_runs: Callable[[list[Header]], set[str]],
+) -> list[Header]:
+    """Headers that no record matches, for format 1's lines on tasks whose training has changed.
+
+    That tells of a plug-in's records without its code: they name the run that SGD would have.
+    """
+    in_format_1 = [[record for record in records if not record["setup"]] for records in lines]
+    old_lines = [records for records in in_format_1 if records]
+    if not old_lines:
+        return []
+    plain = {curve["run"] for curve in curves() if curve["trajectory"] == "sgd"}
+    changed = set()
+    for records in old_lines:
+        if records[0]["run"] not in plain:
+            continue
+        runs = todays_runs([{**record, "method": "sgd"} for record in records])
+        if runs and runs.isdisjoint(record["run"] for record in records):
+            changed.add((records[0]["data"], records[0]["task"]))
+    firsts = [first for first, *_ in old_lines if (first["data"], first["task"]) in changed]
+    return [{**first, "setup": "retrained"} for first in firsts]
 
 
 def migrated(line: dict[str, Any]) -> dict[str, Any]:

@@ -22,39 +22,23 @@ WORST_FIRST: tuple[Status, ...] = ("fails", "contradicted", "not replicated")
 
 @dataclass(frozen=True)
 class Reason:
-    """Why a comparison has its status.
-
-    Attributes:
-        text: What a table says.
-        kind: What the tests showed, if other code asks for that: a lead that is "small", a
-            difference that is "equivalent" to none, or one that is "behind".
-    """
+    """Why a comparison has its status."""
 
     text: str
-    kind: Literal["small", "equivalent", "behind", "other"] = "other"
+    kind: Literal["small", "equivalent", "behind", "other"] = "other"  # what the tests showed
 
 
 @dataclass(frozen=True)
 class Finding:
-    """What the records say of one comparison of a claim.
-
-    Attributes:
-        comparison: The comparison.
-        status: Its part in the claim's verdict.
-        paper: The paper's value of its statistic.
-        interval: Our value, with its interval.
-        seeds: The seeds that both of its cells have.
-        reasons: Why it has that status, where the status doesn't say.
-        answers: For a difference, the three answers that it gives by itself.
-    """
+    """What the records say of one comparison of a claim."""
 
     comparison: Comparison
-    status: Status
-    paper: float | None
+    status: Status  # its part in the claim's verdict
+    paper: float | None  # the paper's value of its statistic
     interval: Interval | None = None
-    seeds: int = 0
+    seeds: int = 0  # those that both of its cells have
     reasons: tuple[Reason, ...] = ()
-    answers: Answers | None = None
+    answers: Answers | None = None  # for a difference, those that it gives by itself
 
     @property
     def reason(self) -> str:
@@ -87,19 +71,12 @@ class Finding:
 
 @dataclass(frozen=True)
 class Verdict:
-    """What the records say of a claim.
-
-    Attributes:
-        claim: The claim.
-        status: The verdict.
-        findings: One for each of its comparisons.
-        indication: Why this run can only give an indication, if that is so.
-    """
+    """What the records say of a claim."""
 
     claim: Claim
     status: Status
-    findings: tuple[Finding, ...]
-    indication: str = ""
+    findings: tuple[Finding, ...]  # one for each of its comparisons
+    indication: str = ""  # why this run can only give an indication, if that is so
 
     @property
     def standing(self) -> Standing:
@@ -232,16 +209,7 @@ def margin_text(margin: float) -> str:
 
 
 def judge(claim: Claim, view: View, rule: VerdictRule = one_sided_tests) -> Verdict:
-    """Decide a claim.
-
-    Args:
-        claim: The claim.
-        view: The records.
-        rule: What gives each comparison its status.
-
-    Returns:
-        The verdict, with a finding for each comparison.
-    """
+    """Decide a claim. `rule` gives each comparison its status."""
     findings = tuple(_find(comparison, claim, view, rule) for comparison in claim.comparisons)
     # The claim takes the first status in this order that any of its comparisons has.
     order: Sequence[Status] = (*WORST_FIRST, "not run", "inconclusive", "supported")

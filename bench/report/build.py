@@ -20,7 +20,8 @@ def load_pages(root: Path) -> list[Page]:
 
 def write_page(page: Page) -> None:
     """Write a page with its tables and figures, and remove those that it no longer has."""
-    view, files = page.view, page.files()
+    view = page.view
+    files = page.files()
     _write(files)
     if view.records:
         for figure in view.experiment.figures:

@@ -13,14 +13,7 @@ SOURCES = {"builtin-v2": "builtin", "d4rl-policies-v2": "d4rl-policies"}
 
 
 def rebuild_command(view: View) -> str:
-    """The shortest `make` command that runs a view's evaluations again.
-
-    Args:
-        view: The records of one page.
-
-    Returns:
-        The command, or an empty text if the view isn't of a built-in experiment.
-    """
+    """The shortest `make` command that runs a view again. Only a built-in experiment has one."""
     name = view.experiment.name
     if name not in EXPERIMENTS or view.experiment.declared_in or not view.cells:
         return ""

@@ -12,7 +12,10 @@ from matplotlib.ticker import MaxNLocator
 
 from .figures.style import RC
 
-SINGLE, AVERAGE, WINNER, BASELINE = "#222222", "#0072B2", "#D62728", "#888888"
+SINGLE = "#222222"
+AVERAGE = "#0072B2"
+WINNER = "#D62728"
+BASELINE = "#888888"
 PALE = 0.3
 MARK_KEYS = {"png": "Software", "pdf": "Creator", "svg": "Description"}  # of the file's metadata
 Entry = dict[str, Any]
@@ -21,10 +24,7 @@ Entry = dict[str, Any]
 def draw_comparison(comparison: dict[str, Any], path: Path, suffix: str | None = None) -> None:
     """Draw the candidates as they were chosen on the left, and the test on the right.
 
-    Args:
-        comparison: What `Comparison.as_json` gives.
-        path: The file to write.
-        suffix: Its format, if that isn't the ending of `path`.
+    `suffix` is the format, if that is not the ending of `path`.
     """
     kind = (suffix or path.suffix).lower().removeprefix(".")
     scored = [entry for entry in comparison["candidates"] if not entry["skipped"]]
@@ -51,7 +51,8 @@ def _along_the_run(axes: Axes, comparison: dict[str, Any], scored: list[Entry]) 
     steps = np.array(comparison["steps"])
     singles = []
     for entry in scored:
-        weights, value = np.abs(entry["coefficients"]), entry["choosing"]
+        weights = np.abs(entry["coefficients"])
+        value = entry["choosing"]
         is_winner = entry["label"] == comparison["recommended"]
         if not weights.any():  # a baseline that has no place along the run
             label = f"recommended: {entry['description']}" if is_winner else entry["description"]

@@ -74,14 +74,9 @@ def answering_arms(arms: Sequence[View]) -> list[View]:
 
 
 def conclusion(arms: Sequence[View], brief: bool = False) -> str:
-    """State what a registered experiment found, as the tests behind its verdict have it.
+    """State what a registered experiment found on its arms, or how many seeds are in.
 
-    Args:
-        arms: One view for each source of data that it ran on.
-        brief: Whether to keep to the verdict and what every arm's tests show.
-
-    Returns:
-        Each main claim's verdict and comparisons, or how many seeds are in if any is missing.
+    A `brief` one keeps to the verdict and what every arm's tests show.
     """
     experiment = arms[0].experiment
     name = f"`make {experiment.name}`"
@@ -104,7 +99,9 @@ def conclusion(arms: Sequence[View], brief: bool = False) -> str:
 def _claim_conclusion(arms: Sequence[View], decided: Sequence[Verdict], brief: bool) -> str:
     """One claim's verdict on each arm. It starts with the word "claim"."""
     experiment = arms[0].experiment
-    shared, by_arm, smaller = {}, [{} for _ in arms], []
+    shared = {}
+    by_arm = [{} for _ in arms]
+    smaller = []
     for findings in zip(*(verdict.findings for verdict in decided), strict=True):
         rival = _rival(arms[0], findings[0])
         relations = [_tested_relation(finding, experiment.margin) for finding in findings]

@@ -9,7 +9,9 @@ from .labels import label, provenance
 from .sheet import Entry, Sheet
 from .summaries import source_columns
 
-WATCHING, TRAINING, ONLINE = "training as it is", "changes training", "asks the simulator"
+WATCHING = "training as it is"
+TRAINING = "changes training"
+ONLINE = "asks the simulator"
 
 
 def ranking(view: View) -> Sheet | None:
@@ -18,7 +20,8 @@ def ranking(view: View) -> Sheet | None:
     if not metrics:
         return None
     methods = [m for m in view.values("method") if _gain(view, m, view.reference, metrics[0])]
-    rows, numbers = [], []
+    rows = []
+    numbers = []
     for group in (WATCHING, TRAINING, ONLINE):
         members = [method for method in methods if _group_of(view, method) == group]
         places = {method: _place(view, method, members, metrics[0]) for method in members}

@@ -42,21 +42,13 @@ LATEX = {
 
 @dataclass(frozen=True)
 class Entry:
-    """One cell of a table.
-
-    Attributes:
-        text: What it says.
-        aside: What follows in brackets, such as the paper's number.
-        strong: Whether the text is bold.
-        link: Where the text leads, in Markdown.
-        code: Whether the text is a command, in Markdown.
-    """
+    """One cell of a table."""
 
     text: str
-    aside: str = ""
+    aside: str = ""  # what follows in brackets, such as the paper's number
     strong: bool = False
-    link: str = ""
-    code: bool = False
+    link: str = ""  # where the text leads, in Markdown
+    code: bool = False  # whether the text is a command, in Markdown
 
     @property
     def suffix(self) -> str:
@@ -93,25 +85,15 @@ class Entry:
 
 @dataclass(frozen=True)
 class Sheet:
-    """A finished table, which knows nothing of records.
+    """A finished table, which knows nothing of records."""
 
-    Attributes:
-        name: The end of its files' names.
-        title: Its heading.
-        caption: The text below it.
-        header: The heading of each column.
-        rows: The cells.
-        text_columns: How many columns are aligned left. The rest hold numbers.
-        numbers: The rows as values by column, for CSV and W&B.
-    """
-
-    name: str
+    name: str  # the end of its files' names
     title: str
     caption: str
     header: list[str]
     rows: list[list[Entry]]
-    text_columns: int = 1
-    numbers: list[dict[str, Any]] = field(default_factory=list)
+    text_columns: int = 1  # these are aligned left, and the rest hold numbers
+    numbers: list[dict[str, Any]] = field(default_factory=list)  # the rows for CSV and W&B
 
     def show(self, wrap: bool = False) -> None:
         """Print the table. One that is too wide continues below, or with `wrap` wraps its words."""

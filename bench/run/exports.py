@@ -34,16 +34,7 @@ def check_output(path: Path, force: bool) -> None:
 
 
 def export(job: Job, record: Record, path: Path) -> dict[str, float]:
-    """Write the weights behind a record. What the cache lacks is trained again.
-
-    Args:
-        job: The job whose one evaluation is the record.
-        record: The record, which goes into the note.
-        path: A file with one of `SUFFIXES`.
-
-    Returns:
-        The metrics of the weights that were written.
-    """
+    """Write the weights behind a record, and return their metrics. It trains what is not cached."""
     for prepare in build_task(job.task, job.settings, job.data).preparations().values():
         prepare()
     model, metrics = rebuild(job)

@@ -9,20 +9,18 @@ from typing import Any
 
 from tqdm import tqdm
 
-LOG_SECONDS, FORECAST_SECONDS, QUIET_SECONDS = 20, 2, 2
+LOG_SECONDS = 20
+FORECAST_SECONDS = 2
+QUIET_SECONDS = 2
 
 
 class Meter:
-    """Shows how far one piece of work is.
-
-    Args:
-        title: What the work is.
-        total: How many parts it has, if that is known.
-        is_minor: Whether to show it only if it takes a while, and to leave no trace of it.
-    """
+    """Shows how far one piece of work is. A minor one shows only if it takes a while."""
 
     def __init__(self, title: str, total: float | None, is_minor: bool = False) -> None:
-        self.title, self.total, self.is_minor = title, total, is_minor
+        self.title = title
+        self.total = total
+        self.is_minor = is_minor
         self.is_live = sys.stderr.isatty()
         self.bar = tqdm(
             desc=title,
@@ -45,7 +43,8 @@ class Meter:
 
     def update(self, done: float, seconds_left: Callable[[], float | None] | None = None) -> None:
         """Note how many parts are done. Without `seconds_left`, all count as equally long."""
-        now, done = time.monotonic(), min(done, self.total or done)
+        now = time.monotonic()
+        done = min(done, self.total or done)
         if seconds_left is None and self.total and done:
             self.end = now + (now - self.started) * (self.total - done) / done
         elif seconds_left and now - self.forecast_at > FORECAST_SECONDS:

@@ -94,39 +94,16 @@ class Comparison(ABC):
 
     @abstractmethod
     def interval(self, a: np.ndarray, b: np.ndarray, tail: float) -> Interval:
-        """Estimate the statistic.
-
-        Args:
-            a: The first value of each pair.
-            b: The second value of each pair.
-            tail: The chance that the true value lies beyond one given end of the interval.
-
-        Returns:
-            The estimate, with its interval.
-        """
+        """Estimate the statistic from pairs, with the chance `tail` beyond each end."""
 
     def pairs(self, evidence: Evidence) -> Pairs:
-        """Read the values to compare.
-
-        Args:
-            evidence: The records.
-
-        Returns:
-            For each seed that both cells have, its pairs of values. By default there is one.
-        """
+        """Read the pairs of values of each seed that both cells have. By default there is one."""
         a = evidence.by_seed(self.a, self.metric)
         b = evidence.by_seed(self.b, self.b_metric)
         return {seed: [(a[seed], b[seed])] for seed in a if seed in b}
 
     def paper_value(self, evidence: Evidence) -> float | None:
-        """Compute the statistic from the paper's numbers.
-
-        Args:
-            evidence: The paper's numbers.
-
-        Returns:
-            The statistic, by default a / b, or None if those numbers don't give it.
-        """
+        """Compute the statistic from the paper's numbers, if they give it. By default, a / b."""
         a = evidence.published(self.a, self.metric)
         b = evidence.published(self.b, self.b_metric)
         if a is None or b is None:
@@ -134,15 +111,7 @@ class Comparison(ABC):
         return a / b
 
     def format(self, value: float, metric: Metric) -> str:
-        """Print a value of the statistic.
-
-        Args:
-            value: An estimate, or a bound of its interval.
-            metric: How the metric itself is printed.
-
-        Returns:
-            The text for a table.
-        """
+        """Print an estimate or a bound of the statistic."""
         return f"×{value:.3g}"
 
 
@@ -170,14 +139,7 @@ class Beats(Comparison):
         return mean_interval(a - b, tail)
 
     def paper_value(self, evidence: Evidence) -> float | None:
-        """Compute the paper's difference.
-
-        Args:
-            evidence: The paper's numbers.
-
-        Returns:
-            a - b, or None unless the paper has a different number for each.
-        """
+        """Compute the paper's a - b, if it has a different number for each."""
         a = evidence.published(self.a, self.metric)
         b = evidence.published(self.b, self.metric)
         if a is None or b is None:
@@ -187,14 +149,7 @@ class Beats(Comparison):
         return a - b
 
     def paper_error(self, evidence: Evidence) -> float | None:
-        """Compute the standard error of the paper's difference.
-
-        Args:
-            evidence: The paper's numbers.
-
-        Returns:
-            That error, or None unless the paper gives the spreads of both cells.
-        """
+        """Compute the standard error of the paper's difference, if it gives both spreads."""
         a = evidence.published_error(self.a, self.metric)
         b = evidence.published_error(self.b, self.metric)
         if a is None or b is None:
@@ -405,9 +360,6 @@ def beats(method: str, rivals: Iterable[str], metric: str, **where: Any) -> tupl
         rivals: The methods that it beats.
         metric: The metric's name in the records.
         **where: Values of axes that hold on both sides, such as `task="gpt"` or `K=10`.
-
-    Returns:
-        One comparison for each rival.
     """
     winner = {"method": method, **where}
     return tuple(Beats(winner, {"method": rival, **where}, metric) for rival in rivals)
@@ -421,9 +373,6 @@ def all_beat(methods: Iterable[str], rival: str, metric: str, **where: Any) -> t
         rival: The method that they beat.
         metric: The metric's name in the records.
         **where: Values of axes that hold on both sides, such as `task="gpt"` or `K=10`.
-
-    Returns:
-        One comparison for each of `methods`.
     """
     loser = {"method": rival, **where}
     return tuple(Beats({"method": method, **where}, loser, metric) for method in methods)
@@ -437,8 +386,5 @@ def within(share: float, a: Where, b: Where, metric: str) -> Ratio:
         a: The first cell, such as `{"method": "sewa", "t": 0.5}`.
         b: The cell that it is close to.
         metric: The metric's name in the records.
-
-    Returns:
-        The comparison that a / b lies between 1 - share and 1 + share.
     """
     return Ratio(a, b, metric, at_least=1 - share, at_most=1 + share)

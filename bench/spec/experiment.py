@@ -220,14 +220,7 @@ class Experiment:
     papers: Mapping[str, str] = field(default_factory=dict)
 
     def at(self, scale: str) -> "Experiment":
-        """The experiment as it runs at a scale.
-
-        Args:
-            scale: "paper", "medium", "small" or "smoke".
-
-        Returns:
-            A copy with that scale's fields. Its settings are added to the general ones.
-        """
+        """Return a copy with a scale's fields, whose settings are added to the general ones."""
         changes = dict(self.scales.get(scale, {}))
         changes["settings"] = {**self.settings, **changes.get("settings", {})}
         return replace(self, **changes)

@@ -74,15 +74,9 @@ TIMES = tuple(name for name in METRICS if "seconds" in name)
 
 
 def metric_named(name: str, better: str | None = None, built_in: bool = True) -> Metric:
-    """How to name and print a metric.
+    """Say how to name and print a metric, given the direction that its task declares.
 
-    Args:
-        name: Its name in the records.
-        better: The direction that a task declares, "higher" or "lower".
-        built_in: Whether only built-in tasks report it. A plug-in's unit and size aren't known.
-
-    Returns:
-        Its title, format and direction.
+    Unless only `built_in` tasks report it, its unit and size aren't known.
     """
     metric = METRICS.get(name) or Metric(name.replace("_", " "))
     if not built_in and name not in TIMES:

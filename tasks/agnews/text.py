@@ -4,7 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-PAD, UNK = 0, 1
+PAD = 0
+UNK = 1
 
 
 def basic_english(text: str) -> list[str]:

@@ -27,9 +27,6 @@ def make_env(robot: str, **kwargs: Any) -> gymnasium.Env:
     Args:
         robot: "hopper", "walker2d" or "halfcheetah".
         **kwargs: Passed on to `gymnasium.make`.
-
-    Returns:
-        The environment.
     """
     if robot not in ENV_IDS:
         raise ValueError(f"unknown robot {robot!r}; choose from {', '.join(ENV_IDS)}")
@@ -73,7 +70,8 @@ def with_listed_contacts(robot: str, env: Any) -> Any:
 
 def _may_touch(model: Any, first: int, second: int) -> bool:
     """MuJoCo's filter: the types must match, and a body touches neither itself nor its parent."""
-    types, affinities = model.geom_contype, model.geom_conaffinity
+    types = model.geom_contype
+    affinities = model.geom_conaffinity
     if not (types[first] & affinities[second] or types[second] & affinities[first]):
         return False
     earlier, later = model.geom_bodyid[[first, second]]

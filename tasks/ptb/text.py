@@ -19,7 +19,8 @@ FILES = {
     "test": ("ptb.test.txt", "dd65dff31e70846b2a6030a87482edcd5d199130cdcfa1f3dccbb033728deee0"),
 }
 DOWNLOAD_BYTES = 6_000_000
-END, UNKNOWN = "<eos>", "<unk>"
+END = "<eos>"
+UNKNOWN = "<unk>"
 
 
 def is_downloaded() -> bool:

@@ -6,7 +6,8 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-DIMENSION, HIDDEN = 20, 8
+DIMENSION = 20
+HIDDEN = 8
 SHARPNESS = 8.0  # of the true P(label | input), which leaves about one label in five noisy
 
 

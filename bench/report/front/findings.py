@@ -37,15 +37,10 @@ CAPTION = (
 
 @dataclass(frozen=True)
 class Case:
-    """A task on one source of data.
-
-    Attributes:
-        task: Its name.
-        views: Those of one scale that its gains may be read from, in the order of preference.
-    """
+    """A task on one source of data."""
 
     task: str
-    views: Sequence[View]
+    views: Sequence[View]  # of one scale, which its gains are read from, the preferred first
 
     @property
     def view(self) -> View:

@@ -40,21 +40,13 @@ GAINS_FOOTER = (
 
 @dataclass(frozen=True)
 class Picture:
-    """A figure at the front of a report.
-
-    Attributes:
-        path: Its PNG file.
-        title: What it shows, in a few words.
-        footer: The line that is drawn under it.
-        paint: Draws it.
-        stamp: A digest of all that it is drawn from.
-    """
+    """A figure at the front of a report."""
 
     path: Path
     title: str
-    footer: str
+    footer: str  # the line that is drawn under it
     paint: Callable[[], Canvas]
-    stamp: str
+    stamp: str  # a digest of all that it is drawn from
 
     def draw(self) -> None:
         """Save the figure, unless it is up to date."""

@@ -9,7 +9,7 @@ from sewa.bench.plan import footprint
 from sewa.bench.plan.cells import sketch
 from sewa.bench.plan.demands import demand_of
 from sewa.bench.plan.options import Options
-from sewa.bench.plan.pace import Pace, Timer
+from sewa.bench.plan.pace import Pace, Seconds, Timer
 from sewa.methods.search import BestSingle
 from sewa.methods.sewa import SeWA
 from sewa.methods.topk import TopK
@@ -49,6 +49,13 @@ def test_a_dry_run_counts_a_huge_plan_without_listing_it(sewa):
 def test_a_dry_run_times_every_kind_of_task_without_its_data(sewa, task, monkeypatch):
     monkeypatch.setattr("sewa.bench.plan.pace.MOST_REPEATS", 2)
     assert "On this machine it takes about" in sewa(f"run {task} --scale smoke --dry-run").out
+
+
+def test_a_dry_run_of_several_experiments_ends_in_their_total(sewa, monkeypatch):
+    monkeypatch.setattr(Timer, "seconds", lambda self, cells: Seconds(training=600))
+    out = sewa("reproduce table2 table6 --tasks hopper-medium --seeds 3 --workers 2 --dry-run").out
+    assert out.count("it takes about 20 min") == 2
+    assert "Together they take about 40 min" in out
 
 
 def figure4(scale, *settings):
