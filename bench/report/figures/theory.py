@@ -98,7 +98,7 @@ def landscape(view: View, figure: Figure) -> Canvas:
         same_seed = [record for record in records if record["seed"] == first["seed"]]
         _plot_solutions(axes, view, same_seed)
         axes.grid(visible=False)
-        title = f"{task}: {plane['energy']:.0%} of the path's variance"
+        title = f"{task}, seed {first['seed']}: {plane['energy']:.0%} of the variance"
         axes.set(title=title, xlabel="first direction", ylabel="second direction")
     shared_legend(canvas)
     return canvas

@@ -23,7 +23,8 @@ def overview(paper: str, views: Sequence[View], link: Callable[[View], str]) -> 
         found = [verdict for verdict in verdicts(view) if verdict.claim.id == result.claim]
         found = [verdict for verdict in found if verdict.status != "not run"] or found[:1]
         if found and result.paper == paper:
-            name = Entry(result.name, link=link(view))
+            first_run = " (first run)" if view.is_retired and view.experiment.registered else ""
+            name = Entry(result.name + first_run, link=link(view))
             texts = [
                 result.summary or found[0].claim.text,
                 _statuses(found),
