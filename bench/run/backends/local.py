@@ -27,7 +27,6 @@ WORKER_ENVIRONMENT = {
     # glibc would hand each large tensor back to the kernel, and fault it in again every step.
     "MALLOC_MMAP_THRESHOLD_": str(2**30),
     "MALLOC_TRIM_THRESHOLD_": str(2**30),
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",  # a pool in huge pages is quicker to fill and read
 }
 
 
