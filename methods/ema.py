@@ -22,4 +22,4 @@ class EMA(Averager):
         return every(self.K, 0, schedule.steps)
 
     def share(self, count: int) -> float:
-        return 1 - self.decay if count else 1.0
+        return 1 - self.decay

@@ -16,9 +16,6 @@ class ScheduleFree(Rule):
     """z takes steps at a constant rate, x is its running mean, and x is evaluated.
 
     The gradient is taken at (1 - beta) z + beta x. It replaces the task's SGD or AdamW.
-
-    Attributes:
-        beta: The share of x in the point at which the gradient is taken.
     """
 
     label = "Schedule-free"

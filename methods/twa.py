@@ -26,8 +26,6 @@ class TWA(Selector):
         max_iteration: The number of steps, each on one training batch.
         lr: The first learning rate. It falls to a tenth after half of the steps, and to a hundredth
             after 80%.
-        momentum: SGD's momentum.
-        weight_decay: SGD's weight decay.
     """
 
     label = "TWA"

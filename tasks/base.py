@@ -44,7 +44,7 @@ def omittable_settings(settings: BaseModel) -> set[str]:
 
 
 class Settings(BaseModel):
-    """The training recipe. A task adds fields in a subclass, and `--set` takes any of them.
+    """The training recipe. A task adds annotated fields in a subclass, which `--set` takes too.
 
     Attributes:
         steps: The length of training, in optimizer steps.
@@ -147,8 +147,8 @@ class Task(ABC, Generic[SettingsType]):
     - `chance` says what guessing scores.
 
     Args:
-        settings: The recipe, an instance of `settings_class`.
-        data: What `--data` gave, or None for the task's default source.
+        settings: The recipe, an instance of `settings_class`, which it keeps as `self.settings`.
+        data: What `--data` gave, or None for the task's default source. It is `self.data`.
 
     Attributes:
         device: Where the model and the batches go. The runner sets it before `load`.
@@ -203,7 +203,10 @@ class Task(ABC, Generic[SettingsType]):
 
     @abstractmethod
     def describe_data(self) -> DataInfo:
-        """Check the data and say which it is. Raise ValueError if it is missing or unreadable."""
+        """Check the data and say which it is, the same on every call.
+
+        Raise ValueError if it is missing or unreadable.
+        """
 
     def downloads(self) -> dict[str, int]:
         """Estimate the bytes that are still to be downloaded, by source. It needs no network."""
@@ -274,7 +277,7 @@ class Task(ABC, Generic[SettingsType]):
     def evaluate(self, model: nn.Module, seed: int) -> Evaluation:
         """Measure a model in eval mode on the test data, and leave it as it is.
 
-        Any randomness must come from the run's seed.
+        It runs under `no_grad`. Any randomness must come from the run's seed.
         """
 
     def precision_on(self, device: str, asked: str | None = None, bfloat16: bool = True) -> str:
@@ -302,7 +305,10 @@ class Task(ABC, Generic[SettingsType]):
         return torch.float64 if is_double else torch.float32
 
     def chance(self) -> dict[str, float]:
-        """Return what guessing scores in percent, by metric. A run that ends near it has failed."""
+        """Return what guessing scores, by metric, for those that are percentages of hits.
+
+        A run has failed if it ends within 5 points of that, and within half as much again.
+        """
         return {}
 
     def training_loss(self, model: nn.Module, batch: Any) -> Tensor:
@@ -360,7 +366,7 @@ class Task(ABC, Generic[SettingsType]):
         return self.sample("train", self.settings.batch_size, rng)
 
     def training_shard(self, step: int, seed: int, shard: Shard) -> Any:
-        """Make one rank's part of `training_batch`."""
+        """Make one rank's part of `training_batch`. `shard` says which rank asks, of how many."""
         return shard.of_batch(self.training_batch(step, seed))
 
     def sample_shard(self, size: int, rng: np.random.Generator, shard: Shard) -> Any:
@@ -389,7 +395,10 @@ class Task(ABC, Generic[SettingsType]):
         return scores
 
     def score(self, model: nn.Module, batch: Any) -> float:
-        """Score a model on a validation batch, higher being better. By default: minus the loss."""
+        """Compute the headline score on a validation batch, higher being better.
+
+        By default, it is minus the loss.
+        """
         return -float(self.loss(model, batch))
 
     def build_optimizer(self, parameters: Iterable[nn.Parameter]) -> torch.optim.Optimizer:

@@ -13,7 +13,7 @@ class Shape:
     """
 
     def factor(self, progress: float) -> float:
-        """Return the factor on the rate once that share of the steps is done, which is below 1."""
+        """Return the factor on the rate. `progress` goes from 0 to just below 1 in training."""
         return 1.0
 
 

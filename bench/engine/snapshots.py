@@ -5,7 +5,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch.utils._pytree import tree_map_only
 
 from ...tasks.storage import cache_folder, fetch, store
 
@@ -35,6 +37,8 @@ class Snapshots:
         earlier = self.load(path)
         if earlier:  # it may hold other averagers' means
             state = {**state, "means": earlier["means"] | state["means"]}
+        # NumPy's numbers would not load again.
+        state = {**state, "means": tree_map_only(np.generic, np.generic.item, state["means"])}
         buffer = io.BytesIO()
         torch.save(state, buffer)
         try:

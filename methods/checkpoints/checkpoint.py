@@ -36,11 +36,6 @@ class Document:
     contents: Contents
     names: dict[Address, str] = field(default_factory=dict)  # as in `Checkpoint.tensors`
 
-    @property
-    def rest(self) -> list[str]:
-        """The names of what else it holds."""
-        return state_dicts.rest_of(self.contents.tree, set(self.names))
-
 
 @dataclass(frozen=True)
 class _Further:

@@ -29,6 +29,8 @@ class Source:
         copies: The labels of its copies, which were left out.
     """
 
+    is_remote = False  # whether opening it may mean a download
+
     def __init__(
         self, content: Path | Mapping[str, Any], name: str = "", label: Path | None = None
     ) -> None:
@@ -57,11 +59,6 @@ class Source:
 
     def _local(self) -> Path | Mapping[str, Any]:
         return self.content
-
-    @property
-    def is_remote(self) -> bool:
-        """Whether opening it may mean a download."""
-        return False
 
     def problem(self) -> str | None:
         """Why it can't be opened, as far as can be told without a download."""
@@ -107,6 +104,8 @@ class HubSource(Source):
         hashes: The SHA-256 of each of its files of weights, which the Hub lists.
     """
 
+    is_remote = True
+
     def __init__(
         self, repository: str, revision: str, commit: str, listing: list[Any], folder: str = ""
     ) -> None:
@@ -127,10 +126,6 @@ class HubSource(Source):
             for name, entry in entries.items()
             if name in weights or (_is_side_file(name) and entry.size <= LARGEST_SIDE_FILE)
         }
-
-    @property
-    def is_remote(self) -> bool:
-        return True
 
     def _local(self) -> Path:
         hub = _hub()

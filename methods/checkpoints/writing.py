@@ -26,6 +26,7 @@ from .mean import Mean
 from .outputs import atomically, clear_up, existing_parent, guard, manifest_path, require_apart
 from .series import Series
 from .sources import HubSource, Source
+from .state_dicts import rest_of
 from .tensors import LazyTensor, is_averaged
 
 MANIFEST_FORMAT = 2  # in format 1, the inputs' paths were as the user typed them
@@ -220,7 +221,8 @@ def _account(mean: Mean) -> dict[str, list[str]]:
 
     folder = newest.path or Path()
     copied = named(parts & mean.incomplete) + [_name_in(folder, f) for f in newest.files.copied]
-    copied += [name for document in newest.documents for name in document.rest]
+    for document in newest.documents:
+        copied += rest_of(document.contents.tree, set(document.names))
     return {
         "also_averaged": named(parts - mean.incomplete),
         "copied": copied,

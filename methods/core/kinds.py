@@ -173,7 +173,7 @@ class Rule(Method):
         return nullcontext()
 
     def training_settings(self) -> dict[str, Any]:
-        """Return the settings that change training. Methods that agree on them share a fork."""
+        """Return those that change training, by default all. Methods that agree share a fork."""
         return asdict(self)
 
 
@@ -195,7 +195,7 @@ class Averager(Method, ABC):
         """Return the steps after which it looks at the weights."""
 
     def share(self, count: int) -> float:
-        """Return a new checkpoint's share of the mean, after `count` earlier ones."""
+        """Return a new checkpoint's share, from 0 to 1, of a mean of `count` > 0 earlier ones."""
         return 1 / (count + 1)
 
     def updated(self, state: Any, seen: Observation) -> Any:
@@ -216,7 +216,8 @@ class Averager(Method, ABC):
     def coefficients(self, count: int) -> np.ndarray:
         """Return each checkpoint's weight in the mean of `count`, oldest first."""
         coefficients = np.zeros(count)
-        for i in range(count):
+        coefficients[:1] = 1  # as in `updated`, the mean starts at the first
+        for i in range(1, count):
             coefficients *= 1 - self.share(i)
             coefficients[i] = self.share(i)
         return coefficients
@@ -224,7 +225,7 @@ class Averager(Method, ABC):
     def coefficients_at(self, steps: np.ndarray) -> np.ndarray:
         """Weigh checkpoints that were saved at `steps`. Those outside `collected_steps` get 0.
 
-        A period K counts checkpoints here, since they are spaced out already.
+        A setting named K is taken for its period, which counts checkpoints here.
         """
         if steps[0] < 1 or (steps % 1).any():  # such as epochs, which only give an order
             steps = np.arange(1, len(steps) + 1)
@@ -258,7 +259,7 @@ class Selection:
 
     Attributes:
         coefficients: The weight of each checkpoint of the pool, oldest first.
-        weights: The parameters as a vector, if they aren't that mix of the pool.
+        weights: The parameters as a vector, if they aren't that mix. Buffers then get the mean.
         details: JSON values by name, which go into the record.
     """
 
@@ -291,7 +292,7 @@ class Selector(Method, ABC):
 
     @abstractmethod
     def select(self, pool: Pool, objective: Objective, rng: np.random.Generator) -> Selection:
-        """Choose a coefficient for each checkpoint of the pool, which must not be changed.
+        """Choose coefficients that add up to 1, one for each checkpoint. Leave the pool as it is.
 
         The objective holds no test data. Draw random numbers from `rng` alone.
         """

@@ -36,6 +36,7 @@ class Objective:
         trial: Gives `scores` a measure other than the loss. It takes the model, the parameters of
             each candidate by name, and each candidate's trial, and returns their scores.
         across_ranks: Gives the mean of an array over the processes that split each batch.
+            It is an attribute too.
         direct_gradient: Takes autograd's place in `gradient`, with the same arguments.
         stacks: Whether there is the memory for several gradients in one pass.
 

@@ -24,7 +24,7 @@ class Pool(ABC):
 
     Attributes:
         size: The number of weights in each checkpoint.
-        device: Where the tensors that it returns are.
+        dtype: The type of the tensors that it returns, which are on its `device`.
     """
 
     k: int

@@ -1,6 +1,6 @@
 """Ready-made objectives, as keywords for `average`, `compare` and `soup`.
 
-Each imports transformers, peft, timm or pyarrow only when it is called.
+Each imports transformers, peft, timm or duckdb only when it is called.
 """
 
 from .images import image_objective as image_objective

@@ -65,9 +65,9 @@ class Row:
         return cls(cells)
 
     def has(self, column: str) -> bool:
-        """Whether a column is there, and not blank."""
+        """Whether a column is there, and not blank or NaN."""
         value = self.cells.get(column)
-        return value not in (None, [], {}) and bool(str(value).strip())
+        return value not in (None, [], {}) and value == value and bool(str(value).strip())
 
     def form(self, forms: Sequence[Form]) -> Form:
         """Return the filled columns of the first form whose first and last are filled.

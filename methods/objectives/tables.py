@@ -1,12 +1,20 @@
-"""Samples the rows of a table in one pass: Parquet, JSON, CSV or TSV."""
+"""Samples the rows of a table in one pass: Parquet and JSON with DuckDB, and CSV with `csv`.
+
+DuckDB is given only a scratch file of ours, so no user's path is ever read as SQL, a glob or a URL.
+Its CSV reader doesn't suit texts that span lines: in parallel it refuses valid files, and otherwise
+it keeps the whole file in memory.
+"""
 
 import csv
+import glob
 import hashlib
 import heapq
 import itertools
 import json
 import re
+import tempfile
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
@@ -18,11 +26,22 @@ Drawn = tuple[int, dict[int, Any]]  # how many rows there are, and some of them 
 HEADER_LINES = 30
 DELIMITERS = ",;\t|"
 NO_DELIMITER = "\x1f"
-LARGEST_VALUE = 2**26  # characters, of a cell or a JSON object
+LARGEST_VALUE = 2**26  # of a cell or a JSON object
 BLOCK = 2**20
+MOST_ROWS = 999_999  # that DuckDB's min_by keeps
 QUOTED_CELL = re.compile(r'"([^"]|"")*"')
-BETWEEN_ROWS = re.compile(r"[\s,]*")
-LISTS_ON_LINES = re.compile(r"\]\s*\n\s*\[")  # within one array, a comma would part them
+# An escaped backslash, a whole surrogate pair, or half of one.
+ESCAPE = re.compile(r"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f]\w\w", re.IGNORECASE)
+
+SAMPLE = """
+    SELECT count(*), to_json(min_by([to_json(number), content], md5($seed || number), $count))
+    FROM (SELECT row_number() OVER () AS number, content FROM ({rows}))
+"""
+PARQUET = "SELECT to_json(t) AS content FROM read_parquet($path, hive_partitioning = false) t"
+JSON = """
+    SELECT json(json) AS content FROM read_json_objects(
+        $path, format = 'auto', maximum_object_size = $largest, hive_partitioning = false)
+"""
 
 
 @dataclass(frozen=True)
@@ -51,7 +70,7 @@ def find_header(start: str, columns: Collection[str]) -> Header | None:
 
 
 def sample_stream(rows: Iterable[Any], count: int, seed: int) -> Drawn:
-    """Draw up to `count` rows by their numbers alone, so that the format doesn't change which."""
+    """Draw up to `count` rows as `SAMPLE` does, so that a table's format doesn't change which."""
     found = 0
 
     def keyed() -> Iterator[tuple[bytes, int, Any]]:
@@ -66,27 +85,17 @@ def sample_stream(rows: Iterable[Any], count: int, seed: int) -> Drawn:
 
 def sample_parquet(path: Path, count: int, seed: int) -> Drawn:
     """Draw up to `count` rows of a Parquet file."""
-    parquet = library("pyarrow.parquet")
-    try:
-        with path.open("rb") as file:  # as a path, it could be taken for a URL
-            table = parquet.ParquetFile(file)
-            found, rows = sample_stream(range(table.metadata.num_rows), count, seed)
-            first = 1
-            for batch in table.iter_batches(1000):
-                for number in rows.keys() & range(first, first + len(batch)):
-                    (rows[number],) = batch.slice(number - first, 1).to_pylist()
-                first += len(batch)
-    except (library("pyarrow").ArrowException, OSError) as error:
-        raise ValueError(f"can't read {path}: {error}") from error
-    return found, rows
+    with _scratch_file() as scratch:
+        scratch.symlink_to(path.resolve())
+        return _sample(PARQUET, {}, scratch, path, count, seed)
 
 
 def sample_json(text: TextIO, path: Path, count: int, seed: int) -> Drawn:
     """Draw up to `count` rows of JSON lines, of an array, or of an object around one array."""
-    found, rows = sample_stream(_json_rows(text, path), count, seed)
-    # Cutting a text can leave half of an emoji, which no tokenizer takes.
-    for number, row in rows.items():
-        rows[number] = json.loads(json.dumps(row, ensure_ascii=False).encode(errors="ignore"))
+    with _scratch_file() as scratch:
+        with scratch.open("w", encoding="utf-8") as copy:
+            copy.writelines(_without_cut_characters(text))
+        found, rows = _sample(JSON, {"largest": LARGEST_VALUE}, scratch, path, count, seed)
     if found != 1 or not isinstance(rows[1], dict):
         return found, rows
 
@@ -97,33 +106,6 @@ def sample_json(text: TextIO, path: Path, count: int, seed: int) -> Drawn:
     if not inner or (isinstance(inner[0], dict) and inner[0].keys() & {"role", "from"}):
         return found, rows  # it is one row, and any array is that row's conversation
     return sample_stream(inner, count, seed)
-
-
-def _json_rows(text: TextIO, path: Path) -> Iterator[Any]:
-    """The items of one array, or else the values that follow each other."""
-    decoder = json.JSONDecoder()
-    block = text.read(BLOCK).lstrip()
-    is_array = block.startswith("[") and not LISTS_ON_LINES.search(block)
-    position = 1 if is_array else 0
-    number = 1
-    while True:
-        position = BETWEEN_ROWS.match(block, position).end()  # pyright: ignore[reportOptionalMemberAccess]
-        try:
-            row, position = decoder.raw_decode(block, position)
-        except (ValueError, RecursionError) as error:  # the row may go on in the next block
-            rest = block[position:]
-            more = text.read(min(max(BLOCK, len(rest)), LARGEST_VALUE - len(rest)))
-            if not more and rest.strip() == ("]" if is_array else ""):
-                return
-            if not more:
-                cause = getattr(error, "msg", error)
-                raise ValueError(
-                    f"{path}, row {number}: it is no JSON of up to 64 MB ({cause})"
-                ) from error
-            block, position = rest + more, 0
-        else:
-            yield row
-            number += 1
 
 
 def sample_csv(text: TextIO, header: Header, path: Path, count: int, seed: int) -> Drawn:
@@ -174,3 +156,52 @@ def _has_stray_quotes(text: TextIO, header: Header) -> bool:
                 return False  # a quoted cell holds a line's end, or a tab
             is_stray |= any(c.startswith('"') and not QUOTED_CELL.fullmatch(c) for c in cells)
     return is_stray
+
+
+def _without_cut_characters(text: TextIO) -> Iterator[str]:
+    """JSON without the halves of emoji that cutting a text leaves, which no tokenizer takes."""
+    longest_escape = len(r"\ud83d\ude00")
+    while block := text.read(BLOCK):
+        while "\\" in block[-longest_escape:] and (more := text.read(longest_escape)):
+            block += more
+        yield ESCAPE.sub(r"\1", block)
+
+
+@contextmanager
+def _scratch_file() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="sewa-") as folder:
+        yield Path(folder) / "table"
+
+
+def _sample(
+    rows: str, settings: dict[str, Any], scratch: Path, path: Path, count: int, seed: int
+) -> Drawn:
+    """Each row gets a random key from its number and the seed, and the least keys stay."""
+    duckdb = library("duckdb")
+    config = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "temp_directory": str(scratch.with_name("spill")),
+        "threads": 1,  # rows are numbered in the file's order
+    }
+    given = {"path": glob.escape(str(scratch)), "seed": f"{seed} ", "count": min(count, MOST_ROWS)}
+    try:
+        with duckdb.connect(config=config) as database:
+            database.execute("SET enable_progress_bar = false")
+            found, drawn = database.execute(SAMPLE.format(rows=rows), given | settings).fetchone()
+    except duckdb.Error as error:
+        raise ValueError(f"can't read {path}: {_cause(error, scratch, path)}") from error
+    return found, dict(json.loads(drawn or "[]"))
+
+
+def _cause(error: Exception, scratch: Path, path: Path) -> str:
+    """DuckDB's message, without its advice on options that the user can't set."""
+    message = re.split(r"\n\n|Possible |Try ", str(error))[0].replace(str(scratch), str(path))
+    # It names the record after the faulty one.
+    message = re.sub(
+        r" in file .*, at byte \d+ in \S+ (\d+)", r" at or just before row \1", message
+    )
+    if "maximum_object_size" in message:
+        return f"one object in it has over {LARGEST_VALUE >> 20} MB; save it with one row a line"
+    lines = message.partition("Error: ")[2].strip().splitlines()
+    return "; ".join(f"{line:.200}" for line in lines)

@@ -53,7 +53,7 @@ def sample_rows(
     """Draw up to `count` rows from Parquet, JSON, CSV, TSV or plain text.
 
     A table's header is the line that has one of `columns`, which are in lower case. Plain text is
-    cut into passages of up to `passage` characters.
+    cut into passages of about `passage` characters.
     """
     with path.open("rb") as file:
         is_parquet = file.read(4) == b"PAR1"

@@ -12,10 +12,8 @@ from .evaluator import GRADIENT
 
 FIXED_RULES = ("latest", "blend", "power-ema", "earlier", "wsm", "ema", "bema")
 LEARNED = ("extra-merge", "newton", "sewa", "greedy")
-MOST_CANDIDATES = 40
 MOST_LENGTHS = 7
 MOST_SINGLES = 8
-LARGE_POOL = 20  # with fewer checkpoints, a selector has little to choose
 MOST_SELECTED = 20  # the search for a subset grows with it, and no budget of batches sees that
 SEWA_ITERATIONS = 64
 NEWTON_RANK = 8

@@ -8,15 +8,7 @@ from typing import Any
 from ..checkpoints.series import Inputs, Series, open_series
 from ..core.kinds import Method
 from ..core.progress import say
-from .candidates import (
-    FIXED_RULES,
-    LARGE_POOL,
-    LEARNED,
-    MOST_CANDIDATES,
-    Candidate,
-    fixed_rules,
-    learned,
-)
+from .candidates import FIXED_RULES, LEARNED, Candidate, fixed_rules, learned
 from .comparison import Comparison
 from .evaluator import GRADIENT, OverBudget
 from .fitting import NeedsGradient
@@ -28,6 +20,8 @@ BUDGET = 12  # in passes over the choosing batches
 BUDGET_FOR_NAMED = 64
 COMMAND_RUNS = 8
 LEARNING_SHARE = 0.25  # of the budget, for the selectors that nobody named
+LARGE_POOL = 20  # with fewer checkpoints, a selector has little to choose
+MOST_CANDIDATES = 40
 EMA_CANDIDATES = 6
 BASELINES_IN_BUDGET = 3  # each further one adds its cost to a default budget
 

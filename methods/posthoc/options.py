@@ -16,7 +16,7 @@ class Options:
 
     Attributes:
         output: Where to write the model. Most formats are then streamed.
-        force: Whether `output` may replace a file that is no earlier average.
+        force: Whether `output` may replace a file that is no earlier average, and no input.
         hashes: Whether the manifest gets the SHA-256 of the inputs and the output.
         lora_rank: The rank to give an averaged adapter, or "exact". By default, it keeps its
             rank if that is within 5% of the exact mean.

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from sewa.bench.engine.conformance import Regression, check_method, check_task
-from sewa.methods import Selection, Selector
+from sewa.methods import Averager, Selection, Selector
 from sewa.methods.core.registry import METHODS
 from sewa.tasks.catalog import TASKS
 
@@ -41,6 +41,23 @@ class Undecorated(Unseeded):
 def test_faulty_methods_are_caught(method, rule):
     with pytest.raises(AssertionError, match=rule):
         check_method(method)
+
+
+@dataclass(frozen=True)
+class WithNumPysNumbers(Averager):
+    def collected_steps(self, schedule):
+        return range(1, schedule.steps + 1)
+
+    def updated(self, state, seen):
+        total, count = state or (0, np.float64(0))
+        return [total + seen.weights, count + 1]
+
+    def mean_in(self, state):
+        return state[0] / state[1]
+
+
+def test_an_averager_may_keep_numpys_numbers():
+    check_method(WithNumPysNumbers)
 
 
 def test_a_task_with_its_own_randomness_is_caught():

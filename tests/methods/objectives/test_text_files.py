@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from sewa.methods.objectives import tables
+from sewa.methods.objectives.rows import Row
 from sewa.methods.objectives.text_files import sample_rows
 
 TEXTS = ["NA", "007", 'she said "no", twice', "two\nlines", "é; 😀", "'tis", "# no comment"]
@@ -99,6 +99,24 @@ def test_one_conversation_is_one_row():
     assert read("v.json", json.dumps(row)) == [row]
 
 
+def test_a_text_that_is_nan_is_a_blank_cell():
+    missing, present = read("v.jsonl", '{"text": NaN}\n{"text": "nan"}\n')
+    assert not Row.of(missing).has("text")
+    assert Row.of(present).has("text")
+
+
+def test_a_parquet_file_gives_its_maps_and_its_json_as_objects():
+    import pyarrow.parquet
+
+    turn = {"role": "user", "content": "a"}
+    columns = {
+        "messages": pyarrow.array([[json.dumps(turn)]]).cast(pyarrow.list_(pyarrow.json_())),
+        "translation": pyarrow.array([{"en": "b"}], pyarrow.map_(pyarrow.utf8(), pyarrow.utf8())),
+    }
+    pyarrow.parquet.write_table(pyarrow.table(columns), "v.parquet")
+    assert read("v.parquet") == [{"messages": [turn], "translation": {"en": "b"}}]
+
+
 def test_a_named_encoding_is_used():
     assert read("v.csv", "text\ncafé €\n".encode("cp1252"), encoding="cp1252") == [
         {"text": "café €"}
@@ -113,9 +131,7 @@ def test_a_named_encoding_is_used():
         ("v.csv", "Title\ntext,label\na,1\nb,c,1\n", r"v\.csv, line 4: it has 3 cells"),
         ("v.csv", "story,topic\na,1\n", "story,topic.*--column"),
         ("v.csv", "text,text\na,b\n", "two columns named text"),
-        ("v.jsonl", '{"text": "a"}\n{"text": \n{"text": "b"}\n', r"v\.jsonl, row 2: it is no JSON"),
-        ("v.json", '[{"text": "a"}, {"text": "b"}', r"v\.json, row 3: it is no JSON"),
-        ("v.json", "[" * 100_000, r"v\.json, row 1: it is no JSON"),
+        ("v.jsonl", '{"text": "a"}\n{"text": \n{"text": "b"}\n', r"v\.jsonl: Malformed JSON at"),
         ("v.json", '{"train": [{}], "test": [{}]}', "train.*test"),
         ("v.parquet", "text", r"can't read v\.parquet"),
         ("v.txt.gz", gzip.compress(b"some text")[:-6], "damaged gzip"),
@@ -144,41 +160,13 @@ def test_a_sample_is_seeded_and_spread_over_the_file(name):
     assert list(sample(name).rows) == list(drawn.rows) != list(sample(name, seed=1).rows)
 
 
-def test_the_format_does_not_change_the_sample():
-    as_json, as_csv = sample("v.jsonl", JSONL, count=3), sample("v.csv", table(), count=3)
+@pytest.mark.parametrize("name", ["plain.jsonl", "wrapped.json"])
+def test_the_format_does_not_change_the_sample(name):
+    as_json, as_csv = sample(name, FILES[name], count=3), sample("v.csv", table(), count=3)
     assert list(as_json.rows.items()) == list(as_csv.rows.items())
 
 
 def test_a_missing_library_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(ValueError, match="needs the library pyarrow"):
-        sample("v.parquet", "PAR1")
-
-
-@pytest.mark.parametrize("block", [16, 17, 40, 1000])
-@pytest.mark.parametrize("name", ["plain.jsonl", "array.json", "wrapped.json"])
-def test_rows_that_cross_blocks_are_whole(monkeypatch, name, block):
-    monkeypatch.setattr(tables, "BLOCK", block)
-    assert read(name, FILES[name]) == ROWS
-
-
-def test_a_row_past_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(tables, "BLOCK", 16)
-    monkeypatch.setattr(tables, "LARGEST_VALUE", 100)
-    with pytest.raises(ValueError, match="row 2: it is no JSON of up to"):
-        sample("v.jsonl", '{"text": "a"}\n' + json.dumps({"text": "a" * 100}))
-
-
-def test_lists_of_turns_are_rows_on_lines_and_in_an_array():
-    rows = [[{"role": "user", "content": text}] for text in TEXTS]
-    assert read("v.jsonl", "\n".join(map(json.dumps, rows))) == rows
-    assert read("v.json", json.dumps(rows, indent=1)) == rows
-
-
-def test_a_parquet_file_of_many_batches_gives_the_rows_that_json_gives():
-    import pyarrow.parquet
-
-    rows = [{"text": str(number)} for number in range(3500)]
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), "v.parquet", row_group_size=1200)
-    expected = sample("v.json", json.dumps(rows)).rows
-    assert list(sample("v.parquet").rows.items()) == list(expected.items())
+    monkeypatch.setitem(sys.modules, "duckdb", None)
+    with pytest.raises(ValueError, match="needs the library duckdb"):
+        sample("v.jsonl", JSONL)

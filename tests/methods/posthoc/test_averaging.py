@@ -183,6 +183,19 @@ def test_weight_far_back_is_judged_by_step(recwarn):
     assert not recwarn
 
 
+def test_an_averager_starts_at_its_first_checkpoint_whatever_its_share():
+    @dataclass(frozen=True)
+    class Tenth(Averager):
+        def collected_steps(self, schedule):
+            return range(1, schedule.steps + 1)
+
+        def share(self, count):
+            return 0.1
+
+    result = average([{"w": torch.tensor([value])} for value in (1.0, 2.0, 3.0)], Tenth())
+    assert result.state_dict["w"].item() == pytest.approx(0.9 * (0.9 * 1 + 0.1 * 2) + 0.1 * 3)
+
+
 def test_an_averager_with_an_update_of_its_own_is_not_taken_for_a_plain_mean():
     @dataclass(frozen=True)
     class Largest(Averager):
