@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import folders, state_dicts, trainers
+from . import folders, trainers
 from .formats import format_of
 from .formats.base import DEEPEST, Address, Contents
 from .formats.distributed import SHARD_SUFFIX
@@ -19,7 +19,20 @@ from .formats.safetensors_file import QUANTISED
 from .formats.torch_file import SHARDS, load_whole
 from .formats.unpickling import Unbuilt
 from .lora import lora_layers
-from .state_dicts import EMA_HINT, Entry, Places, State, StateDict, bare_name, dotted, sets_in
+from .state_dicts import (
+    EMA_HINT,
+    Entry,
+    Places,
+    Search,
+    State,
+    StateDict,
+    bare_name,
+    dotted,
+    is_same_network,
+    sets_in,
+    value_at,
+    weights_in,
+)
 from .tensors import LazyTensor, as_lazy, is_averaged
 
 MODEL_KEYS = ("state_dict", "model_state_dict", "model", "model_state", "module", "net", "policy")
@@ -147,10 +160,10 @@ class Checkpoint:
     def _add(self, document: Document, prefix: str = "", part: str = "") -> None:
         """Take in a file, as more of the model with `prefix` on its names, or as a `part`."""
         tree = document.contents.tree
-        search = state_dicts.Search(tree, str(document.path or self.name))
+        search = Search(tree, str(document.path or self.name))
         found = {a: state for a, state in search.found.items() if a not in search.in_training_state}
         networks = {
-            address: state for address, state in found.items() if state_dicts.weights_in(state)
+            address: state for address, state in found.items() if weights_in(state)
         } or found
         if not networks:
             raise ValueError(f"{search.source} holds no state dict")
@@ -175,7 +188,7 @@ class Checkpoint:
         else:
             self._add_to_model(document, model, prefix)
             if places and not prefix:
-                self._holder = state_dicts.value_at(tree, places.raw)
+                self._holder = value_at(tree, places.raw)
         for address, state in search.found.items():
             if address not in taken:
                 name = prefix + "/".join(map(str, (part, *address) if part else address))
@@ -200,7 +213,7 @@ class Checkpoint:
                 for name, entry in weights.items():
                     self._register(document, f"{part}/{name}", entry, part)
                 self.weight_sets.append(part)
-                if part == self._ema or state_dicts.is_same_network(part, weights, model):
+                if part == self._ema or is_same_network(part, weights, model):
                     self.versions.append(part)
             for key, entry in further.state.items():
                 if further.is_network and entry.is_tensor and entry.address not in document.names:
@@ -255,7 +268,7 @@ def _usual_places(networks: Mapping[Address, StateDict]) -> Places | None:
     model = {bare_name(key): entry for key, entry in networks[first].items() if entry.is_tensor}
     for other in others:
         sets = sets_in(networks[other], model).values()
-        if not any(state_dicts.is_same_network(dotted(other), weights, model) for weights in sets):
+        if not any(is_same_network(dotted(other), weights, model) for weights in sets):
             return Places(first) if _is_hinted(first) else None
     return Places(first)
 

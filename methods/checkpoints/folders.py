@@ -31,9 +31,15 @@ MODEL_FILES = "model-files"  # beside recorded checkpoints: their config and tok
 
 @dataclass
 class FolderFiles:
-    """What becomes of each file of a checkpoint's folder, at any depth."""
+    """What becomes of each file of a checkpoint's folder, at any depth.
 
-    weights: list[Path] = field(default_factory=list)  # a distributed checkpoint's folder is one
+    Attributes:
+        weights: Those that are averaged. A distributed checkpoint's folder counts as one file.
+        copied: Those that the output gets as they are.
+        left_out: Those that it does without.
+    """
+
+    weights: list[Path] = field(default_factory=list)
     copied: list[Path] = field(default_factory=list)
     left_out: list[Path] = field(default_factory=list)
 

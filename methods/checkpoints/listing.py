@@ -32,11 +32,17 @@ NEMO_EMA = "-EMA.ckpt"
 
 @dataclass
 class Listing:
-    """What some inputs hold."""
+    """What some inputs hold.
+
+    Attributes:
+        sources: The checkpoints.
+        left_out: Why each other file that looks like one is none, by its name.
+        paths: All that is on disk of them, which no output may replace.
+    """
 
     sources: list[Source] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)  # why a look-alike is no checkpoint
-    paths: list[Path] = field(default_factory=list)  # all of them on disk, which no output replaces
+    left_out: dict[str, str] = field(default_factory=dict)
+    paths: list[Path] = field(default_factory=list)
 
     def add(self, given: Input, name: str) -> list[Source]:
         """List one more input, and return its checkpoints. A state dict is called `name`."""

@@ -236,9 +236,15 @@ def worth_their_rank(coefficients: np.ndarray, dtype: torch.dtype) -> np.ndarray
 def mean_update(
     inputs: list[Factors], coefficients: np.ndarray, rank: int | None
 ) -> tuple[Factors, float, float]:
-    """Factor the weighted sum of the updates at `rank`, or with None as high as exactness needs.
+    """Factors of the weighted sum of the updates.
 
-    It also returns the sum of squares that this loses, and that of the whole update.
+    Args:
+        inputs: Each checkpoint's factors.
+        coefficients: Their weights.
+        rank: The rank to give. With None, it is as high as exactness needs.
+
+    Returns:
+        The factors, the sum of squares of the update that they lose, and that of all of it.
     """
     downs = [factors.down for factors in inputs]
     ups = [c * factors.up for c, factors in zip(coefficients.tolist(), inputs, strict=True)]

@@ -30,14 +30,25 @@ Piece = tuple[str, Span, Tensor]  # a tensor's name, and the values of a span of
 
 @dataclass(eq=False)
 class Mean:
-    """sum_i c_i w_i, computed when it is asked for. It has the newest's dtypes and ties."""
+    """sum_i c_i w_i, computed when it is asked for. It has the newest's dtypes and ties.
+
+    Attributes:
+        series: The checkpoints w_i.
+        coefficients: The c_i.
+        given: The tensors that are no plain mean, by the names of their owners.
+        fills_versions: Whether a file's further versions of the model, such as an EMA, get this
+            model too. Otherwise each is averaged from its own inputs.
+        is_altered: Whether a method or a measurement has set some of its tensors.
+        adapter_config: peft's config, if it differs from the newest's.
+        notes: What the user should know about it.
+    """
 
     series: Series
     coefficients: np.ndarray
-    given: dict[str, Tensor] = field(default_factory=dict)  # those that are no plain mean
-    fills_versions: bool = False  # whether a file's EMA gets this model, and not its own mean
-    is_altered: bool = False  # whether a method or a measurement has set some tensors
-    adapter_config: dict[str, Any] | None = None  # peft's, if it differs from the newest's
+    given: dict[str, Tensor] = field(default_factory=dict)
+    fills_versions: bool = False
+    is_altered: bool = False
+    adapter_config: dict[str, Any] | None = None
     notes: list[str] = field(default_factory=list)
 
     @cached_property

@@ -24,13 +24,21 @@ Role = Literal["last", "ingredient", "trainer-best", "stored-ema", "unplaced"]
 
 @dataclass
 class Order:
-    """Checkpoints, oldest first."""
+    """Checkpoints, oldest first.
+
+    Attributes:
+        sources: Those that have a place.
+        unplaced: Those of the same model for which neither the file nor its name has a step.
+        left_out: Why each of the others doesn't count, by its name. Copies aren't listed.
+        doubt: Why the order of `sources` isn't known, if it isn't.
+        is_given: Whether the user listed them in this order.
+    """
 
     sources: list[Source] = field(default_factory=list)
-    unplaced: list[Source] = field(default_factory=list)  # of the same model, but with no step
-    left_out: dict[str, str] = field(default_factory=dict)  # why, by name; copies are not listed
-    doubt: str | None = None  # why the order of `sources` isn't known
-    is_given: bool = True  # whether the user listed them in this order
+    unplaced: list[Source] = field(default_factory=list)
+    left_out: dict[str, str] = field(default_factory=dict)
+    doubt: str | None = None
+    is_given: bool = True
 
     def add(self, sources: list[Source]) -> None:
         """Sort some checkpoints, and put them after those that are here."""

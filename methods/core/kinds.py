@@ -173,7 +173,10 @@ class Rule(Method):
         return nullcontext()
 
     def training_settings(self) -> dict[str, Any]:
-        """Return those that change training, by default all. Methods that agree share a fork."""
+        """Return the settings that change training, which by default are all of them.
+
+        Methods that agree on them share a fork.
+        """
         return asdict(self)
 
 
@@ -195,7 +198,10 @@ class Averager(Method, ABC):
         """Return the steps after which it looks at the weights."""
 
     def share(self, count: int) -> float:
-        """Return a new checkpoint's share, from 0 to 1, of a mean of `count` > 0 earlier ones."""
+        """Return a new checkpoint's share of the mean, from 0 to 1, after `count` earlier ones.
+
+        The mean starts at the first checkpoint. By default, the shares give the plain mean.
+        """
         return 1 / (count + 1)
 
     def updated(self, state: Any, seen: Observation) -> Any:

@@ -4,6 +4,7 @@ Each row is read by itself, so the rows of one file may differ in form.
 """
 
 import json
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -48,9 +49,14 @@ class Skipped(Exception):
 
 @dataclass(frozen=True)
 class Row:
-    """One row of a file."""
+    """One row of a file.
 
-    cells: dict[str, Any]  # by their columns in lower case, also an object's `translation.de`
+    Attributes:
+        cells: Its values, by their columns' names in lower case. The parts of an object are
+            there too, under names such as `translation.de`.
+    """
+
+    cells: dict[str, Any]
 
     @classmethod
     def of(cls, content: Any) -> "Row":
@@ -67,7 +73,9 @@ class Row:
     def has(self, column: str) -> bool:
         """Whether a column is there, and not blank or NaN."""
         value = self.cells.get(column)
-        return value not in (None, [], {}) and value == value and bool(str(value).strip())
+        if isinstance(value, float) and math.isnan(value):
+            return False
+        return value not in (None, [], {}) and bool(str(value).strip())
 
     def form(self, forms: Sequence[Form]) -> Form:
         """Return the filled columns of the first form whose first and last are filled.

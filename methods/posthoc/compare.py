@@ -9,7 +9,7 @@ from ..checkpoints.series import Inputs, Series, open_series
 from ..core.kinds import Method
 from ..core.progress import say
 from .candidates import FIXED_RULES, LEARNED, Candidate, fixed_rules, learned
-from .comparison import Comparison
+from .comparison import Comparison, conclude
 from .evaluator import GRADIENT, OverBudget
 from .fitting import NeedsGradient
 from .options import require_no_others, split_keywords
@@ -122,7 +122,7 @@ class Search:
             for candidate in sorted(race.challengers, key=race.badness):
                 best_of_each.setdefault(candidate.method, candidate)
             reported = list(best_of_each.values()) if self.is_named else []
-            return Comparison(race, reported, self.budget)
+            return conclude(race, reported, self.budget)
 
     @property
     def _allowance(self) -> float:

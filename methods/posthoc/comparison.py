@@ -1,6 +1,8 @@
 """What a race found: the numbers, the model to use, and one sentence that says why."""
 
+import dataclasses
 import time
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from .result import Result
 from .saved_run import RECOMPUTED
 
 
+@dataclass
 class Comparison:
     """What `compare` or `soup` found.
 
@@ -40,33 +43,24 @@ class Comparison:
         trainers_measure: What the trainer chose its best by, if a loss was measured in its place.
     """
 
-    def __init__(self, race: Race, reported: list[Candidate], budget: float | None) -> None:
-        leader, baseline, verdict = race.decide(reported)
-        evaluator = race.evaluator
-        series = race.run.series
-        self.measure = evaluator.measure
-        self.higher_is_better = evaluator.sign < 0
-        self.checkpoints = [source.name for source in series.sources]
-        self.steps: list[float] = series.steps.tolist()
-        self.unit = series.unit
-        self.batches = {"choosing": len(evaluator.validation), "held_out": len(evaluator.held_out)}
-        self.budget = budget
-        self.spent = round(evaluator.passes(race.spent), 2)
-        self.seconds = {"all": time.perf_counter() - race.started, "model": evaluator.meter.seconds}
-        self.candidates = race.candidates
-        self.baseline = baseline
-        self.leader = leader
-        self.chosen = min([*race.baselines, leader], key=race.badness)  # a baseline wins a tie
-        self.verdict: Verdict = verdict
-        self.accepts_unclear = race.run.options.accept_unclear
-        self.are_means = series.first_steps is not None
-        self.trainers_measure = series.newest.facts.measure
-        if self.measure != "loss" or "loss" in self.trainers_measure.lower():
-            self.trainers_measure = ""
-        self._race = race
-
-    def __repr__(self) -> str:
-        return f"Comparison({self.summary!r})"
+    measure: str
+    higher_is_better: bool
+    checkpoints: list[str]
+    steps: list[float]
+    unit: str
+    batches: dict[str, int]
+    budget: float | None
+    spent: float
+    seconds: dict[str, float]
+    candidates: list[Candidate]
+    baseline: Candidate
+    leader: Candidate
+    chosen: Candidate
+    verdict: Verdict
+    accepts_unclear: bool
+    are_means: bool
+    trainers_measure: str
+    _race: Race = field(repr=False)
 
     @property
     def table(self) -> list[Candidate]:
@@ -140,7 +134,8 @@ class Comparison:
     def as_json(self, relative_to: Path | None = None) -> dict[str, Any]:
         """Return what `--json` writes, with the checkpoints' paths `relative_to` a folder."""
         content: dict[str, Any] = {"format": 1, "about": MARK}
-        content |= {k: v for k, v in vars(self).items() if k not in ("_race", "result")}
+        for name in (entry.name for entry in dataclasses.fields(self) if entry.repr):
+            content[name] = getattr(self, name)
         content["candidates"] = [candidate.as_json() for candidate in self.candidates]
         for name in ("baseline", "leader", "chosen", "recommended"):
             content[name] = getattr(self, name).label
@@ -165,3 +160,33 @@ def plain(number: float, digits: int) -> str:
     if not 1e-6 <= abs(number) < 1e12:
         return f"{number:.{digits}g}"
     return np.format_float_positional(number, digits, fractional=False, trim="-")
+
+
+def conclude(race: Race, reported: list[Candidate], budget: float | None) -> Comparison:
+    """Test a race's winner, and gather all that was found."""
+    leader, baseline, verdict = race.decide(reported)
+    evaluator = race.evaluator
+    series = race.run.series
+    trainers_measure = series.newest.facts.measure
+    if evaluator.measure != "loss" or "loss" in trainers_measure.lower():
+        trainers_measure = ""
+    return Comparison(
+        measure=evaluator.measure,
+        higher_is_better=evaluator.sign < 0,
+        checkpoints=[source.name for source in series.sources],
+        steps=series.steps.tolist(),
+        unit=series.unit,
+        batches={"choosing": len(evaluator.validation), "held_out": len(evaluator.held_out)},
+        budget=budget,
+        spent=round(evaluator.passes(race.spent), 2),
+        seconds={"all": time.perf_counter() - race.started, "model": evaluator.meter.seconds},
+        candidates=race.candidates,
+        baseline=baseline,
+        leader=leader,
+        chosen=min([*race.baselines, leader], key=race.badness),  # a baseline wins a tie
+        verdict=verdict,
+        accepts_unclear=race.run.options.accept_unclear,
+        are_means=series.first_steps is not None,
+        trainers_measure=trainers_measure,
+        _race=race,
+    )

@@ -14,7 +14,7 @@ from ..checkpoints.sources import Source
 from ..core.kinds import Selection
 from .average import result_of
 from .candidates import Candidate, stored_set
-from .comparison import Comparison
+from .comparison import Comparison, conclude
 from .options import require_no_others, split_keywords
 from .race import Race
 from .result import Result
@@ -121,7 +121,7 @@ def _best_soup(race: Race) -> Comparison:
                 _mix_ingredients(race, reading)
         if series.has_base:
             _line_to_base(race)
-        return Comparison(race, race.challengers, budget=None)
+        return conclude(race, race.challengers, budget=None)
 
 
 def _score(race: Race, candidate: Candidate, series: Series, selection: Selection) -> Candidate:

@@ -19,8 +19,14 @@ from torch import nn
 from ..checkpoints.folders import MODEL_FILES
 from ..checkpoints.outputs import manifest_path
 from ..checkpoints.state_dicts import State
-from ..checkpoints.trainers import recorded
-from ..checkpoints.trainers.recorded import BASELINE_FOLDERS, OTHER_BEST, RESUME, SUPERSEDED
+from ..checkpoints.trainers.recorded import (
+    BASELINE_FOLDERS,
+    COPIES_BY_STEP,
+    FORMAT,
+    OTHER_BEST,
+    RESUME,
+    SUPERSEDED,
+)
 from ..core.libraries import is_a, unwrapped
 from .continuity import distance_to, why_another_run
 from .files import NAME, Recording, age_order, file_name, recordings_in, write_marked
@@ -45,13 +51,22 @@ class RunFolder:
     def __init__(
         self, path: Path, model: nn.Module, step: int, kind: str, every: int, tokenizer: Any
     ) -> None:
-        """Take the folder, and set aside what it holds if that is another run."""
+        """Take the folder, and set aside what it holds if that is another run.
+
+        Args:
+            path: The folder.
+            model: The model that trains.
+            step: The first step that it has come with.
+            kind: What is recorded: "checkpoints" or "means".
+            every: The steps between files, for those that don't say.
+            tokenizer: Is saved with the model's config, unless it is None.
+        """
         require_readable(model)
         self.path = path
         self.ranks = Ranks.of(model)
         self.form = SavedForm()
         self.run = ""  # the id in this run's marks
-        self.about: dict[str, Any] = {}  # what else those marks say
+        self.about: dict[str, Any] = {}
         if is_a(unwrapped(model), "LightningModule") and not self.ranks.is_sharded:
             self.about["lightning"] = lightning_header(unwrapped(model))
         self._kind = kind
@@ -148,7 +163,7 @@ class RunFolder:
     def recordings(self) -> list[Recording]:
         """All that the folder holds, on show or not, oldest first."""
         found = []
-        for folder in (*recorded.COPIES_BY_STEP, "", RESUME):  # a step's live weights come last
+        for folder in (*COPIES_BY_STEP, "", RESUME):  # a step's live weights come last
             found += recordings_in(self.path / folder)
         return sorted(found, key=age_order)
 
@@ -173,9 +188,15 @@ class RunFolder:
         return mark if found == (self.run, recording.step, recording.first_step) else {}
 
     def write(self, recording: Recording, state: State, spacing: int, **more: Any) -> None:
-        """Write a file whose mark says that the next is due in `spacing` steps, and says `more`."""
-        mark = {"format": recorded.FORMAT, "kind": self._kind, "run": self.run}
-        mark["step"] = recording.step
+        """Write a file.
+
+        Args:
+            recording: Its place and its steps.
+            state: What it holds.
+            spacing: The steps after which the next file is due.
+            **more: Further entries of its mark.
+        """
+        mark = {"format": FORMAT, "kind": self._kind, "run": self.run, "step": recording.step}
         if recording.first_step is not None:
             mark["first_step"] = recording.first_step
         scratch = self.path / BEING_WRITTEN

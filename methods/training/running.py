@@ -15,12 +15,17 @@ from ..checkpoints.state_dicts import tensors_of
 from ..core.batchnorm import batchnorm_layers, recompute_batchnorm
 from ..core.libraries import unwrapped
 from ..power_ema import PowerEMA
-from . import baselines, ranks, schedule_free
+from . import baselines, ranks
 from .continuity import MEANS
 from .folder import RunFolder, prepare, stopping_on_failure, whole_step
 from .means import Means
 from .saved_form import SavedForm, adapter_config
-from .schedule_free import evaluated_point, schedule_free_optimizers, watch_if_needed
+from .schedule_free import (
+    evaluated_point,
+    schedule_free_optimizers,
+    staying_in_eval_mode,
+    watch_if_needed,
+)
 
 FILES = 8
 EVERY = 4  # results/running/README.md is the reason
@@ -183,7 +188,7 @@ class RunningAverage:
         with (
             evaluated_point(optimizers),
             _restored(model, averaged),
-            schedule_free.staying_in_eval_mode(optimizers),
+            staying_in_eval_mode(optimizers),
         ):
             if means:
                 means.load_average(state, rule)

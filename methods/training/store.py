@@ -18,19 +18,33 @@ from .intervals import Interval, latest_chain
 
 @dataclass
 class Progress:
-    """How far a running average has come."""
+    """How far a running average has come.
 
-    run: str  # the id in its files' marks
+    Attributes:
+        run: The id in its files' marks.
+        files: Its setting.
+        every: Its setting.
+        origin: The step before the first that it was given.
+        step: The latest that it was given.
+        stride: The most steps that have passed between two calls.
+        opened: The first step of the open interval.
+        sampled: The last step of the open interval, which is empty if this is before `opened`.
+        closed: The intervals before that, oldest first.
+        shown: The intervals at the top of the folder, as of the latest save.
+        names: The tensors that have a mean, as of the latest save.
+    """
+
+    run: str
     files: int
     every: int
-    origin: int  # the step before the first that it was given
-    step: int  # the latest that it was given
-    opened: int  # the first step of the open interval
-    sampled: int  # its last step; it is empty if this is before `opened`
-    stride: int = 1  # the most steps that have passed between two calls
-    closed: list[Interval] = field(default_factory=list)  # oldest first
-    shown: list[Interval] = field(default_factory=list)  # at the top of the folder, since the save
-    names: list[str] = field(default_factory=list)  # the tensors with a mean, as of the save
+    origin: int
+    step: int
+    opened: int
+    sampled: int
+    stride: int = 1
+    closed: list[Interval] = field(default_factory=list)
+    shown: list[Interval] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
 
     @property
     def open(self) -> Interval:

@@ -28,12 +28,19 @@ class StoredFloat:
 
 @dataclass(frozen=True)
 class Contents:
-    """What a file holds."""
+    """What a file holds.
 
-    tree: Any  # the object that was saved, with a `LazyTensor` or a tensor for each tensor
-    metadata: Mapping[str, str] = field(default_factory=dict)  # texts beside it
-    floats: Mapping[int, StoredFloat] = field(default_factory=dict)  # those of `tree`, by `id`
-    resource: Any = None  # what has to stay open for the tensors to be read
+    Attributes:
+        tree: The object that was saved, with a `LazyTensor` or a tensor for each tensor.
+        metadata: Texts that the container keeps beside it.
+        floats: Where the floats of `tree` lie, by their `id`, so that a stale one can be replaced.
+        resource: Anything that has to stay open for the tensors to be read.
+    """
+
+    tree: Any
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    floats: Mapping[int, StoredFloat] = field(default_factory=dict)
+    resource: Any = None
 
 
 class Format(ABC):

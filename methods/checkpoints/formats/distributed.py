@@ -18,8 +18,15 @@ from torch import Tensor
 
 from ..digests import Digests
 from ..tensors import InFile, LazyTensor, Region, Span
-from . import base
-from .base import Contents, Format, Refused, parsing
+from .base import (
+    DEEPEST,
+    Contents,
+    Format,
+    Refused,
+    parsing,
+    require_count_fits,
+    require_header_fits,
+)
 from .torch_file import open_archive
 from .unpickling import SafeUnpickler
 
@@ -39,18 +46,18 @@ class Distributed(Format):
 
     def open(self, path: Path) -> Contents:
         index = path / METADATA
-        base.require_header_fits(index, index.stat().st_size)
+        require_header_fits(index, index.stat().st_size)
         with parsing(index):
             stream = io.BytesIO(index.read_bytes())
             metadata = SafeUnpickler(stream, index, {"torch.Size": tuple}).load()
-            base.require_count_fits(index, len(metadata.state_dict_metadata))
+            require_count_fits(index, len(metadata.state_dict_metadata))
             records = _records(path, metadata.storage_data)
             nesting = getattr(metadata, "planner_data", None) or {}
             tree: dict[str, Any] = {}
             for key, entry in metadata.state_dict_metadata.items():
                 *parents, last = map(str, nesting.get(key, [key]))
-                if len(parents) >= base.DEEPEST:
-                    raise Refused(f"{index} nests deeper than the limit of {base.DEEPEST}")
+                if len(parents) >= DEEPEST:
+                    raise Refused(f"{index} nests deeper than the limit of {DEEPEST}")
                 branch = tree
                 for parent in parents:
                     branch = branch.setdefault(parent, {})

@@ -19,9 +19,18 @@ import numpy as np
 import torch
 
 from ..tensors import InFile, Region
-from . import base
 from .archives import SIGNATURE, Archive, Part
-from .base import Address, Contents, Format, Refused, StoredFloat, parsing
+from .base import (
+    LARGEST_HEADER,
+    Address,
+    Contents,
+    Format,
+    Refused,
+    StoredFloat,
+    parsing,
+    require_count_fits,
+    require_header_fits,
+)
 from .unpickling import CodeInPickle, SafeUnpickler
 
 STORAGES = {
@@ -82,8 +91,8 @@ def open_archive(path: Path, file: IO[bytes], regions: list[Region]) -> Contents
     members = {member.filename.partition("/")[2]: member for member in archive.zip.infolist()}
     if "constants.pkl" in members:
         raise CodeInPickle(path, "TorchScript module")
-    base.require_count_fits(path, len(members))
-    base.require_header_fits(path, members["data.pkl"].file_size)
+    require_count_fits(path, len(members))
+    require_header_fits(path, members["data.pkl"].file_size)
     if any(member.compress_type for member in members.values()):
         raise NotPlain(f"{path} holds compressed tensors")
     if "byteorder" in members and archive.read(members["byteorder"]) != b"little":
@@ -101,7 +110,7 @@ def open_archive(path: Path, file: IO[bytes], regions: list[Region]) -> Contents
 def _open_legacy(path: Path, file: IO[bytes]) -> Contents:
     """Three pickles of preamble, the object, its storages' keys, and then each storage."""
     size = path.stat().st_size
-    stream = io.BufferedReader(Part(file, (0, min(size, base.LARGEST_HEADER))))
+    stream = io.BufferedReader(Part(file, (0, min(size, LARGEST_HEADER))))
     magic, _, system = (SafeUnpickler(stream, path, {}).load() for _ in range(3))
     if magic != torch.serialization.MAGIC_NUMBER:
         raise pickle.UnpicklingError("it doesn't start as torch's files do")
@@ -181,7 +190,7 @@ class LazyUnpickler(SafeUnpickler):
         self, storage: "_Storage", first: int, shape: Any, strides: Any, *more: Any
     ) -> InFile:
         self.tensor_count += 1
-        base.require_count_fits(self.source, self.tensor_count)
+        require_count_fits(self.source, self.tensor_count)
         numbers = [first, *shape, *strides]
         if not isinstance(storage, _Storage) or not all(type(n) is int and n >= 0 for n in numbers):
             raise pickle.UnpicklingError("a tensor has no valid place")

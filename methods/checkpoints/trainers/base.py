@@ -16,19 +16,35 @@ from ..tensors import LazyTensor, as_lazy
 
 @dataclass(frozen=True)
 class Facts:
-    """What a trainer stored about one checkpoint. Whatever it didn't store stays empty."""
+    """What a trainer stored about one checkpoint. Whatever it didn't store stays empty.
+
+    Attributes:
+        trainer: Its name, as `--dry-run` shows it.
+        step: The optimizer steps so far.
+        epoch: The epoch, counted as the trainer counts it.
+        time: When it was saved, if the steps may have started again after a resume.
+        first_step: For a mean over steps, the first of them. `step` is then the last.
+        run: Marks of the run so far. Within one run, an earlier checkpoint's are the start of a
+            later one's.
+        scores: Logged numbers by name. Those that are the file's own objects are voided in an
+            average, since they don't hold for it.
+        higher_is_better: The direction of those scores for which the trainer stored one.
+        best: The name of the checkpoint that the trainer held to be its best so far.
+        measure: The name of the score by which it chose that.
+        lightning: For weights that we recorded, what else a checkpoint of Lightning needs.
+    """
 
     trainer: str = ""
-    step: float | None = None  # of the optimizer
-    epoch: float | None = None  # as the trainer counts it
-    time: float | None = None  # of the save, if the steps may have started again after a resume
-    first_step: float | None = None  # of a mean over steps, whose last is `step`
-    run: tuple[Any, ...] = ()  # marks of the run so far, which a later checkpoint's start with
-    scores: Mapping[str, Any] = field(default_factory=dict)  # an average voids those in its file
-    higher_is_better: Mapping[str, bool] = field(default_factory=dict)  # where it is stored
-    best: str = ""  # the name of the trainer's best checkpoint so far
-    measure: str = ""  # the name of the score by which it chose that
-    lightning: Mapping[str, Any] = field(default_factory=dict)  # what a `.ckpt` of our means needs
+    step: float | None = None
+    epoch: float | None = None
+    time: float | None = None
+    first_step: float | None = None
+    run: tuple[Any, ...] = ()
+    scores: Mapping[str, Any] = field(default_factory=dict)
+    higher_is_better: Mapping[str, bool] = field(default_factory=dict)
+    best: str = ""
+    measure: str = ""
+    lightning: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Trainer:
