@@ -22,11 +22,4 @@ if TYPE_CHECKING:
     from .spec.experiment import Tuning as Tuning
 
 # Each is imported when it is first used, so that `sewa --help` answers at once.
-_EXPORTS = {
-    "experiments.own": "named",
-    "records.frames": "load_results",
-    "run.exports": "load_export",
-    "spec.claims": "ALL Beats Claim Ratio all_beat beats within",
-    "spec.experiment": "Experiment Figure Published Table Tuning",
-}
-__all__, __getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)  # pyright: ignore[reportUnsupportedDunderAll]
+__all__, __getattr__, __dir__ = lazy_exports(__name__)  # pyright: ignore[reportUnsupportedDunderAll]

@@ -27,19 +27,4 @@ if TYPE_CHECKING:
     from .training.running import RunningAverage as RunningAverage
 
 # Each is imported when it is first used, so that a report can do without torch.
-_EXPORTS = {
-    "core.kinds": "Averager Method Observation Rule Schedule Selection Selector StepSelector "
-    "SubsetSelector",
-    "core.objective": "Objective",
-    "core.pool": "Pool",
-    "lookahead": "Lookahead",
-    "posthoc.average": "average",
-    "posthoc.comparison": "Comparison",
-    "posthoc.compare": "compare",
-    "posthoc.result": "Result",
-    "posthoc.soup": "soup",
-    "slrla": "SLRLA",
-    "training.recorder": "Recorder",
-    "training.running": "RunningAverage",
-}
-__all__, __getattr__, __dir__ = lazy_exports(__name__, _EXPORTS)  # pyright: ignore[reportUnsupportedDunderAll]
+__all__, __getattr__, __dir__ = lazy_exports(__name__)  # pyright: ignore[reportUnsupportedDunderAll]

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
+from .core.copies import restored
 from .core.kinds import RATE_RATIO, Rule, Schedule
 
 
@@ -48,11 +49,9 @@ class ScheduleFree(Rule):
         parameters = []
         for group in optimizer.param_groups:
             parameters += [parameter.detach() for parameter in group["params"]]
-        before = [parameter.clone() for parameter in parameters]
-        optimizer.eval()
-        try:
-            yield
-        finally:
-            optimizer.train()
-            for parameter, exact in zip(parameters, before, strict=True):
-                parameter.copy_(exact)  # the library's way back rounds, which would alter the run
+        with restored(parameters):  # the library's way back rounds, which would alter the run
+            optimizer.eval()
+            try:
+                yield
+            finally:
+                optimizer.train()

@@ -14,17 +14,18 @@ from pathlib import Path
 import stored_results
 
 from sewa.bench.engine.code_versions import ENGINE, PINS, engine_files, parts_of, source_digest
-from sewa.methods.core.registry import METHODS
+from sewa.bench.spec.lookup import find_task
+from sewa.methods.core.registry import METHODS, find_method
 from sewa.tasks.catalog import TASKS
 
 
 def built_in_parts() -> dict[str, list[Path]]:
     """The source files of the engine, and of each built-in method and task."""
     parts = {ENGINE: engine_files()}
-    for method in METHODS.values():
+    for method in map(find_method, METHODS):
         parts |= parts_of(method)
-    for entry in TASKS.values():
-        parts |= parts_of(entry.load())
+    for task in map(find_task, TASKS):
+        parts |= parts_of(task)
     return parts
 
 

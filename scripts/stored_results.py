@@ -24,9 +24,9 @@ from sewa.bench.engine.evaluation import averagers_of, evaluate
 from sewa.bench.engine.pools import collect_pool
 from sewa.bench.engine.trainer import Trainer
 from sewa.bench.plan.variants import resolve
-from sewa.bench.spec.lookup import build_task
+from sewa.bench.spec.lookup import build_task, find_task
 from sewa.methods.core.layout import Layout
-from sewa.methods.core.registry import METHODS
+from sewa.methods.core.registry import METHODS, find_method
 from sewa.tasks.base import Evaluation, Settings, Split, Task
 from sewa.tasks.catalog import TASKS
 from sewa.tasks.d4rl import sources
@@ -88,7 +88,7 @@ class ExactRegression(Regression):
 
 def method_result(name: str, **settings: Any) -> Values:
     """A method's loss and weights on a tiny regression, and any probabilities that it learned."""
-    method = quick_method(METHODS[name], **settings)
+    method = quick_method(find_method(name), **settings)
     task = ExactRegression(
         Settings(steps=STEPS, batch_size=16, lr=0.03, drops=(0.5,), drop_factor=0.5)
     )
@@ -229,7 +229,7 @@ def versions(case: str, pins: dict[str, Any] | None = None) -> dict[str, int]:
     """The versions behind a case. Its result may move only when one of them is raised."""
     kind, name, *_ = case.split()
     pinned = pins or json.loads(PINS.read_text())
-    plugin = METHODS[name] if kind == "method" else TASKS[name].load()
+    plugin = find_method(name) if kind == "method" else find_task(name)
     # Cached data is made again only if its own version says so.
     if kind == "data" and name.endswith("medium"):
         return {"ROLLOUT_VERSION": sources.ROLLOUT_VERSION}

@@ -1,6 +1,5 @@
 """The built-in tasks. A task's libraries are imported only when it runs."""
 
-import importlib
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,11 +12,6 @@ class Entry:
     summary: str
     settings: dict[str, Any] = field(default_factory=dict)
     default_scale: str = "small"
-
-    def load(self) -> Any:
-        """Import the task's class."""
-        module, name = self.reference.split(":")
-        return getattr(importlib.import_module(f".{module}", __package__), name)
 
 
 D4RL_TASKS = {

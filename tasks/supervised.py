@@ -40,11 +40,11 @@ class Supervised(Task[SettingsType]):
     Its arrays are named train_inputs, train_targets, test_inputs and test_targets. Beside
     `build_model`, `loss` and `evaluate`, a subclass writes these hooks:
 
-    - `corpus_names` says where the data is.
+    - `corpus` says where the data is.
     - `decode` turns one split of it into arrays, and `generate` makes up arrays for tests.
     - `batch` turns rows of the arrays into tensors.
 
-    It may also override `decoded_form`, `decode_both` and `corpus`. Raise `decoder_version` when
+    It may also override `decoded_form` and `decode_both`. Raise `decoder_version` when
     `decode` gives other arrays than before.
     """
 
@@ -54,9 +54,10 @@ class Supervised(Task[SettingsType]):
     decoder_version: ClassVar[int] = 1
     usual_test_size: ClassVar[int | None] = None  # for a dry run, which has no data
 
-    @abstractmethod
-    def corpus_names(self) -> tuple[str, str]:
-        """The data set's folder under SEWA_DATA_DIR, and its name on the hub."""
+    @cached_property
+    def corpus(self) -> Corpus:
+        """Where the data comes from."""
+        raise NotImplementedError
 
     @abstractmethod
     def decode(self, rows: Any, split: str, allocate: Allocate) -> None:
@@ -79,11 +80,6 @@ class Supervised(Task[SettingsType]):
         """Decode both splits. Override it to learn something first, such as a vocabulary."""
         self.decode(train, "train", allocate)
         self.decode(test, "test", allocate)
-
-    @cached_property
-    def corpus(self) -> Corpus:
-        """Where the data comes from."""
-        return Corpus(*self.corpus_names(), self.data)
 
     @cached_property
     def arrays(self) -> Arrays:

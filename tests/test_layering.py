@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 from sewa.bench.engine.code_versions import engine_files, parts_of
-from sewa.methods.core.registry import METHODS
+from sewa.bench.spec.lookup import find_task
+from sewa.methods.core.registry import METHODS, find_method
 from sewa.tasks.catalog import TASKS
 
 ROOT = Path(__file__).parents[1]
@@ -114,7 +115,7 @@ ONLY_FINDS_A_FOLDER = {("tasks.d4rl.sources", "tasks.corpus"), ("tasks.ptb.task"
 
 
 def test_every_import_of_a_part_is_versioned_or_exempt():
-    for plugin in [*METHODS.values(), *(entry.load() for entry in TASKS.values())]:
+    for plugin in [*map(find_method, METHODS), *map(find_task, TASKS)]:
         files = [path for part in (engine_files(), *parts_of(plugin).values()) for path in part]
         versioned = {module_name(path) for path in files}
         for module in versioned:
@@ -133,7 +134,7 @@ def test_no_folder_but_that_of_the_methods_has_many_modules():
 
 
 def test_the_top_of_methods_holds_only_methods():
-    homes = {kind.__module__.rpartition(".")[2] for kind in METHODS.values()}
+    homes = {kind.__module__.rpartition(".")[2] for kind in map(find_method, METHODS)}
     assert {path.stem for path in (ROOT / "methods").glob("[!_]*.py")} == homes
 
 

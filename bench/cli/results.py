@@ -95,6 +95,11 @@ def verify(
 
 def publish(folder: options.Results = options.LOCAL) -> None:
     """Send existing results to Weights & Biases (offline unless logged in)."""
-    from ..report import publishing
+    from ..report import tracking
+    from ..report.build import load_pages
 
-    publishing.publish(folder)
+    for page in load_pages(folder):
+        try:
+            print(f"{page.anchor}: {tracking.publish(page, 'always')}")
+        except Exception as error:
+            raise ValueError(f"W&B failed on {page.anchor}: {error}") from error

@@ -31,7 +31,6 @@ TASK_HELPERS = {
 }
 METHOD_HELPERS = {
     "decay": ("ema_tuned", "wsm"),
-    "newton": ("core/quadratic",),
     "optimizers": ("lookahead",),
     "settle": ("power_ema",),
 }

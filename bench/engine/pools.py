@@ -7,8 +7,9 @@ from weakref import WeakSet
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ...methods.core.pool import DiskPool, MemoryPool, Pool, StreamedPool, require_disk
+from ...methods.core.pool import Allocate, DiskPool, MemoryPool, Pool, require_disk
 from ...tasks.storage import fetch, store
 from . import ranks
 from .trainer import Trainer
@@ -42,6 +43,31 @@ def collect_pool(trainer: Trainer, pool_steps: range, whole_bytes: float) -> Poo
             weights = _reported(trainer)
         pool.write(row, 0, weights[None])
     return pool
+
+
+class StreamedPool(Pool):
+    """A pool that is stored on the host or on disk, and worked on strip by strip on a device."""
+
+    def __init__(self, stored: Pool, device: torch.device, allocate: Allocate) -> None:
+        self.stored = stored
+        self.allocate = allocate
+        self.k = stored.k
+        self.size = stored.size
+        self.dtype = stored.dtype
+        self.device = device
+
+    def read(self, rows: slice, columns: slice) -> Tensor:
+        # Contiguous, as from disk, so that the arithmetic is the same wherever it is stored.
+        return self.stored.read(rows, columns).contiguous().to(self.device)
+
+    def write(self, first_row: int, first_column: int, block: Tensor) -> None:
+        self.stored.write(first_row, first_column, block.cpu())
+
+    def empty(self, k: int) -> Pool:
+        return self.allocate(k, self.size)
+
+    def part(self, k: int, size: int) -> Pool:
+        return StreamedPool(self.stored.part(k, size), self.device, self.allocate)
 
 
 class Storage:
@@ -88,12 +114,12 @@ def _kept_file(trainer: Trainer, pool_steps: range) -> Path:
     return trainer.snapshots.folder / f"{pool_steps.start}-{pool_steps[-1]}-{pool_steps.step}.pool"
 
 
-def _reported(trainer: Trainer) -> torch.Tensor:
+def _reported(trainer: Trainer) -> Tensor:
     with trainer.reported_weights():
         return trainer.layout.read()
 
 
-def planted(pool: Pool, share: float, bad: torch.Tensor, rng: np.random.Generator) -> Pool:
+def planted(pool: Pool, share: float, bad: Tensor, rng: np.random.Generator) -> Pool:
     """A copy of the pool, with `bad` in place of that share of its checkpoints."""
     k = len(pool)
     copy = pool.empty(k)

@@ -2,8 +2,7 @@
 
 import copy
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +12,7 @@ import torch
 
 from ...methods.core.batchnorm import batchnorm_layers
 from ...methods.core.kinds import Averager, Selector
+from ...methods.core.libraries import torch_threads
 from ...tasks.base import Task
 from ..engine.evaluation import build_objective
 from ..engine.memory import fit_to_machine
@@ -147,7 +147,7 @@ class Timer:
 
     def seconds(self, cells: list[Cell]) -> Seconds | None:
         """The time of the job with these cells, or None if its task has no stand-in."""
-        with _threads(cells[0].item.protocol.threads):
+        with torch_threads(cells[0].item.protocol.threads):
             pace = self._pace(cells[0])
             if pace is None:
                 return None
@@ -191,13 +191,3 @@ def _model_of(cell: Cell) -> tuple[str, int] | str:
     if averages:
         return cell.item.key
     return (cell.item.run if step > fork_step(cell) else cell.plain_run), step
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)

@@ -53,6 +53,12 @@ def is_retired(line: Header) -> bool:
     return line["dataset"] == "d4rl" and line["data"].startswith(("builtin-v1", "policies-"))
 
 
+def across_sources(scale: str, overrides: str, what: str, place: tuple[str, ...]) -> tuple:
+    """A scope of staleness as earlier releases noted it. Three kinds lacked the source of data."""
+    is_wider = what.startswith("code of ") or what in ("device", "precision")
+    return scale, overrides, what, place[:-1] if is_wider else place
+
+
 def with_results(stored: Experiment, scale: str) -> Experiment:
     """Give a built-in experiment that was stored before claims had ids today's, by their texts."""
     if stored.results or stored.declared_in or stored.name not in EXPERIMENTS:

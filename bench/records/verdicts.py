@@ -50,16 +50,6 @@ class Finding:
         return any(reason.kind == kind for reason in self.reasons)
 
     @property
-    def is_small(self) -> bool:
-        """Whether it is a lead that is shown to lie within the margin."""
-        return self.shows("small")
-
-    @property
-    def is_behind(self) -> bool:
-        """Whether it fails by being behind, and not by being equivalent."""
-        return self.shows("behind")
-
-    @property
     def slack(self) -> float:
         """How far the estimate lies inside the claimed region, in widths of the interval."""
         if self.interval is None:

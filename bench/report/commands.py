@@ -1,12 +1,14 @@
-"""The command that rebuilds a page."""
+"""The commands that run a page again: all of it, or its stale records."""
 
+import json
 import shlex
+from collections import defaultdict
+from typing import Any
 
 from ..experiments import EXPERIMENTS
 from ..records.migration import SUCCESSORS
 from ..records.views import View
 from ..spec.experiment import Experiment
-from .notices import setting_text
 
 # By the data's name, what --data is. Records from before sources were noted don't say.
 SOURCES = {"builtin-v2": "builtin", "d4rl-policies-v2": "d4rl-policies"}
@@ -30,7 +32,7 @@ def rebuild_command(view: View) -> str:
         variables["TASKS"] = ",".join(view.tasks)
     if set(methods) != set(declared.methods):
         variables["METHODS"] = ",".join(methods)
-    variables["SET"] = " ".join(setting_text(key, value) for key, value in view.overrides.items())
+    variables["SET"] = " ".join(_assignments(view))
     given = [f"{variable}={shlex.quote(value)}" for variable, value in variables.items() if value]
     return " ".join(["make", name, *given])
 
@@ -50,3 +52,40 @@ def _source(view: View, declared: Experiment) -> str:
     }
     source = min(filter(None, sources), default="")
     return "" if source == (declared.data or "builtin") else source
+
+
+def renewal_command(view: View) -> str:
+    """The `sewa` command that computes a view's stale records again."""
+    experiment = view.experiment
+    records = [stale.record for stale in view.stale]
+    # Stale development seeds are renewed by any run.
+    development = experiment.tuning.seed_range if experiment.tuning else ()
+    seeds = [record["seed"] for record in records if record["seed"] not in development]
+    seeds = seeds or [experiment.first_seed]
+    options = ["--scale", view.scale, "--seeds", f"{min(seeds)}-{max(seeds)}"]
+    options += ["--methods", ",".join(sorted({record["method"] for record in records}))]
+    if sources := {view.sources.get(record["data"], "") for record in records} - {""}:
+        options += ["--data", min(sources)]
+    for assignment in _assignments(view):
+        options += ["--set", assignment]
+
+    if not experiment.name.startswith(("run-", "sweep-")):
+        tasks = ",".join(sorted({record["task"] for record in records}))
+        name = experiment.declared_in or experiment.name
+        return shlex.join(["sewa", "reproduce", name, "--tasks", tasks, *options])
+    grid = defaultdict(list)
+    for record in records:
+        for axis, value in record["point"].items():
+            grid[axis].append(_typed(value))
+    for axis, values in grid.items():
+        options += ["--grid", f"{axis}={','.join(dict.fromkeys(values))}"]
+    return shlex.join(["sewa", "sweep" if grid else "run", ",".join(experiment.tasks), *options])
+
+
+def _assignments(view: View) -> list[str]:
+    """A view's overrides, as --set takes them."""
+    return [f"{k}={v if isinstance(v, str) else _typed(v)}" for k, v in view.overrides.items()]
+
+
+def _typed(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"))

@@ -164,7 +164,7 @@ def _disagree(decided: Sequence[Verdict]) -> bool:
         return True
     for findings in zip(*(verdict.findings for verdict in decided), strict=True):
         is_ahead = any(finding.status == "supported" for finding in findings)
-        if is_ahead and any(finding.is_behind for finding in findings):
+        if is_ahead and any(finding.shows("behind") for finding in findings):
             return True
     return False
 
@@ -173,7 +173,7 @@ def _outcome(arms: Sequence[View], decided: Sequence[Verdict]) -> str:
     outcomes = []
     for verdict in decided:
         outcome = OUTCOMES[verdict.status]
-        if verdict.status == "supported" and any(finding.is_small for finding in verdict.findings):
+        if verdict.status == "supported" and any(one.shows("small") for one in verdict.findings):
             outcome += ", with a small lead"
         outcomes.append(outcome)
     if len(set(outcomes)) == 1 and decided[0].status != "inconclusive":
@@ -190,8 +190,8 @@ def _outcome(arms: Sequence[View], decided: Sequence[Verdict]) -> str:
 def _tested_relation(finding: Finding, margin: float) -> str:
     """What the verdict's own tests show. The rival's name is to follow."""
     if finding.status == "supported":
-        return f"less than {100 * margin:g}% ahead of" if finding.is_small else "ahead of"
-    if finding.is_behind:
+        return f"less than {100 * margin:g}% ahead of" if finding.shows("small") else "ahead of"
+    if finding.shows("behind"):
         return "behind"
     if finding.shows("equivalent"):
         return f"equivalent (within {margin_text(margin)}) to"

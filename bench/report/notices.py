@@ -1,13 +1,11 @@
 """What a reader has to know about the records that a page leaves out, or that hold no average."""
 
-import json
-import shlex
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from ..records.record import Header
 from ..records.views import View
+from .commands import renewal_command
 from .labels import counted, label, listed
 
 
@@ -38,7 +36,7 @@ def _stale(view: View) -> list[str]:
         for reason, records in by_reason.items()
     ]
     if notes:
-        notes.append(f"To renew them, with the same --out: {renewal(view)}")
+        notes.append(f"To renew them, with the same --out: {renewal_command(view)}")
     return notes
 
 
@@ -74,56 +72,3 @@ def _spans(seeds: Collection[int]) -> str:
     spans = [str(a) if a == b else f"{a} to {b}" for a, b in zip(firsts, lasts, strict=True)]
     noun = "seeds" if len(seeds) > 1 else "seed"
     return f"{noun} {', '.join(spans)}"
-
-
-def renewal(view: View) -> str:
-    """The command that computes a view's stale records again."""
-    experiment = view.experiment
-    records = [stale.record for stale in view.stale]
-    options = _common_options(view, records)
-    if experiment.name.startswith(("run-", "sweep-")):
-        grid = _grid_options(records)
-        verb = "sweep" if grid else "run"
-        return shlex.join(["sewa", verb, ",".join(experiment.tasks), *options, *grid])
-    name = experiment.declared_in or experiment.name
-    tasks = sorted({record["task"] for record in records})
-    return shlex.join(["sewa", "reproduce", name, "--tasks", ",".join(tasks), *options])
-
-
-def _common_options(view: View, records: Sequence[Header]) -> list[str]:
-    experiment = view.experiment
-    # Stale development seeds are renewed by any run.
-    development = experiment.tuning.seed_range if experiment.tuning else ()
-    seeds = [record["seed"] for record in records if record["seed"] not in development]
-    seeds = seeds or [experiment.first_seed]
-    methods = sorted({record["method"] for record in records})
-    sources = {view.sources.get(record["data"], "") for record in records} - {""}
-
-    options = ["--scale", view.scale]
-    options += ["--seeds", f"{min(seeds)}-{max(seeds)}"]
-    options += ["--methods", ",".join(methods)]
-    if sources:
-        options += ["--data", min(sources)]
-    for key, value in view.overrides.items():
-        options += ["--set", setting_text(key, value)]
-    return options
-
-
-def setting_text(key: str, value: Any) -> str:
-    """A setting as --set takes it."""
-    return f"{key}={value if isinstance(value, str) else _typed(value)}"
-
-
-def _grid_options(records: Sequence[Header]) -> list[str]:
-    grid = defaultdict(list)
-    for record in records:
-        for axis, value in record["point"].items():
-            grid[axis].append(_typed(value))
-    options = []
-    for axis, values in grid.items():
-        options += ["--grid", f"{axis}={','.join(dict.fromkeys(values))}"]
-    return options
-
-
-def _typed(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...methods.core.plugins import installed, load_object
+from ...methods.core.plugins import installed, load_class
 from ...tasks.base import Task
 from ...tasks.catalog import TASKS
 from ...tasks.schedules import Shape
@@ -16,14 +16,11 @@ def task_names() -> list[str]:
 def find_task(name: str) -> type[Task]:
     """The class behind a task's name, or behind file.py:Class."""
     if name in TASKS:
-        return TASKS[name].load()
+        return load_class(f"sewa.tasks.{TASKS[name].reference}", Task)
     reference = installed("sewa.tasks").get(name, name)
     if ":" not in reference:
         raise ValueError(f"unknown task {name!r}; choose from {', '.join(task_names())}")
-    found = load_object(reference)
-    if not (isinstance(found, type) and issubclass(found, Task)):
-        raise ValueError(f"{reference} is not a subclass of sewa.tasks.base.Task")
-    return found
+    return load_class(reference, Task)
 
 
 def build_task(name: str, settings: dict[str, Any], data: str | None) -> Task:
@@ -32,8 +29,5 @@ def build_task(name: str, settings: dict[str, Any], data: str | None) -> Task:
     task = task_class(task_class.settings_class(**settings), data)
     schedule = task.settings.schedule
     if ":" in schedule:
-        found = load_object(schedule)
-        if not (isinstance(found, type) and issubclass(found, Shape)):
-            raise ValueError(f"{schedule} is not a subclass of sewa.tasks.schedules.Shape")
-        task.rate_shape = found()
+        task.rate_shape = load_class(schedule, Shape)()
     return task

@@ -22,8 +22,8 @@ from .lora import lora_layers
 from .state_dicts import (
     EMA_HINT,
     Entry,
+    Finder,
     Places,
-    Search,
     State,
     StateDict,
     bare_name,
@@ -160,13 +160,13 @@ class Checkpoint:
     def _add(self, document: Document, prefix: str = "", part: str = "") -> None:
         """Take in a file, as more of the model with `prefix` on its names, or as a `part`."""
         tree = document.contents.tree
-        search = Search(tree, str(document.path or self.name))
-        found = {a: state for a, state in search.found.items() if a not in search.in_training_state}
+        finder = Finder(tree, str(document.path or self.name))
+        found = {a: state for a, state in finder.found.items() if a not in finder.in_training_state}
         networks = {
             address: state for address, state in found.items() if weights_in(state)
         } or found
         if not networks:
-            raise ValueError(f"{search.source} holds no state dict")
+            raise ValueError(f"{finder.source} holds no state dict")
         places = trainers.places_in(tree)
         if places is None or places.raw not in found:
             places = _usual_places(networks)
@@ -189,7 +189,7 @@ class Checkpoint:
             self._add_to_model(document, model, prefix)
             if places and not prefix:
                 self._holder = value_at(tree, places.raw)
-        for address, state in search.found.items():
+        for address, state in finder.found.items():
             if address not in taken:
                 name = prefix + "/".join(map(str, (part, *address) if part else address))
                 is_inside = places and address[: len(places.raw)] == places.raw

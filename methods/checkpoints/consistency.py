@@ -53,12 +53,6 @@ def model_difference(older: Checkpoint, newest: Checkpoint) -> str | None:
     return None
 
 
-def is_copy(first: Checkpoint, second: Checkpoint) -> bool:
-    """Whether the first's model is one of the second's sets of weights."""
-    sets = ("", *second.weight_sets)
-    return any(has_same_weights(first.weights(), second.weights(name)) for name in sets)
-
-
 def has_same_weights(first: Mapping[str, LazyTensor], second: Mapping[str, LazyTensor]) -> bool:
     """Whether the second has all of the first's tensors, with the same values."""
     if any(name not in second or second[name].shape != t.shape for name, t in first.items()):

@@ -32,28 +32,18 @@ NEMO_EMA = "-EMA.ckpt"
 
 @dataclass
 class Listing:
-    """What some inputs hold.
+    """What some inputs hold beside their checkpoints."""
 
-    Attributes:
-        sources: The checkpoints.
-        left_out: Why each other file that looks like one is none, by its name.
-        paths: All that is on disk of them, which no output may replace.
-    """
+    left_out: dict[str, str] = field(default_factory=dict)  # why each look-alike is none, by name
+    paths: list[Path] = field(default_factory=list)  # all that is on disk of the inputs
 
-    sources: list[Source] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)
-    paths: list[Path] = field(default_factory=list)
-
-    def add(self, given: Input, name: str) -> list[Source]:
+    def sources_in(self, given: Input, name: str) -> list[Source]:
         """List one more input, and return its checkpoints. A state dict is called `name`."""
         if isinstance(given, Mapping):
-            sources = [Source(given, name)]
-        elif str(given).startswith(HUB_PREFIX):
-            sources = self._on_the_hub(str(given))
-        else:
-            sources = self._on_disk(Path(given).expanduser())
-        self.sources += sources
-        return sources
+            return [Source(given, name)]
+        if str(given).startswith(HUB_PREFIX):
+            return self._on_the_hub(str(given))
+        return self._on_disk(Path(given).expanduser())
 
     def _on_the_hub(self, reference: str) -> list[Source]:
         revisions = hub_sources(reference)

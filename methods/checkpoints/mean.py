@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any, Literal
@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..core.libraries import torch_threads
 from ..core.progress import progress
 from . import lora
 from .digests import CORES, Digests
@@ -113,7 +114,7 @@ class Mean:
             elif stack and np.count_nonzero(c := self._coefficients_of(name)) > 1:
                 last, offsets = stack
                 mean = torch.tensordot(torch.from_numpy(c).to(offsets), offsets, dims=1)
-                yield name, None, mean.add_(last, alpha=_total(c)).to(newest[name].dtype)
+                yield name, None, mean.add_(last).to(newest[name].dtype)
             else:
                 streamed.append(name)
         # In the order of the newest checkpoint's files, so that each is read from start to end.
@@ -137,7 +138,8 @@ class Mean:
         wanted = ((tensor, span) for _, span, _, inputs in plan() for tensor in inputs)
         from_files = any(not isinstance(newest[name], InMemory) for name in names)
         with (
-            _one_torch_thread() if from_files else nullcontext(),
+            # torch's idle threads spin, which takes the cores from those that read and hash.
+            torch_threads(1) if from_files else nullcontext(),
             ThreadPoolExecutor(CORES) as threads,
             progress("averaging", sum(newest[name].size for name in names)) as advance,
         ):
@@ -300,24 +302,8 @@ def _read_ahead(
         yield oldest()
 
 
-@contextmanager
-def _one_torch_thread() -> Iterator[None]:
-    """torch's idle threads spin, which takes the cores from those that read and hash."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
-
-
-def _total(c: np.ndarray) -> float:
-    """The sum of the coefficients, and exactly 1 if that is what it was meant to be."""
-    return 1.0 if abs(c.sum() - 1) < 1e-5 else float(c.sum())
-
-
 def _weighted_sum(parts: Iterator[Tensor], c: np.ndarray) -> Tensor:
-    """Sum the next len(c) parts. If c sums to 1, values that never change stay exactly the same."""
+    """Sum the next len(c) parts. c adds up to 1, so values that never change stay as they are."""
     first = next(parts)
     if not is_averaged(first):
         return first.clone()
@@ -325,14 +311,14 @@ def _weighted_sum(parts: Iterator[Tensor], c: np.ndarray) -> Tensor:
         return _sparse_sum([first, *(next(parts) for _ in c[1:])], c)
     wide = torch.promote_types(first.dtype, torch.float32)
     total = first.to(wide, copy=True, memory_format=torch.contiguous_format)
-    if _total(c) == 1 and c.min() > 0:
+    if c.min() > 0:
         for share in (c / c.cumsum())[1:].tolist():
             total.lerp_(next(parts).to(total), share)
         return total
     moved = torch.zeros_like(total)
     for weight in c[1:].tolist():
         moved.add_(next(parts).to(total) - total, alpha=weight)
-    return moved.add_(total, alpha=_total(c))
+    return moved.add_(total)
 
 
 def _sparse_sum(parts: list[Tensor], c: np.ndarray) -> Tensor:

@@ -10,10 +10,11 @@ from typing import Literal
 import numpy as np
 
 from ..core.progress import progress
-from .consistency import has_same_weights, is_copy, model_difference
-from .listing import without_numbers
+from .consistency import has_same_weights, model_difference
+from .listing import Listing, without_numbers
 from .names import ADVICE, in_order, numbers_in, rises, steps_of
 from .sources import HubSource, Source
+from .tensors import LazyTensor
 from .trainers.recorded import BASELINE_FOLDERS
 
 ALIAS = re.compile(r"(?<![a-z])(last|latest|best|final)(?![a-z])", re.IGNORECASE)
@@ -23,20 +24,18 @@ Role = Literal["last", "ingredient", "trainer-best", "stored-ema", "unplaced"]
 
 
 @dataclass
-class Order:
+class Order(Listing):
     """Checkpoints, oldest first.
 
     Attributes:
         sources: Those that have a place.
         unplaced: Those of the same model for which neither the file nor its name has a step.
-        left_out: Why each of the others doesn't count, by its name. Copies aren't listed.
         doubt: Why the order of `sources` isn't known, if it isn't.
         is_given: Whether the user listed them in this order.
     """
 
     sources: list[Source] = field(default_factory=list)
     unplaced: list[Source] = field(default_factory=list)
-    left_out: dict[str, str] = field(default_factory=dict)
     doubt: str | None = None
     is_given: bool = True
 
@@ -124,7 +123,8 @@ def _is_copy(source: Source, other: Source) -> bool:
         return sorted(source.hashes.values()) == sorted(other.hashes.values())
     if source.is_remote or other.is_remote or other.problem():
         return False
-    return is_copy(source.open(), other.open())
+    sets = ("", *other.open().weight_sets)
+    return any(has_same_weights(source.open().weights(), other.open().weights(n)) for n in sets)
 
 
 def _moments(sources: Sequence[Source]) -> dict[Source, tuple[float, ...]]:
@@ -209,21 +209,14 @@ def _kept_as_best(sources: list[Source]) -> list[Source]:
 
 def with_every_weight_set(baselines: Iterable[Baseline]) -> list[Baseline]:
     """Open the checkpoints, and list each set of weights in them. Equal ones count once."""
-    found: list[Baseline] = []
+    found: dict[Baseline, dict[str, LazyTensor]] = {}
     for baseline in baselines:
         if problem := baseline.source.problem():
             warnings.warn(f"a checkpoint is no baseline, as {problem}", stacklevel=2)
             continue
         for weight_set in ("", *baseline.source.open().weight_sets):
-            new = Baseline(baseline.source, baseline.role, weight_set)
-            is_ingredient = new.role == "ingredient" and not weight_set
-            if is_ingredient or not any(_are_equal(new, other) for other in found):
-                found.append(new)
-    return found
-
-
-def _are_equal(first: Baseline, second: Baseline) -> bool:
-    return has_same_weights(
-        first.source.open().weights(first.weight_set),
-        second.source.open().weights(second.weight_set),
-    )
+            weights = baseline.source.open().weights(weight_set)
+            is_ingredient = baseline.role == "ingredient" and not weight_set
+            if is_ingredient or not any(has_same_weights(weights, seen) for seen in found.values()):
+                found[Baseline(baseline.source, baseline.role, weight_set)] = weights
+    return list(found)

@@ -15,7 +15,7 @@ from ..core.progress import progress
 from .checkpoint import Checkpoint
 from .consistency import differ, model_difference, why_not_one_run
 from .digests import Digests
-from .listing import Input, Listing
+from .listing import Input
 from .ordering import Baseline, Order, baselines_of, steps_along
 from .sources import Source
 from .tensors import LazyTensor, all_finite, is_averaged, same_values
@@ -45,16 +45,14 @@ class Series:
         digests: If set, files are hashed as they are read.
     """
 
-    def __init__(
-        self, order: Order, paths: list[Path], at_steps: Sequence[float] | None = None
-    ) -> None:
+    def __init__(self, order: Order, at_steps: Sequence[float] | None = None) -> None:
         if not order.sources:
             raise ValueError("there are no checkpoints to average")
         self.order = order
         self.sources = order.sources
         self.steps, self.unit = steps_along(self.sources, at_steps)
         self.baselines: list[Baseline] = baselines_of(order)
-        self.paths = paths + [one.source.path for one in self.baselines[1:] if one.source.path]
+        self.paths = order.paths + [b.source.path for b in self.baselines[1:] if b.source.path]
         self.template = self.sources[-1]
         self.skipped = 0
         self.weight_set = ""
@@ -311,7 +309,7 @@ def open_series(
         series = checkpoints
     else:
         inputs = [checkpoints] if isinstance(checkpoints, str | Path) else list(checkpoints)
-        series = Series(*discover(inputs, sort), at_steps)
+        series = Series(discover(inputs, sort), at_steps)
     if k is not None:
         series = series.last(k)
     if not ema:
@@ -321,26 +319,22 @@ def open_series(
     return series.reading(series.newest.ema)
 
 
-def discover(
-    inputs: Sequence[Input], sort: bool = False, name: str = ""
-) -> tuple[Order, list[Path]]:
-    """List inputs and put them in order, and warn of any left out. It also gives their paths."""
-    listing = Listing()
+def discover(inputs: Sequence[Input], sort: bool = False, name: str = "") -> Order:
+    """List inputs and put them in order, and warn of any that are left out."""
     order = Order()
+    groups = []
     for position, given in enumerate(inputs):
         is_side_folder = not isinstance(given, Mapping) and Path(given).name in SIDE_FOLDERS
-        if is_side_folder and len(inputs) > 1:  # as a shell expands `means/*`
-            continue
-        sources = listing.add(given, name or f"checkpoint {position}")
-        if not sort:
-            order.add(sources)
+        if not (is_side_folder and len(inputs) > 1):  # a shell's `means/*` names those too
+            groups.append(order.sources_in(given, name or f"checkpoint {position}"))
     if sort:
-        places = {s.path.resolve() if s.path else s.name for s in listing.sources}
-        if len(places) < len(listing.sources):
+        sources = [source for group in groups for source in group]
+        if len({s.path.resolve() if s.path else s.name for s in sources}) < len(sources):
             raise ValueError("a checkpoint is named twice among the inputs")
-        order.add(listing.sources)
+        groups = [sources]
+    for group in groups:
+        order.add(group)
 
-    order.left_out |= listing.left_out
     notes = [f"{file}, as {why}" for file, why in order.left_out.items()]
     for source in order.unplaced:
         notes.append(
@@ -349,4 +343,4 @@ def discover(
     if notes:
         more = f"; and {len(notes) - MOST_NAMED} more" if len(notes) > MOST_NAMED else ""
         warnings.warn(f"left out: {'; '.join(notes[:MOST_NAMED])}{more}", stacklevel=4)
-    return order, listing.paths
+    return order

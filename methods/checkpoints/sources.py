@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from ..core.libraries import library
 from .checkpoint import Checkpoint
 from .folders import EXPORTS, FOLDER_WEIGHTS, has_weights_suffix, is_training_state
 from .tensors import changed_meanwhile
@@ -128,7 +129,7 @@ class HubSource(Source):
         }
 
     def _local(self) -> Path:
-        hub = _hub()
+        hub = library("huggingface_hub")
         folder = Path()
         for name in self.files:
             try:
@@ -146,7 +147,7 @@ def hub_sources(reference: str) -> list[HubSource]:
         raise ValueError(f"{reference} must have the form hf://ORG/NAME@REVISION")
     repository = named[1]
     revision = named[2] or "main"
-    api = _hub().HfApi()
+    api = library("huggingface_hub").HfApi()
 
     def files_of(commit: str) -> list[Any]:
         listing = api.list_repo_tree(repository, revision=commit, recursive=True)
@@ -177,14 +178,6 @@ def _checkpoint_of(file: str) -> str:
     """The Trainer's checkpoint that a file of a repository belongs to, or else an empty text."""
     folder = re.match(r"(checkpoint-\d+|last-checkpoint)/", file)
     return folder[1] if folder else ""
-
-
-def _hub() -> Any:
-    try:
-        import huggingface_hub
-    except ImportError as error:
-        raise ValueError("hf:// needs a library: pip install huggingface_hub") from error
-    return huggingface_hub
 
 
 def _weights_among(names: list[str]) -> set[str]:

@@ -72,7 +72,7 @@ def tensors_of(state: State) -> dict[str, Tensor]:
     return {name: value for name, value in state.items() if isinstance(value, Tensor)}
 
 
-class Search:
+class Finder:
     """Goes through the dicts, lists and unbuilt objects of a file, but for torch's optimizers.
 
     Attributes:

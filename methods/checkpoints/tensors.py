@@ -41,12 +41,8 @@ class LazyTensor(ABC):
     @property
     def position(self) -> tuple[str, int]:
         """A key that sorts tensors into the order that is quickest to read."""
-        return "", 0
-
-    @property
-    def device(self) -> torch.device:
-        """Where `read` puts it."""
-        return torch.device("cpu")
+        segments = self.segments
+        return (str(segments[0].path), segments[0].offset) if segments else ("", 0)
 
     @property
     def segments(self) -> "list[InFile] | None":
@@ -85,10 +81,6 @@ class InMemory(LazyTensor):
     def divisible(self) -> bool:
         return self.tensor.layout == torch.strided and self.tensor.is_contiguous()
 
-    @property
-    def device(self) -> torch.device:
-        return self.tensor.device
-
     def whole(self, digests: Digests | None = None) -> Tensor:
         return self.tensor
 
@@ -112,10 +104,6 @@ class InFile(LazyTensor):
     def divisible(self) -> bool:  # pyright: ignore[reportIncompatibleMethodOverride]
         long = [dimension for dimension in self.order if self.shape[dimension] > 1]
         return long == sorted(long)
-
-    @property
-    def position(self) -> tuple[str, int]:
-        return str(self.path), self.offset
 
     @property
     def segments(self) -> "list[InFile]":

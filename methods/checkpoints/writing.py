@@ -46,27 +46,24 @@ def check_output(
     size = sum(file.stat().st_size for file in newest.weight_files())
     require_disk(existing_parent(output), size)
 
-    if not _becomes_folder(newest, output):
-        is_renamed = newest.path and newest.path.suffix != output.suffix
-        if newest.path and is_renamed and format_of(newest.path) is not format_of(output):
-            raise ValueError(f"the output has the inputs' format, so name it *{newest.path.suffix}")
+    as_folder = _becomes_folder(newest, output)
+    is_renamed = not as_folder and newest.path and newest.path.suffix != output.suffix
+    if newest.path and is_renamed and format_of(newest.path) is not format_of(output):
+        raise ValueError(f"the output has the inputs' format, so name it *{newest.path.suffix}")
+    if not (as_folder and output.is_dir()):
         guard(output, inputs, force, lambda _: not _changed_files(output, newest))
-    elif not output.is_dir():
-        guard(output, inputs, force, lambda _: not _changed_files(output, newest))
-    else:
-        written = _manifest_of(output).get("written", {})
-        for name in _changed_files(output, newest):
-            if not manifest_path(output).exists():
-                raise ValueError(
-                    f"the output {output} is a folder with files that aren't ours; name a new or "
-                    "an empty one"
-                )
-            if written and name not in written:
-                raise ValueError(f"replacing {output} would lose {output / name}; move that away")
-            if not force:
-                raise ValueError(
-                    f"{output / name} has changed since we wrote it; --force replaces it"
-                )
+        return
+    written = _manifest_of(output).get("written", {})
+    for name in _changed_files(output, newest):
+        if not manifest_path(output).exists():
+            raise ValueError(
+                f"the output {output} is a folder with files that aren't ours; name a new or "
+                "an empty one"
+            )
+        if written and name not in written:
+            raise ValueError(f"replacing {output} would lose {output / name}; move that away")
+        if not force:
+            raise ValueError(f"{output / name} has changed since we wrote it; --force replaces it")
 
 
 def _is_manifest(path: Path) -> bool:
@@ -338,15 +335,11 @@ def _write_document(mean: Mean, document: Document, output: Path) -> None:
     changes: dict[Any, Any] = {
         address: tensors[wanted[name]] for address, name in document.names.items()
     }
-    if not _is_the_newest(mean):
-        for key, value in _top_level(document).items():
+    if not _is_the_newest(mean) and isinstance(document.contents.tree, dict):
+        for key, value in document.contents.tree.items():
             if isinstance(value, float) and any(value is s for s in newest.facts.scores.values()):
                 changes[(key,)] = math.nan
     format_of(document.path or output).rewrite(document.path, document.contents, changes, output)
-
-
-def _top_level(document: Document) -> dict[Any, Any]:
-    return document.contents.tree if isinstance(document.contents.tree, dict) else {}
 
 
 def _patch(

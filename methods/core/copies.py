@@ -1,6 +1,8 @@
-"""Copies of models."""
+"""Copies of models and of their tensors."""
 
 import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from torch import Tensor, nn
 
@@ -15,3 +17,14 @@ def private_copy(model: nn.Module) -> nn.Module:
                 if isinstance(value, Tensor) and not value.is_leaf:
                     stand_ins[id(value)] = value.detach().clone()
     return copy.deepcopy(model, stand_ins)
+
+
+@contextmanager
+def restored(tensors: Sequence[Tensor]) -> Iterator[None]:
+    """Give tensors their present values back after the block. Those wait in the host's memory."""
+    copies = [tensor.to("cpu", copy=True) for tensor in tensors]
+    try:
+        yield
+    finally:
+        for tensor, values in zip(tensors, copies, strict=True):
+            tensor.copy_(values)

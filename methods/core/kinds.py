@@ -355,15 +355,19 @@ def run_selector(
     """Call a selector and check what it gives. The benchmark and the tool both come here."""
     selection = selector.select_at(np.asarray(steps, float), pool, objective, rng)
     coefficients = np.asarray(selection.coefficients, float)
+    name = selector.label or type(selector).__name__
     usable = coefficients.shape == (len(pool),) and np.isfinite(coefficients).all()
-    if selection.weights is None:
-        usable = usable and coefficients.any()
-    else:
-        usable = usable and selection.weights.isfinite().all()
-    if not usable:
-        name = selector.label or type(selector).__name__
+    if not (usable and (selection.weights is None or selection.weights.isfinite().all())):
         raise FloatingPointError(f"{name} gave no usable weights")
+    if selection.weights is None:
+        require_sum_of_one(name, coefficients)
     return replace(selection, coefficients=coefficients)
+
+
+def require_sum_of_one(name: str, coefficients: np.ndarray) -> None:
+    """Raise FloatingPointError if a method's coefficients would scale the model."""
+    if not abs((total := coefficients.sum()) - 1) < 1e-5:
+        raise FloatingPointError(f"{name} gave coefficients that add up to {total:g}, and not to 1")
 
 
 def _default_K(kind: type[Method]) -> int | None:

@@ -1,20 +1,20 @@
 """A package's names, imported when they are first used."""
 
+import ast
+import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
 
-def lazy_exports(
-    package: str, exports: Mapping[str, str]
-) -> tuple[list[str], Callable[[str], Any], Callable[[], list[str]]]:
-    """A package's `__all__`, `__getattr__` and `__dir__`.
-
-    `exports` gives, by module, the names that it holds, with spaces between them.
-    """
-    homes = {name: module for module, names in exports.items() for name in names.split()}
+def lazy_exports(package: str) -> tuple[list[str], Callable[[str], Any], Callable[[], list[str]]]:
+    """Make `__all__`, `__getattr__` and `__dir__` from a package's `from .module import X as X`."""
+    homes = {}
+    for node in ast.walk(ast.parse(inspect.getsource(sys.modules[package]))):
+        if isinstance(node, ast.ImportFrom):
+            homes |= {alias.name: node.module for alias in node.names if alias.asname}
 
     def find(name: str) -> Any:
         if name in homes:

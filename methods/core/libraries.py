@@ -1,9 +1,33 @@
-"""How other libraries wrap a model, and what they call its tensors when they save it."""
+"""Other libraries: how to import them, how they wrap a model, and what they call its tensors."""
 
+import importlib
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch import nn
+
+
+def library(name: str) -> Any:
+    """Import a library that only some inputs need. If it is missing, a ValueError names it."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        missing = (error.name or name).partition(".")[0]
+        raise ValueError(f"this needs the library {missing}, which is not installed") from error
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """For a while, torch computes on that many threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def unwrapped(model: nn.Module) -> Any:

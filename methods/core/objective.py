@@ -26,7 +26,7 @@ class Objective:
     It works on a private copy of the model. Dropout is off, and BatchNorm uses each batch's
     statistics, since torch has no gradient through the running ones.
 
-    A subclass may override `_adopt`, `_shares`, `_differentiate` and `_stacked_gradient`.
+    A subclass may override `_adopt`, `_shares`, `_badness` and `_differentiate`.
 
     Args:
         model: The model, which is never changed.
@@ -109,7 +109,11 @@ class Objective:
 
     def validation_loss(self, weights: Tensor) -> float:
         """Measure the mean loss on all validation batches."""
-        return self.loss(weights, self.validation)
+        return self._badness(weights, self.validation)
+
+    def _badness(self, weights: Tensor, batches: Sequence[Any]) -> float:
+        """What candidates are judged by on validation batches, lower being better."""
+        return self.loss(weights, batches)
 
     def gradient(self, weights: Tensor, batch: Any) -> Tensor:
         """Differentiate the loss on one batch, at a vector of parameters or a stack of them.
@@ -189,7 +193,7 @@ class Objective:
         if self._trial is None:
             batches = [self.validation[trial % len(self.validation)] for trial in trials]
             pairs = zip(candidates, batches, strict=True)
-            return np.array([-self.loss(weights, [batch]) for weights, batch in pairs])
+            return np.array([-self._badness(weights, [batch]) for weights, batch in pairs])
         states = [dict(zip(self.names, self.layout.split(row), strict=True)) for row in candidates]
         return np.array(self._trial(self.model, states, trials))
 

@@ -26,6 +26,14 @@ def load_object(reference: str) -> Any:
     return getattr(module, name)
 
 
+def load_class(reference: str, base: type) -> Any:
+    """Like `load_object`, for a class that must extend `base`."""
+    found = load_object(reference)
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise ValueError(f"{reference} is not a subclass of {base.__module__}.{base.__name__}")
+    return found
+
+
 def _load_file(path: Path) -> Any:
     path = path.resolve()
     source = path.read_bytes()

@@ -175,31 +175,6 @@ class DiskPool(Pool):
         return view
 
 
-class StreamedPool(Pool):
-    """A pool that is stored on the host or on disk, and worked on strip by strip on a device."""
-
-    def __init__(self, stored: Pool, device: torch.device, allocate: Allocate) -> None:
-        self.stored = stored
-        self.allocate = allocate
-        self.k = stored.k
-        self.size = stored.size
-        self.dtype = stored.dtype
-        self.device = device
-
-    def read(self, rows: slice, columns: slice) -> Tensor:
-        # Contiguous, as from disk, so that the arithmetic is the same wherever it is stored.
-        return self.stored.read(rows, columns).contiguous().to(self.device)
-
-    def write(self, first_row: int, first_column: int, block: Tensor) -> None:
-        self.stored.write(first_row, first_column, block.cpu())
-
-    def empty(self, k: int) -> Pool:
-        return self.allocate(k, self.size)
-
-    def part(self, k: int, size: int) -> Pool:
-        return StreamedPool(self.stored.part(k, size), self.device, self.allocate)
-
-
 def product(left: Tensor, right: Tensor) -> Tensor:
     """left @ right. In float64, whose last bits are free, NumPy's quicker kernels serve a CPU."""
     if right.is_cpu and right.dtype == torch.float64:

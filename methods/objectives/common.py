@@ -1,6 +1,5 @@
 """What the ready-made objectives share: their options, their precision and their loss."""
 
-import importlib
 import re
 from collections import Counter
 from collections.abc import Callable
@@ -20,15 +19,6 @@ LARGEST_BATCH = 32
 
 # For a model and a batch: one row of logits for each thing that is predicted, and its label.
 Predict = Callable[[Any, Any], tuple[Tensor, Tensor]]
-
-
-def library(name: str) -> Any:
-    """Import a library that only some objectives need. If it is missing, a ValueError names it."""
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        missing = (error.name or name).partition(".")[0]
-        raise ValueError(f"this needs the library {missing}, which is not installed") from error
 
 
 def default_metric(newest: Checkpoint) -> str:

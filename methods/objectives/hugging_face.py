@@ -10,7 +10,7 @@ import torch
 
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.folders import weights_file
-from .common import library
+from ..core.libraries import library
 
 TABLES = {  # where transformers lists the classes of each kind
     "CausalLM": "CAUSAL_LM",

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .common import library
+from ..core.libraries import library
 
 VALIDATION = ("val", "valid", "validation", "dev")
 SPLITS = (*VALIDATION, "train", "training", "test", "testing")

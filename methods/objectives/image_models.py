@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.folders import read_json
 from ..checkpoints.formats.unpickling import SafeUnpickler, attributes
-from .common import library
+from ..core.libraries import library
 from .hugging_face import Origin
 
 DATA_SETTINGS = ("input_size", "img_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")

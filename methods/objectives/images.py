@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ..checkpoints.series import Inputs, Series, open_series
+from ..core.libraries import library
 from ..core.progress import progress, say
 from . import common
 from .classes import ClassCheck, Numbering, by_name, by_number
@@ -112,7 +113,7 @@ def _numberings(found: ImageFolder, classifier: Classifier) -> dict[str, Numberi
     if numbering := by_name(folders, names):
         return {"by the model's names": numbering}
     if classes == 1000 and all(re.fullmatch(r"n\d{8}", name) for name in folders):
-        synsets = common.library("timm.data").ImageNetInfo().label_names()
+        synsets = library("timm.data").ImageNetInfo().label_names()
         if numbering := by_name(folders, dict(enumerate(synsets))):
             return {"by ImageNet's synsets": numbering}
 
@@ -123,7 +124,7 @@ def _numberings(found: ImageFolder, classifier: Classifier) -> dict[str, Numberi
             f"{found.path / odd} is none of the model's classes, {list(names.values())!r:.200}"
         )
     if len(folders) == classes:
-        natural = sorted(folders, key=common.library("timm.utils").natural_key)
+        natural = sorted(folders, key=library("timm.utils").natural_key)
         possible["in timm's order"] = {name: number for number, name in enumerate(natural)}
         possible["in torchvision's order"] = {name: n for n, name in enumerate(sorted(folders))}
 

@@ -12,14 +12,13 @@ import heapq
 import itertools
 import json
 import re
-import tempfile
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from .common import library
+from ..checkpoints.outputs import temporary_folder
+from ..core.libraries import library
 
 Drawn = tuple[int, dict[int, Any]]  # how many rows there are, and some of them by their number
 
@@ -85,14 +84,16 @@ def sample_stream(rows: Iterable[Any], count: int, seed: int) -> Drawn:
 
 def sample_parquet(path: Path, count: int, seed: int) -> Drawn:
     """Draw up to `count` rows of a Parquet file."""
-    with _scratch_file() as scratch:
+    with temporary_folder() as folder:
+        scratch = folder / "table"
         scratch.symlink_to(path.resolve())
         return _sample(PARQUET, {}, scratch, path, count, seed)
 
 
 def sample_json(text: TextIO, path: Path, count: int, seed: int) -> Drawn:
     """Draw up to `count` rows of JSON lines, of an array, or of an object around one array."""
-    with _scratch_file() as scratch:
+    with temporary_folder() as folder:
+        scratch = folder / "table"
         with scratch.open("w", encoding="utf-8") as copy:
             copy.writelines(_without_cut_characters(text))
         found, rows = _sample(JSON, {"largest": LARGEST_VALUE}, scratch, path, count, seed)
@@ -165,12 +166,6 @@ def _without_cut_characters(text: TextIO) -> Iterator[str]:
         while "\\" in block[-longest_escape:] and (more := text.read(longest_escape)):
             block += more
         yield ESCAPE.sub(r"\1", block)
-
-
-@contextmanager
-def _scratch_file() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="sewa-") as folder:
-        yield Path(folder) / "table"
 
 
 def _sample(

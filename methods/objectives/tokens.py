@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ..core.libraries import library
 from . import rows
 from .classes import spelled
-from .common import library
 from .rows import Form, Row, Skipped, Turn
 
 IGNORED = -100  # the label of a token that isn't scored, as in transformers

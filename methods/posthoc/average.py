@@ -20,7 +20,7 @@ from ..core.progress import say
 from .candidates import Candidate
 from .compare import Search
 from .evaluator import Evaluator
-from .options import hint, split_keywords
+from .options import require_known, split_keywords
 from .result import Result
 from .saved_run import SavedRun, build_method, name_of, require_one_run
 
@@ -87,13 +87,8 @@ def average(
 
 def require_no_settings(settings: dict[str, Any], allowed: Iterable[str]) -> None:
     """Raise ValueError for a setting that was given without its method."""
-    if unknown := settings.keys() - set(allowed):
-        name = min(unknown)
-        raise ValueError(
-            f"{name} is no keyword of average{hint(name)}"
-            if hint(name)
-            else f"{name} belongs to a method: name one, such as --method latest or --method sewa"
-        )
+    advice = "; it belongs to a method: name one, such as --method latest or --method sewa"
+    require_known(settings, allowed, "average", advice)
 
 
 def _by_default_rule(run: SavedRun, settings: dict[str, Any]) -> Result:

@@ -145,44 +145,32 @@ def learned(k: int, batches: int) -> Iterator[tuple[Candidate, int]]:
 
 def describe(coefficients: np.ndarray, series: Series) -> str:
     """Put a mix into words, such as "mean of the last 4 (steps 700 to 1000)"."""
-    used = np.flatnonzero(np.abs(coefficients) >= 0.005 * np.abs(coefficients).max())
-    last = used[-1]
     k = len(series)
-    if series.first_steps is not None and used[0] < k - 1:
-        return _describe_intervals(coefficients, series, float(series.first_steps[used[0]]), last)
-    of_the_ema = f" of {stored_set(series)}" if series.weight_set else ""
-    if len(used) == 1 and np.count_nonzero(coefficients) == 1:
-        what = "the last checkpoint" if last == k - 1 else "the checkpoint"
+    steps = series.steps
+    weighted = np.flatnonzero(coefficients)
+    used = np.flatnonzero(np.abs(coefficients) >= 0.005 * np.abs(coefficients).max())
+    if series.first_steps is not None and used[0] < k - 1:  # these files are means of intervals
+        what = f"steps {series.first_steps[used[0]]:.12g} to {steps[used[-1]]:.12g}"
+    elif len(weighted) == 1:
+        what = "the last checkpoint" if used[0] == k - 1 else "the checkpoint"
         what = stored_set(series) if series.weight_set else what
-        return f"{what} ({series.unit} {series.steps[last]:.12g})"
+        return f"{what} ({series.unit} {steps[used[0]]:.12g})"
+    else:
+        used = used if len(used) > 1 else weighted[-2:]
+        what = f"the last {len(used)}" if len(used) == k - used[0] else str(len(used))
+        what += f" of {stored_set(series)}" if series.weight_set else ""
+        what += f" ({series.unit}s {steps[used[0]]:.12g} to {steps[used[-1]]:.12g})"
 
-    used = used if len(used) > 1 else np.flatnonzero(coefficients)[-2:]
-    first, last = used[0], used[-1]
-    span = f"({series.unit}s {series.steps[first]:.12g} to {series.steps[last]:.12g})"
-    is_tail = last == k - 1 and len(used) == k - first
-    count = f"the last {len(used)}" if is_tail else f"{len(used)}"
-    weights = coefficients[used]
-    if np.ptp(weights) < 1e-9:
-        return f"mean of {count}{of_the_ema} {span}"
-    if is_tail and np.ptp(weights[:-1]) < 1e-9 and 0.2 <= weights[0] * len(used) <= 0.8:
-        share = weights[0] * len(used)
-        return f"blend of {1 - share:.0%} last and {share:.0%} mean of {count}{of_the_ema} {span}"
-    return f"weighted mean of {count}{of_the_ema} {span}"
+    plain = series.by_length((coefficients != 0) / len(weighted))
+    if np.allclose(coefficients, plain):
+        return f"mean of {what}"
+    share = coefficients[:-1].sum() / plain[:-1].sum()
+    if 0.2 <= share <= 0.8 and np.allclose(coefficients[:-1], share * plain[:-1]):
+        return f"blend of {1 - share:.0%} last and {share:.0%} mean of {what}"
+    return f"weighted mean of {what}"
 
 
 def stored_set(series: Series) -> str:
     """What a further set of weights is called."""
     is_ema = series.weight_set == series.newest.ema
     return "the stored EMA" if is_ema else f"the weights under {series.weight_set}"
-
-
-def _describe_intervals(coefficients: np.ndarray, series: Series, start: float, last: int) -> str:
-    """A mix of interval means in words, such as "mean of steps 701 to 1000"."""
-    span = f"steps {start:.12g} to {series.steps[last]:.12g}"
-    plain = series.by_length((coefficients != 0) / np.count_nonzero(coefficients))
-    if np.allclose(coefficients, plain):
-        return f"mean of {span}"
-    share = coefficients[:-1].sum() / plain[:-1].sum()
-    if 0 < share < 1 and np.allclose(coefficients[:-1], share * plain[:-1]):
-        return f"blend of {1 - share:.0%} last and {share:.0%} mean of {span}"
-    return f"weighted mean of {span}"

@@ -12,7 +12,7 @@ from .candidates import FIXED_RULES, LEARNED, Candidate, fixed_rules, learned
 from .comparison import Comparison, conclude
 from .evaluator import GRADIENT, OverBudget
 from .fitting import NeedsGradient
-from .options import require_no_others, split_keywords
+from .options import require_known, split_keywords
 from .race import Race
 from .saved_run import SavedRun, build_method, name_of, require_one_run
 
@@ -59,7 +59,7 @@ def compare(
         The comparison. Its `best` is None if a baseline is recommended.
     """
     options, spec, others = split_keywords(keywords)
-    require_no_others(others, "compare")
+    require_known(others, (), "compare")
     named = [methods] if isinstance(methods, str | Method) else list(methods or ())
     series = open_series(checkpoints, k, ema, at_steps)
     comparison = Search(SavedRun(series, spec, options), named, budget).run()

@@ -1,7 +1,7 @@
 """The keywords that `average`, `compare` and `soup` share."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -48,13 +48,10 @@ def split_keywords(keywords: Mapping[str, Any]) -> tuple[Options, ObjectiveSpec,
     return options, spec, {k: v for k, v in keywords.items() if k not in OPTIONS + KEYWORDS}
 
 
-def require_no_others(others: Mapping[str, Any], caller: str) -> None:
-    """Raise ValueError for the keywords that are left, in a function that takes none."""
-    if others:
-        raise ValueError(f"{caller} has no keyword {min(others)!r}{hint(min(others))}")
-
-
-def hint(keyword: str) -> str:
-    """The end of an error about a mistyped keyword."""
-    close = difflib.get_close_matches(keyword, OPTIONS + KEYWORDS, n=1)
-    return f"; did you mean {close[0]}?" if close else ""
+def require_known(given: Iterable[str], known: Iterable[str], owner: str, advice: str = "") -> None:
+    """Raise ValueError for a keyword that reaches nothing, with `advice` unless it is a slip."""
+    if unknown := set(given) - set(known):
+        name = min(unknown)
+        close = difflib.get_close_matches(name, OPTIONS + KEYWORDS, n=1)
+        advice = f"; did you mean {close[0]}?" if close else advice
+        raise ValueError(f"{owner} has no setting {name!r}{advice}")

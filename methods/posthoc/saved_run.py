@@ -18,16 +18,15 @@ from ..checkpoints.series import Series, over_intervals
 from ..checkpoints.state_dicts import STATISTICS
 from ..checkpoints.writing import check_output
 from ..core.assignments import split_method
-from ..core.kinds import Averager, Method, Selection, Selector, run_selector
+from ..core.kinds import Averager, Method, Selection, Selector, require_sum_of_one, run_selector
 from ..core.objective import Objective
 from ..core.pool import Pool
 from ..core.registry import METHODS, find_method
 from ..objectives.spec import ObjectiveSpec
 from .candidates import Candidate, describe, stored_set
 from .evaluator import CommandEvaluator, Evaluator, ModelEvaluator
-from .fitting import Space, SpaceObjective
-from .options import Options, hint
-from .pooling import DeferredPool
+from .fitting import DeferredPool, Space, SpaceObjective
+from .options import Options, require_known
 
 RECOMPUTED = "last+batchnorm"
 
@@ -77,6 +76,7 @@ class SavedRun:
             selection = self._select(method)
         elif isinstance(method, Averager):
             selection = Selection(self._averaged_by(method))
+            require_sum_of_one(candidate.method, selection.coefficients)
         if _counts_files(method) and selection.weights is None:
             coefficients = self.series.by_length(selection.coefficients)
             selection = dataclasses.replace(selection, coefficients=coefficients)
@@ -217,9 +217,7 @@ def build_method(method: str | Method, k: int, settings: dict[str, Any]) -> Meth
         built = dataclasses.replace(method, **given)
     if not built.works_on_saved():
         raise ValueError(f"{name} acts during training, so it can't be applied to checkpoints")
-    if unknown := settings.keys() - given.keys():
-        advice = hint(min(unknown)) or f"; it has {known}"
-        raise ValueError(f"{name} has no setting {min(unknown)!r}{advice}")
+    require_known(settings, known, name, f"; it has {known}")
     built.check_pool_size(k)
     return built
 
@@ -249,7 +247,7 @@ def name_of(method: str | Method) -> str:
     """What the command line would call a method."""
     if isinstance(method, str):
         return split_method(method)[0]
-    names = [name for name, kind in METHODS.items() if kind.saved_form() is type(method)]
+    names = [name for name in METHODS if find_method(name).saved_form() is type(method)]
     return names[0] if names else type(method).__name__
 
 

@@ -15,7 +15,7 @@ from ..core.kinds import Selection
 from .average import result_of
 from .candidates import Candidate, stored_set
 from .comparison import Comparison, conclude
-from .options import require_no_others, split_keywords
+from .options import require_known, split_keywords
 from .race import Race
 from .result import Result
 from .saved_run import SavedRun, require_one_run
@@ -50,7 +50,7 @@ def soup(
         the table.
     """
     options, spec, others = split_keywords(keywords)
-    require_no_others(others, "soup")
+    require_known(others, (), "soup")
     series = models if isinstance(models, Series) else open_ingredients(models, base)
     coefficients = _coefficients(series, weights, spec.can_measure)
     run = SavedRun(series, spec, options)
@@ -65,11 +65,11 @@ def open_ingredients(models: Sequence[Input], base: Input | None = None) -> Seri
     """Make a series of the models, with their base first if there is one."""
     if isinstance(models, str | Path) or len(models) + (base is not None) < 2:
         raise ValueError("a soup needs a list of two models or more, or one and its base")
-    bases = [] if base is None else [Series(*discover([base], name="the base"))]
-    runs = [Series(*discover([model], name=f"model {i}")) for i, model in enumerate(models)]
+    bases = [] if base is None else [Series(discover([base], name="the base"))]
+    runs = [Series(discover([model], name=f"model {i}")) for i, model in enumerate(models)]
     sources = [_model_of(run) for run in bases + runs]
     paths = [path for run in bases + runs for path in run.paths]
-    series = Series(Order(sources), paths, at_steps=range(1, len(sources) + 1))
+    series = Series(Order(sources=sources, paths=paths), at_steps=range(1, len(sources) + 1))
     series.has_base = bool(bases)
     series.unit = "model"
     ingredients = sources[len(bases) :]

@@ -188,14 +188,7 @@ class RunFolder:
         return mark if found == (self.run, recording.step, recording.first_step) else {}
 
     def write(self, recording: Recording, state: State, spacing: int, **more: Any) -> None:
-        """Write a file.
-
-        Args:
-            recording: Its place and its steps.
-            state: What it holds.
-            spacing: The steps after which the next file is due.
-            **more: Further entries of its mark.
-        """
+        """Write a file. The next is due after `spacing` steps, and its mark gets `more`."""
         mark = {"format": FORMAT, "kind": self._kind, "run": self.run, "step": recording.step}
         if recording.first_step is not None:
             mark["first_step"] = recording.first_step

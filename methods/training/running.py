@@ -2,17 +2,18 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import nn
 
 from ..checkpoints.lora import lora_layers
 from ..checkpoints.state_dicts import tensors_of
 from ..core.batchnorm import batchnorm_layers, recompute_batchnorm
+from ..core.copies import restored
 from ..core.libraries import unwrapped
 from ..power_ema import PowerEMA
 from . import baselines, ranks
@@ -20,12 +21,7 @@ from .continuity import MEANS
 from .folder import RunFolder, prepare, stopping_on_failure, whole_step
 from .means import Means
 from .saved_form import SavedForm, adapter_config
-from .schedule_free import (
-    evaluated_point,
-    schedule_free_optimizers,
-    staying_in_eval_mode,
-    watch_if_needed,
-)
+from .schedule_free import evaluated_point, schedule_free_optimizers, watch_if_needed
 
 FILES = 8
 EVERY = 4  # results/running/README.md is the reason
@@ -185,11 +181,12 @@ class RunningAverage:
         averaged = [ranks.local(state[name]) for name in names]
 
         optimizers = schedule_free_optimizers(model, self.optimizer)
-        with (
-            evaluated_point(optimizers),
-            _restored(model, averaged),
-            staying_in_eval_mode(optimizers),
-        ):
+        statistics = [buffer for layer in batchnorm_layers(model) for buffer in layer.buffers()]
+        changed = averaged + [ranks.local(buffer) for buffer in statistics]
+        with evaluated_point(optimizers), restored(changed), ExitStack() as undo:
+            undo.callback(ranks.reshard, model)
+            for optimizer in optimizers:  # the block may call its `train()`
+                undo.callback(optimizer.eval)
             if means:
                 means.load_average(state, rule)
             for tensor in averaged if is_shared else ():
@@ -199,10 +196,8 @@ class RunningAverage:
                 layers = [layer for layer in batchnorm_layers(model) if id(layer) not in frozen]
                 recompute_batchnorm(unwrapped(model), batches, loss, layers)
             self._is_applied = True
-            try:
-                yield bool(names)
-            finally:
-                self._is_applied = False
+            undo.callback(setattr, self, "_is_applied", False)
+            yield bool(names)
 
     def close(self) -> None:
         """Free the copy, and let another process write to the folder. It doesn't save."""
@@ -250,17 +245,3 @@ def _require_averageable(model: nn.Module) -> None:
             )
     shapes = {name: tuple(tensor.shape) for name, tensor in tensors.items()}
     lora_layers(shapes, adapter_config(model), "the model")
-
-
-@contextmanager
-def _restored(model: nn.Module, tensors: list[Tensor]) -> Iterator[None]:
-    """Whatever the block does, these tensors and BatchNorm's get their present values back."""
-    statistics = [buffer for layer in batchnorm_layers(model) for buffer in layer.buffers()]
-    tensors = tensors + [ranks.local(buffer) for buffer in statistics]
-    copies = [tensor.to("cpu", copy=True) for tensor in tensors]
-    try:
-        yield
-    finally:
-        ranks.reshard(model)
-        for tensor, copy in zip(tensors, copies, strict=True):
-            tensor.copy_(copy)

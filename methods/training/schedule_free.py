@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
+from ..core.copies import restored
 from ..core.libraries import is_a
 from .callers import callers
 from .ranks import local
@@ -84,24 +85,8 @@ def evaluated_point(optimizers: list[Any]) -> Iterator[None]:
     """
     training = [optimizer for optimizer in optimizers if _train_mode(optimizer)]
     weights = [local(parameter) for optimizer in training for parameter in _parameters(optimizer)]
-    copies = [weight.to("cpu", copy=True) for weight in weights]
-    try:
+    with restored(weights), ExitStack() as undo:
         for optimizer in training:
+            undo.callback(optimizer.train)
             optimizer.eval()
         yield
-    finally:
-        for optimizer in training:
-            optimizer.train()
-        for weight, copy in zip(weights, copies, strict=True):
-            weight.copy_(copy)
-
-
-@contextmanager
-def staying_in_eval_mode(optimizers: list[Any]) -> Iterator[None]:
-    """Undo any `optimizer.train()` in the block, for optimizers that are in eval mode now."""
-    evaluating = [optimizer for optimizer in optimizers if not _train_mode(optimizer)]
-    try:
-        yield
-    finally:
-        for optimizer in evaluating:
-            optimizer.eval()

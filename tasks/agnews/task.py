@@ -127,12 +127,9 @@ class News(Classification[NewsSettings]):
         "author/paper": preset(NewsSettings(steps=17_800, length=256, vocabulary=32_000)),
     }
 
-    def corpus_names(self) -> tuple[str, str]:
-        return "ag_news", "fancyzhx/ag_news"
-
     @cached_property
     def corpus(self) -> Corpus:
-        return Corpus(*self.corpus_names(), self.data, read_csv_files)
+        return Corpus("ag_news", "fancyzhx/ag_news", self.data, read_csv_files)
 
     @property
     def decoded_form(self) -> Any:

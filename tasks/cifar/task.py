@@ -81,13 +81,11 @@ class Cifar(Classification[SettingsType]):
             )
         return with_safe_strides(self.network()).to(memory_format=torch.channels_last)  # pyright: ignore[reportCallIssue]
 
-    def corpus_names(self) -> tuple[str, str]:
-        name = f"cifar{self.settings.classes}"
-        return name, f"uoft-cs/{name}"
-
     @cached_property
     def corpus(self) -> Corpus:
-        return Corpus(*self.corpus_names(), self.data, partial(read_batches, self.settings.classes))
+        name = f"cifar{self.settings.classes}"
+        read_files = partial(read_batches, self.settings.classes)
+        return Corpus(name, f"uoft-cs/{name}", self.data, read_files)
 
     def decode(self, rows: Any, split: str, allocate: Allocate) -> None:
         labels = rows[LABEL_COLUMNS[self.settings.classes]][:]

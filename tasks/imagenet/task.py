@@ -65,18 +65,13 @@ class ImageNet(Classification[SettingsType]):
     prefetches = True
     usual_test_size = 50_000
 
-    def corpus_names(self) -> tuple[str, str]:
-        return "imagenet", "ILSVRC/imagenet-1k"
-
     @cached_property
     def corpus(self) -> Corpus:
         """The hub's shards mix all the classes, so ten of them are fetched as Imagenette."""
         side = 160 if self.stored_size <= 160 else 320
         archive = Archive(IMAGENETTE_URL.format(side), *IMAGENETTE_FILES[side])
-        small = self.settings.classes == len(IMAGENETTE)
-        return Corpus(
-            *self.corpus_names(), self.data, read_class_folders, archive if small else None
-        )
+        in_its_place = archive if self.settings.classes == len(IMAGENETTE) else None
+        return Corpus("imagenet", "ILSVRC/imagenet-1k", self.data, read_class_folders, in_its_place)
 
     def disk_for_data(self) -> int:
         decoded = self.settings.classes * IMAGES_A_CLASS * 3 * self.stored_size**2

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -12,7 +13,7 @@ from torch import Tensor, nn
 
 from ..backbones import Renormalised, is_from_transformers, named_model
 from ..base import DataInfo, Evaluation
-from ..corpus import Allocate
+from ..corpus import Allocate, Corpus
 from ..images import normalised
 from ..presets import preset
 from ..supervised import Batch, Supervised
@@ -102,8 +103,9 @@ class Depth(Supervised[DepthSettings]):
     libraries = ("timm",)
     usual_test_size = 654
 
-    def corpus_names(self) -> tuple[str, str]:
-        return "nyuv2", "tanganke/nyuv2"
+    @cached_property
+    def corpus(self) -> Corpus:
+        return Corpus("nyuv2", "tanganke/nyuv2", self.data)
 
     @property
     def decoded_form(self) -> tuple[int, int]:

@@ -31,7 +31,7 @@ def task(name, scale="smoke", data="generated", **settings):
     "name", ["cifar100-resnet", "cifar10-vgg", "imagenet-vit", "agnews", "nyuv2", "ptb"]
 )
 def test_each_task_runs_on_its_real_data(real_data, name):
-    folder = "ptb" if name == "ptb" else task(name).corpus_names()[0]
+    folder = "ptb" if name == "ptb" else task(name).corpus.name
     Path(folder).mkdir()
     for path in (real_data / folder).glob("*-00000-*.parquet"):  # its first rows, as they are
         rows = next(parquet.ParquetFile(path).iter_batches(300))

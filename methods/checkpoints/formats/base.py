@@ -46,16 +46,16 @@ class Contents:
 class Format(ABC):
     """A container of tensors.
 
-    `recognises` and `open` are required. If the tensors that `open` gives say where their bytes
+    `suffixes` and `open` are required. If the tensors that `open` gives say where their bytes
     lie, that is all: an average is then written as a copy of the file with those bytes replaced.
     `files` is for a format of several files, and `rewrite` for tensors that change their shape.
     """
 
     suffixes: ClassVar[tuple[str, ...]] = ()  # by which its files are found in a folder
 
-    @abstractmethod
     def recognises(self, path: Path) -> bool:
         """Whether `path` is in this format, as far as its name and its listing tell."""
+        return path.suffix.lower() in self.suffixes
 
     @abstractmethod
     def open(self, path: Path) -> Contents:

@@ -155,11 +155,6 @@ class Chunked(LazyTensor):
         whole_rows = all(chunk.sizes[1:] == self.shape[1:] for chunk in self.chunks)
         return whole_rows and all(segment.divisible for segment in self.segments)
 
-    @property
-    def position(self) -> tuple[str, int]:
-        records = [chunk.record for chunk in self.chunks]
-        return (str(records[0].path), records[0].region[0]) if records else super().position
-
     def whole(self, digests: Digests | None = None) -> Tensor:
         segments = self.segments
         tensor = torch.empty(self.shape, dtype=self.dtype)

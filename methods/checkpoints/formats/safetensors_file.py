@@ -32,9 +32,6 @@ class Safetensors(Format):
 
     suffixes = (".safetensors",)
 
-    def recognises(self, path: Path) -> bool:
-        return path.suffix.lower() in self.suffixes
-
     def open(self, path: Path) -> Contents:
         with path.open("rb") as file:
             length = int.from_bytes(file.read(8), "little")

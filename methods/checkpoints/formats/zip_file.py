@@ -20,7 +20,7 @@ class ZipOfTorchFiles(Format):
     suffixes = (".zip",)
 
     def recognises(self, path: Path) -> bool:
-        if path.suffix.lower() not in self.suffixes:
+        if not super().recognises(path):
             return False
         try:
             with parsing(path), zipfile.ZipFile(path) as archive:

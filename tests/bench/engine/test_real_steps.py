@@ -30,7 +30,7 @@ class Plain(Selector):
 """
 WITHOUT_DATA = [
     name
-    for name, kind in METHODS.items()
+    for name, kind in zip(METHODS, map(find_method, METHODS), strict=True)
     if issubclass(kind, Selector) and not kind.needs_objective and name != "random"
 ]
 
@@ -50,7 +50,7 @@ def test_only_such_plugins_lose_the_keys_that_they_had():
 
 @pytest.mark.parametrize("name", WITHOUT_DATA)
 def test_the_engine_and_average_give_the_same_weights(name):
-    fields = {field.name for field in dataclasses.fields(METHODS[name])}
+    fields = {field.name for field in dataclasses.fields(find_method(name))}
     offered = QUICK | {"K": 2, "window": 0.25}
     settings = {key: value for key, value in offered.items() if key in fields}
     protocol = Protocol(k=5, stride=4, batchnorm="average")
@@ -61,7 +61,7 @@ def test_the_engine_and_average_give_the_same_weights(name):
         torch.save(trainer.model.state_dict(), f"step-{step}.pt")
     pool = collect_pool(trainer, protocol.window(40), np.inf)
     item = unplanned_item(protocol, 40)
-    evaluate(item, METHODS[name](**settings), trainer, pool, keep=models.append)
+    evaluate(item, find_method(name)(**settings), trainer, pool, keep=models.append)
 
     saved = average(sorted(Path().glob("step-*.pt")), name, **settings).state_dict
     for key, parameter in models[0].named_parameters():

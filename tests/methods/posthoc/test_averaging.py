@@ -8,16 +8,16 @@ from saved import problem, save, state, walk
 from torch import nn
 from torch.optim import swa_utils
 
-from sewa.methods import Averager, Selector, average, compare
+from sewa.methods import Averager, Selection, Selector, average, compare
 from sewa.methods.core.batchnorm import recompute_batchnorm
-from sewa.methods.core.registry import METHODS
+from sewa.methods.core.registry import METHODS, find_method
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*first half of the run")
 
 SELECTORS = [
     name
-    for name, kind in METHODS.items()
-    if issubclass(kind, Selector | Averager) and kind().works_on_saved()
+    for name in METHODS
+    if issubclass(kind := find_method(name), Selector | Averager) and kind().works_on_saved()
 ]
 
 
@@ -38,7 +38,7 @@ def test_every_selector_reports_the_loss_of_what_it_returns(trained, method):
     run = trained(12)
     before = copy.deepcopy((run.states, run.model.state_dict()))
     quick = {"max_iteration": 5, "budget": 12, "gradient_batches": 1, "lr": 0.01}
-    settings = {key: value for key, value in quick.items() if hasattr(METHODS[method], key)}
+    settings = {key: value for key, value in quick.items() if hasattr(find_method(method), key)}
     result = average(run.states, method, **run.arguments, **settings)
     torch.testing.assert_close((run.states, run.model.state_dict()), before, rtol=0, atol=0)
     run.model.load_state_dict(result.state_dict)
@@ -121,7 +121,7 @@ def test_a_named_method_that_is_worse_says_so(trained):
         ({"method": "lawa", "t": 1}, "no setting 't'"),
         ({"method": "nope"}, "unknown method"),
         ({"method": "swa", "start": 2}, "start"),
-        ({"K": 2}, "K belongs to a method"),
+        ({"K": 2}, "'K'; it belongs to a method"),
         ({"bacthes": []}, "did you mean batches"),
     ],
 )
@@ -240,3 +240,25 @@ def test_without_data_a_run_that_moves_one_way_keeps_its_last_checkpoint():
     start, direction = torch.randn(2, 20, 20)
     result = average([{"weight": start + 0.02 * step * direction} for step in range(10)])
     assert result.indices == [9] and "still move one way" in result.notes[0]
+
+
+class Halving(Selector):
+    needs_objective = False
+
+    def select(self, pool, objective, rng):
+        return Selection(np.full(len(pool), 0.5 / len(pool)))
+
+
+class HalvingAverager(Averager):
+    def collected_steps(self, schedule):
+        return range(1, schedule.steps + 1)
+
+    def coefficients_at(self, steps):
+        return np.full(len(steps), 0.5 / len(steps))
+
+
+@pytest.mark.parametrize("method", [Halving(), HalvingAverager()])
+def test_coefficients_that_would_scale_the_model_are_refused(method):
+    states = [{"weight": torch.full((2,), float(i))} for i in range(4)]
+    with pytest.raises(FloatingPointError, match=r"add up to 0\.5, and not to 1"):
+        average(states, method)

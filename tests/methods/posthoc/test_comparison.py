@@ -309,7 +309,7 @@ def test_it_stops_at_once_when_the_trainer_rotates_a_checkpoint_away():
 
 def test_a_mistyped_keyword_is_named():
     states, objective = problem(torch.randn(3, 3))
-    with pytest.raises(ValueError, match="no keyword 'validaton'; did you mean validation"):
+    with pytest.raises(ValueError, match="no setting 'validaton'; did you mean validation"):
         compare(states, validaton=[], **objective)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sewa.methods.core.quadratic import Quadratic
+from sewa.methods.newton import Quadratic
 
 
 @given(st.integers(0, 10**6), st.integers(1, 4))
