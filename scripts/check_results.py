@@ -19,7 +19,7 @@ from sewa.bench.plan.review import review
 from sewa.bench.records.folder import RecordFolder
 from sewa.bench.records.loading import experiment_folders, load_views
 from sewa.bench.records.repeats import is_exact, numbers_digest
-from sewa.bench.report.conclusions import COMMITTED, COMMITTED_NUMBERS, answering_arms, conclusion
+from sewa.bench.report.conclusions import COMMITTED, COMMITTED_NUMBERS, conclusion
 
 RESULTS = Path(__file__).parents[1] / "results"
 
@@ -53,9 +53,7 @@ def conclusions() -> str:
     names = {experiment.confirmed_by for experiment in EXPERIMENTS.values()} - {""}
     texts = {}
     for name in sorted(names):
-        folders = sorted(RESULTS.glob(f"{name}*"))  # with any earlier run that still answers
-        arms = [view for folder in folders for view in load_views(folder)]
-        texts[name] = conclusion(answering_arms(arms), brief=True)
+        texts[name] = conclusion(load_views(RESULTS / name), brief=True)
     return json.dumps(texts, indent=2, ensure_ascii=False) + "\n"
 
 

@@ -13,8 +13,8 @@ from sewa.bench import load_results
 from sewa.bench.report.studies import load
 
 ROOT = Path(__file__).parents[1]
-BUILTIN = "data == 'builtin-v1'"
-POLICIES = "data == 'policies-2cf7c6'"
+BUILTIN = "data == 'builtin-v2'"
+POLICIES = "data == 'd4rl-policies-v2'"
 TUNED = "sewa:t=0.3:lr=0.01"
 BASELINES = ["sgd", "swa", "ema", "lawa", "random"]
 
@@ -106,12 +106,16 @@ def held_out(pairs):
     return found
 
 
+BOTH_FORMS = [*sewa_minus(*BASELINES), *((TUNED, rival) for rival in (*BASELINES, "sewa"))]
 OVERVIEW = [
-    *returns("confirm-first", BUILTIN, sewa_minus(*BASELINES)),
-    *returns("confirm-first", POLICIES, sewa_minus(*BASELINES)),
-    *returns("confirm-first", f"{POLICIES} and task != 'hopper-medium-expert'", sewa_minus("swa")),
-    *returns("table2", "data == 'builtin-v2'", sewa_minus("swa", "lawa")),
-    *returns("table2", "data == 'd4rl-policies-v2'", sewa_minus("swa", "lawa")),
+    *returns("confirm", BUILTIN, BOTH_FORMS),
+    *returns("confirm", POLICIES, BOTH_FORMS),
+    *returns("confirm", f"{POLICIES} and task != 'hopper-medium-expert'", sewa_minus("swa")),
+    *returns("confirm", f"{BUILTIN} and task == 'hopper-medium'", sewa_minus("lawa")),
+    *returns("confirm-first", "data == 'builtin-v1'", sewa_minus("swa", "lawa", "random")),
+    *returns("confirm-first", "data == 'policies-2cf7c6'", sewa_minus("swa", "lawa")),
+    *returns("table2", BUILTIN, sewa_minus("swa", "lawa")),
+    *returns("table2", POLICIES, sewa_minus("swa", "lawa")),
     *returns("trial-builtin", "", sewa_minus("swa", "lawa")),
     *returns("trial-policies", "", sewa_minus("swa", "lawa")),
     *returns("table3", "K == 50", sewa_minus("swa", "ema", "lawa", "random")),

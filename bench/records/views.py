@@ -273,6 +273,12 @@ class View:
         ]
 
 
+def without_superseded(views: Sequence[View]) -> list[View]:
+    """Leave out the views on retired data of each experiment that has run on today's."""
+    renewed = {view.experiment.name for view in views if not view.is_retired}
+    return [view for view in views if not (view.is_retired and view.experiment.name in renewed)]
+
+
 def coordinates(record: Header) -> dict[str, Any]:
     """A record's value on each axis."""
     fixed = {axis: record[axis] for axis in ("task", "method", "window", "step", "seed")}

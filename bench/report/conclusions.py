@@ -63,16 +63,6 @@ def is_complete(arm: View) -> bool:
     return all(finding.answers for finding in verdicts(arm)[0].findings)
 
 
-def answering_arms(arms: Sequence[View]) -> list[View]:
-    """Those on today's data. Until they are complete, a complete run on retired data stands."""
-    todays = [arm for arm in arms if not arm.is_retired]
-    retired = [arm for arm in arms if arm.is_retired]
-    for run in (todays, retired):
-        if run and all(is_complete(arm) for arm in run):
-            return run
-    return todays or retired
-
-
 def conclusion(arms: Sequence[View], brief: bool = False) -> str:
     """State what a registered experiment found on its arms, or how many seeds are in.
 
@@ -80,11 +70,9 @@ def conclusion(arms: Sequence[View], brief: bool = False) -> str:
     """
     experiment = arms[0].experiment
     name = f"`make {experiment.name}`"
-    if arms[0].is_retired:
-        name = f"the first run of {name}"
     by_claim = list(zip(*(verdicts(arm)[: experiment.main_claims] for arm in arms), strict=True))
     if not all(is_complete(arm) for arm in arms):
-        return f"{name[0].upper()}{name[1:]} has no answer yet: {_progress(arms, by_claim[0])}."
+        return f"{name} has no answer yet: {_progress(arms, by_claim[0])}."
 
     data = data_text(arms[0]) if len(arms) == 1 else f"each of {len(arms)} sources of data"
     text = f"In {name}, with {experiment.seeds} seeds on {data}, the "
@@ -93,7 +81,7 @@ def conclusion(arms: Sequence[View], brief: bool = False) -> str:
     for decided in others:
         if all(verdict.status != "not run" for verdict in decided):
             texts.append(f"The {_claim_conclusion(arms, decided, brief)}")
-    return " ".join(texts)
+    return "\n\n".join(texts)
 
 
 def _claim_conclusion(arms: Sequence[View], decided: Sequence[Verdict], brief: bool) -> str:
@@ -107,6 +95,8 @@ def _claim_conclusion(arms: Sequence[View], decided: Sequence[Verdict], brief: b
         relations = [_tested_relation(finding, experiment.margin) for finding in findings]
         if len(set(relations)) == 1:
             shared[rival] = relations[0]
+        elif all(finding.status == "supported" for finding in findings):  # on some, by little
+            shared[rival] = "ahead of"
         else:
             for own, relation in zip(by_arm, relations, strict=True):
                 own[rival] = relation

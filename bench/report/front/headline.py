@@ -7,8 +7,8 @@ from functools import cached_property
 
 from ...experiments import confirm, d4rl
 from ...records.verdicts import Finding
-from ...records.views import View
-from ..conclusions import answering_arms, conclusion, is_complete, what_a_run_can_tell
+from ...records.views import View, without_superseded
+from ..conclusions import conclusion, is_complete, what_a_run_can_tell
 from ..labels import counted, data_text, describe
 from ..scorecard import verdicts
 
@@ -27,8 +27,8 @@ class Headline:
 
     @cached_property
     def confirmation(self) -> list[View]:
-        """The arms of the confirmation that answers, complete or not."""
-        return answering_arms(self._views_of(confirm.confirm.name))
+        """The arms of the confirmation, complete or not."""
+        return self._views_of(confirm.confirm.name)
 
     @cached_property
     def is_confirmed(self) -> bool:
@@ -45,7 +45,7 @@ class Headline:
     def _views_of(self, experiment: str) -> list[View]:
         return [
             view
-            for view in self.views
+            for view in without_superseded(self.views)
             if view.experiment.name == experiment and view.as_published and not view.overrides
         ]
 
@@ -73,9 +73,6 @@ class Headline:
     def answer(self) -> str:
         """The answer in a few sentences, or nothing if no view bears on it."""
         if self.is_confirmed:
-            rerun = [arm for arm in self._views_of(confirm.confirm.name) if not arm.is_retired]
-            if rerun and self.confirmation[0].is_retired:
-                return f"{conclusion(self.confirmation)} On exact data, {conclusion(rerun)}"
             return conclusion(self.confirmation)
         sentences = [
             f"Table 2 on {data_text(arm)}: {what_a_run_can_tell(arm)}" for arm in self.arms

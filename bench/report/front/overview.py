@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ...records.verdicts import Verdict
-from ...records.views import View
+from ...records.views import View, without_superseded
 from ...spec.experiment import Result
 from ..commands import rebuild_command
 from ..labels import describe
@@ -17,14 +17,14 @@ HEADER = ["result", "claim", "our verdict", "decided by", "command"]
 
 def overview(paper: str, views: Sequence[View], link: Callable[[View], str]) -> Sheet:
     """Make a table with a row for each page of each of a paper's results. It may have no rows."""
-    shown = [(result, view) for view in views for result in view.experiment.results if view.cells]
+    views = [view for view in without_superseded(views) if view.cells]
+    shown = [(result, view) for view in views for result in view.experiment.results]
     rows = []
     for result, view in sorted(shown, key=lambda pair: place_in_paper(pair[0])):
         found = [verdict for verdict in verdicts(view) if verdict.claim.id == result.claim]
         found = [verdict for verdict in found if verdict.status != "not run"] or found[:1]
         if found and result.paper == paper:
-            first_run = " (first run)" if view.is_retired and view.experiment.registered else ""
-            name = Entry(result.name + first_run, link=link(view))
+            name = Entry(result.name, link=link(view))
             texts = [
                 result.summary or found[0].claim.text,
                 _statuses(found),

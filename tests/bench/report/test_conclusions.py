@@ -31,6 +31,11 @@ def test_the_conclusion_is_what_holds_on_both_arms():
     )
 
 
+def test_a_lead_that_is_small_on_one_arm_still_holds_on_both():
+    text = conclusion([arm("A", sgd=100, lawa=50), arm("B", sgd=100, lawa=5)], brief=True)
+    assert text.endswith("SeWA is ahead of SGD and LAWA.")
+
+
 def test_arms_that_disagree_are_both_named():
     text = conclusion([arm("A", sgd=100, ema=50), arm("B", sgd=100, ema=-50)])
     assert "is supported on A, but fails on B: SeWA is ahead of SGD." in text
@@ -121,7 +126,8 @@ def test_table_2_ends_with_what_it_can_tell_and_the_confirmation(
 ):
     out = " ".join(sewa("reproduce table2 --scale smoke --methods sgd,sewa", options).out.split())
     assert said in out
-    assert f"{committed_conclusion('confirm')} No committed record has the scale" in out
+    quoted = " ".join(committed_conclusion("confirm").split())
+    assert f"{quoted} No committed record has the scale" in out
 
 
 def test_a_run_announces_no_lead_that_could_be_luck_among_its_comparisons():

@@ -6,7 +6,6 @@ from scipy import stats
 
 from sewa.bench import load_results
 from sewa.bench.records.loading import load_views
-from sewa.bench.records.migration import SUCCESSORS
 from sewa.bench.report.figures import front
 from sewa.bench.report.front.headline import Headline
 
@@ -20,20 +19,20 @@ def table2():
 
 @pytest.fixture(scope="module")
 def confirmation():
-    return load_views(RESULTS / "confirm-first")
+    return load_views(RESULTS / "confirm")
 
 
 def test_the_plot_has_a_paired_t_test_of_the_finished_confirmation(table2, confirmation):
-    results = load_results(RESULTS / "confirm-first").query("data == 'builtin-v1'")
+    results = load_results(RESULTS / "confirm").query("data == 'builtin-v2'")
     returns = results.pivot_table("return", "seed", "method")
     headline = Headline([*table2, *confirmation])
     (axes,) = front.leads(headline).axes
     rows = [tick.get_text() for tick in axes.get_yticklabels()]
     bar = axes.collections[0].get_segments()[rows.index("SeWA minus EMA")]
     expected = stats.ttest_rel(returns["sewa"], returns["ema"]).confidence_interval()
-    assert (len(rows), len(returns)) == (5, 200)
+    assert (len(rows), len(returns)) == (10, 200)
     assert bar[:, 0] == pytest.approx(expected)
-    assert headline.answer().startswith("In the first run of `make confirm`, with 200 seeds")
+    assert headline.answer().startswith("In `make confirm`, with 200 seeds")
 
 
 def test_an_unfinished_confirmation_is_not_looked_at(table2, confirmation):
@@ -44,13 +43,7 @@ def test_an_unfinished_confirmation_is_not_looked_at(table2, confirmation):
     assert "no answer yet" in headline.answer()
 
 
-def test_a_run_on_retired_data_answers_only_until_todays_is_complete(confirmation):
-    def on_todays_data(arm, seeds):
-        records = [one | {"data": SUCCESSORS[one["data"]]} for one in arm.records]
-        return replace(arm, records=[one for one in records if one["seed"] < 2000 + seeds])
-
-    begun = Headline([*confirmation, *(on_todays_data(arm, 10) for arm in confirmation)])
-    assert begun.arms == confirmation
-    assert "10 of its 200 seeds are in" in begun.answer()
-    done = Headline([*confirmation, *(on_todays_data(arm, 200) for arm in confirmation)])
-    assert done.answer().startswith("In `make confirm`, with 200 seeds on each of 2 sources")
+def test_a_run_on_retired_data_answers_only_where_todays_has_none(confirmation):
+    first = load_views(RESULTS / "confirm-first")
+    assert Headline(first).arms == first
+    assert Headline([*first, *confirmation]).arms == confirmation
