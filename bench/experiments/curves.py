@@ -20,7 +20,7 @@ NOTE = (
     "windows and all K. SWA and EMA are additions; before its last quarter, SWA is SGD."
 )
 ITERATIONS_NOTE = (
-    "At medium scale SeWA has so few iterations that, for each K, all windows together see fewer "
+    "At medium scale SeWA has one K, and so few iterations that all windows together see fewer "
     "examples than training does. 'make iterations' compares that with ten times as many."
 )
 BATCHNORM_NOTE = (
@@ -35,7 +35,7 @@ def curve_scales(
     """The scales of an experiment whose curves have that many windows at each."""
     return {
         "paper": {"settings": {"windows": paper}},
-        "medium": {"settings": {"windows": medium, "spacing": 500}, "seeds": 3},
+        "medium": {"settings": {"windows": medium, "spacing": 500}, "grid": ONE_K, "seeds": 5},
         "small": {"settings": {"windows": small, **small_settings}},
         "smoke": {"settings": {"windows": 2, "spacing": 10}, "seeds": 2},
     }
