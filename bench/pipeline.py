@@ -119,9 +119,9 @@ def plan_all(
 def take_rivals(work: Work) -> None:
     """Copy a leaderboard's committed records, if this machine repeats their reference method."""
     experiment = work.request.experiment
-    if not experiment.ranked_by or work.folder.path.resolve() == rivals.COMMITTED / experiment.name:
+    committed = rivals.committed_folder(experiment)
+    if not experiment.ranked_by or work.folder.path.resolve() == committed.path:
         return
-    committed = RecordFolder(rivals.COMMITTED / experiment.name)
     records = rivals.fitting_records(committed, work.tuning_cells + work.cells)
     checks = rivals.cells_to_check(records, work.cells, experiment.reference)
     if not checks:

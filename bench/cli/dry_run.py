@@ -12,11 +12,11 @@ from ..plan.cells import Cell, Request, by_job, sketch, tasks_of
 from ..plan.footprint import Footprint, disk_needed, downloads, footprints
 from ..plan.options import Options
 from ..plan.pace import Seconds, Timer
-from ..plan.tuning import development
+from ..plan.tuning import development, tried_cells
 from ..records.folder import RecordFolder
 from ..records.migration import is_retired
 from ..report.sheet import Entry, Sheet
-from ..run import cache
+from ..run import cache, rivals
 from ..run.backends import gpus
 from ..run.backends.slurm import SlurmSettings
 from ..spec.experiment import Experiment
@@ -39,9 +39,8 @@ def show_dry_run(experiments: list[Experiment], options: Options) -> None:
             title = f"{experiment.name} at {request.scale} scale"
             if request.data:
                 title += f", on {request.data}"
-            if request.experiment.tuning:
-                stage = development(request)
-                plans.append((f"The tuning of {title}", stage, sketch(stage)))
+            if tried := tried_cells(request, sketch):
+                plans.append((f"The tuning of {title}", development(request), tried))
             plans.append((title, request, sketch(request)))
     timer = Timer()
     needs = [_show_plan(title, request, cells, options, timer) for title, request, cells in plans]
@@ -65,7 +64,7 @@ def _show_plan(
         times = [timer.seconds(job) if is_here else None for job in by_job(missing).values()]
         jobs += list(zip(footprints(missing), times, strict=True)) * seeds
     if not jobs:
-        print(f"{title}: everything is recorded in {options.out / request.experiment.name}.")
+        print(f"{title}: everything is recorded already.")
         return 0, 0
     workers = min(gpus.local_workers(cells, options), len(jobs))
     by_network = defaultdict(list)
@@ -87,8 +86,9 @@ def _show_plan(
 
 def _missing(request: Request, cells: list[Cell], out: Path) -> Counter[tuple[int, ...]]:
     """Count the seeds that lack each set of `cells`. The data is taken to be as it was."""
-    folder = RecordFolder(out / request.experiment.name)
-    sources = folder.study().sources
+    folders = [RecordFolder(out / request.experiment.name)]
+    if request.experiment.ranked_by:  # a run takes its rivals from there
+        folders.append(rivals.committed_folder(request.experiment))
     tuning = request.experiment.tuning
     tuned = tuning.grid.keys() - request.experiment.grid.keys() if tuning else set()
 
@@ -97,9 +97,11 @@ def _missing(request: Request, cells: list[Cell], out: Path) -> Counter[tuple[in
         return digest([header[name] for name in SAME_WITHOUT_DATA], point, seed)
 
     recorded = set()
-    for record in folder.all_records():
-        if sources.get(record["data"]) == request.data and not is_retired(record):
-            recorded.add(evaluation(record, record["seed"]))
+    for folder in folders:
+        sources = folder.study().sources
+        for record in folder.all_records():
+            if sources.get(record["data"]) == request.data and not is_retired(record):
+                recorded.add(evaluation(record, record["seed"]))
     missing: Counter[tuple[int, ...]] = Counter()
     for seed in request.experiment.seed_range:
         held = [bool(recorded) and evaluation(cell.header, seed) in recorded for cell in cells]

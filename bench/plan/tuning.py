@@ -1,6 +1,7 @@
 """A tuned experiment in two stages: its grid on the development seeds, and then the picks."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -37,13 +38,19 @@ def development(request: Request) -> Request:
 
 
 def development_cells(request: Request) -> list[Cell]:
-    """The cells of the first stage, without those of methods that no tuned axis affects."""
-    tuned = request.experiment.tuning.grid if request.experiment.tuning else {}
-    cells = plan(development(request)) if tuned else []
-    cells = [cell for cell in cells if cell.header["point"].keys() & tuned.keys()]
-    _require_within_budget(request, cells)
+    """The cells of the first stage, checked against their tasks."""
+    cells = tried_cells(request, plan)
     for name, task in {cell.header["task"]: cell.task for cell in cells}.items():
         _require_tuning_metric(request, name, task)
+    return cells
+
+
+def tried_cells(request: Request, planner: Callable[[Request], list[Cell]]) -> list[Cell]:
+    """Those of `planner`'s cells of the first stage that a tuned axis affects."""
+    tuned = request.experiment.tuning.grid if request.experiment.tuning else {}
+    cells = planner(development(request)) if tuned else []
+    cells = [cell for cell in cells if cell.header["point"].keys() & tuned.keys()]
+    _require_within_budget(request, cells)
     return cells
 
 

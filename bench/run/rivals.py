@@ -6,8 +6,14 @@ from ..plan.cells import Cell
 from ..records.folder import RecordFolder
 from ..records.record import Header, Record, identity
 from ..records.repeats import differences, is_exact
+from ..spec.experiment import Experiment
 
 COMMITTED = Path(__file__).resolve().parents[2] / "results"  # a clone has it, and a wheel doesn't
+
+
+def committed_folder(experiment: Experiment) -> RecordFolder:
+    """Where an experiment's committed records are, if it has any."""
+    return RecordFolder(COMMITTED / experiment.name)
 
 
 def fitting_records(committed: RecordFolder, cells: list[Cell]) -> list[Record]:

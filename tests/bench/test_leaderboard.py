@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -64,6 +65,12 @@ def test_a_copy_of_a_rival_runs_alone_and_shares_its_place(sewa, committed, inli
     assert rows["Mine"] == rows["LAWA"] | {"paper": "Mine, 2027"}
     assert [row["group"] for row in rows.values()][-1] == "changes training"
     assert "Mine, 2027" in table.with_suffix(".tex").read_text()
+
+
+def test_a_dry_run_counts_only_the_newcomer(sewa, committed):
+    out = sewa("reproduce leaderboard-d4rl --methods my.py:Mine --dry-run").out
+    sizes = re.findall(r"hopper-medium +[\d,]+ +(\d+) +(\d+) ", out)
+    assert sizes == [("1", "2"), ("3", "3")]  # jobs and evaluations: of its tuning, and of its run
 
 
 def test_a_machine_with_other_numbers_says_so_and_runs_the_rivals(sewa, committed, inline):
