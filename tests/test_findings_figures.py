@@ -1,5 +1,6 @@
-"""The intervals that docs/findings quotes are those of the committed records, by scipy."""
+"""The figures that docs/findings quotes are those of the committed records, by scipy."""
 
+import itertools
 import re
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ BUILTIN = "data == 'builtin-v2'"
 POLICIES = "data == 'd4rl-policies-v2'"
 TUNED = "sewa:t=0.3:lr=0.01"
 BASELINES = ["sgd", "swa", "ema", "lawa", "random"]
+PAPERS_LEAD = 67  # in Table 2, of SeWA over the best baseline
 
 
 @cache
@@ -79,12 +81,15 @@ def whole_pool():
     return [f"{np.exp(logs.mean()):.3f} [{low:.3f}, {high:.3f}]"]
 
 
-def means_against_the_decay():
-    def losses(schedule, model):
-        files = sorted((ROOT / "results/running/study").glob(f"*-{schedule}-*.json"))
-        return pd.Series([load(file)["losses"][model] for file in files])
+def running_losses(schedule):
+    """A row for each seed, and a column for each model."""
+    files = sorted((ROOT / "results/running/study").glob(f"*-{schedule}-*.json"))
+    return pd.DataFrame([load(file)["losses"] for file in files])
 
-    return [written(losses("linear-to-zero", "last") - losses("constant", "8 means"), 3)]
+
+def means_against_the_decay():
+    decayed = running_losses("linear-to-zero")["last"]
+    return [written(decayed - running_losses("constant")["8 means"], 3)]
 
 
 def shares():
@@ -180,6 +185,10 @@ PAGES = {
 INTERVAL = re.compile(r"[+−]?[\d.]+%? \[[+−]?[\d.]+, [+−]?[\d.]+\]")
 
 
+def text_of(page):
+    return " ".join(page.read_text("utf-8").split())
+
+
 @pytest.mark.parametrize(
     "page", sorted((ROOT / "docs/findings").glob("*.md")), ids=lambda p: p.stem
 )
@@ -188,6 +197,117 @@ def test_every_interval_on_a_page_is_that_of_the_records(page):
     computed = [interval(*comparison) for comparison in comparisons]
     for compute in others:
         computed += compute()
-    text = re.sub(r" (nats|points) \[", " [", " ".join(page.read_text("utf-8").split()))
+    text = re.sub(r" (nats|points) \[", " [", text_of(page))
     quoted = INTERVAL.findall(text)
     assert {one.replace("+", "") for one in quoted} == {one.replace("+", "") for one in computed}
+
+
+def plus_minus(differences, digits=0):
+    _, high = stats.ttest_1samp(differences, 0).confidence_interval()
+    return f"{differences.mean():.{digits}f} ± {high - differences.mean():.{digits}f}"
+
+
+def percent_above(experiment, metric, first, second, column="method", where=""):
+    means = by_seed(experiment, where, metric, column).mean()
+    return 100 * (means[first] / means[second] - 1)
+
+
+def outcome(differences, margin):
+    """The decision of docs/confirm.md, for one of five comparisons."""
+    if stats.ttest_1samp(differences, 0, alternative="greater").pvalue < 0.05:
+        return "ahead"
+    if stats.ttest_1samp(differences, 0).confidence_interval(0.99).high < 0:
+        return "behind"
+    low, high = stats.ttest_1samp(differences, 0).confidence_interval(0.98)
+    return "equivalent" if -margin < low and high < margin else "undecided"
+
+
+def overview_phrases():
+    arms = [by_seed("confirm", arm, "return") for arm in (BUILTIN, POLICIES)]
+    for method in ("sewa", TUNED):
+        for rival in BASELINES:
+            cells = []
+            for means in arms:
+                differences = means[method] - means[rival]
+                word = outcome(differences, 0.01 * means[rival].mean())
+                cells.append(f"{written(differences, 0)}, {word}")
+            yield " | ".join(cells)
+    margins = [0.01 * means[rival].mean() for means in arms for rival in BASELINES]
+    yield f"1% of a baseline's return is {min(margins):.0f} to {max(margins):.0f}"
+
+    means = by_seed("confirm", f"{BUILTIN} and task == 'hopper-medium-expert'", "return").mean()
+    deficits = means["sgd"] - means.drop("sgd")
+    yield f"behind SGD, by {deficits.min():.0f} to {deficits.max():.0f}"
+
+
+def trial_phrases():
+    for arm in ("trial-policies", "trial-builtin"):
+        returns = by_seed(arm, "", "return")[["sewa", *BASELINES]].to_numpy()
+        studies = returns[list(itertools.combinations(range(30), 3))].mean(axis=1)
+        leads = studies[:, 0] - studies[:, 1:].max(axis=1)
+        yield f"is best in {(leads > 0).mean():.1%}"
+        yield f" in {(leads >= PAPERS_LEAD).mean():.1%}."
+    yield f"last checkpoint returns {by_seed('trial-author', '', 'return')['sgd'].mean():.0f} there"
+    yield f"LAWA's is {percent_above('trial-author', 'loss', 'lawa', 'sgd'):.1f}% above"
+    yield f"SeWA's is {-percent_above('trial-author', 'loss', 'sewa', 'sgd'):.1f}% below"
+
+    hopper = "task == 'hopper-medium-expert'"
+    for experiment, where in [("trial-builtin", hopper), ("confirm", f"{BUILTIN} and {hopper}")]:
+        means = by_seed(experiment, where, "return")
+        yield f"by {plus_minus(means['sgd'] - means['lawa'])}"
+    for arm in ("trial-author", "trial-builtin"):
+        means = by_seed(arm, "", "return")
+        yield plus_minus(means["twa"] - means["sewa"])
+
+
+def running_means_phrases():
+    schedules = ("constant", "cosine-to-a-tenth", "linear-to-zero")
+    gains = [losses.rsub(losses["last"], axis=0) for losses in map(running_losses, schedules)]
+    hindsight = [gain.filter(like="EMA").max(axis=1) for gain in gains]
+    yield " | ".join(map(plus_minus, hindsight, (3, 4, 5)))
+    rows = {name: name for name in ("3 checkpoints", "10 checkpoints", "2 means", "4 means")}
+    rows |= {"8 means": "the default", "EMA 0.9": "decay of 0.9", "EMA 0.99": "decay of 0.99"}
+    for model, row in rows.items():
+        cells = []
+        for gain, best in zip(gains, hindsight, strict=True):
+            share = gain[model].mean() / best.mean()
+            cells.append(f"{share:.0%}" if share >= 0 else "none")
+        yield " | ".join([row, *cells])
+
+
+def advice_phrases():
+    yield from running_means_phrases()
+    yield f"by {-percent_above('newton', 'loss', 'newton', 'lawa'):.2f}%, which is negligible"
+
+
+def tuning_phrases():
+    tried = records("tuning-sewa").query("normalise")
+    losses = tried.groupby(["t", "sewa.lr"]).validation_loss.mean()
+    tuned = losses[0.3, 0.01]
+    yield f"{1 - tuned / losses[1.0, 0.03]:.2%} below the default's"
+    yield f"t = 0.1 is a further {1 - losses[0.1].min() / tuned:.2%} lower"
+    longer = percent_above("tuning-iterations", "validation_loss", 3000, 1000, "max_iteration")
+    yield f".md) {-longer:.2f}%"
+
+
+def theory_phrases():
+    means = records("figure1").groupby("method")[["top_eigenvalue", "perturbed_rise"]].mean()
+    yield f"within about {(means.max() / means.min()).max() - 1:.0%} of each other"
+    where = "task == 'twins-network' and method == 'sewa' and k == 200 and n == 200"
+    divergence = by_seed("table1", where, "divergence", "steps")
+    yield f"by {stats.gmean(divergence[4000] / divergence[250]) - 1:.0%} from T = 250 to 4,000"
+
+
+PHRASES = {
+    "README": overview_phrases,
+    "trial": trial_phrases,
+    "advice": advice_phrases,
+    "tuning": tuning_phrases,
+    "theory": theory_phrases,
+}
+
+
+@pytest.mark.parametrize("page", PHRASES)
+def test_the_figures_without_an_interval_are_those_of_the_records(page):
+    text = text_of(ROOT / "docs/findings" / f"{page}.md")
+    assert [phrase for phrase in PHRASES[page]() if phrase not in text] == []
