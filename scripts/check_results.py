@@ -53,7 +53,7 @@ def conclusions() -> str:
     names = {experiment.confirmed_by for experiment in EXPERIMENTS.values()} - {""}
     texts = {}
     for name in sorted(names):
-        texts[name] = conclusion(load_views(RESULTS / name), brief=True)
+        texts[name] = conclusion(load_views(RESULTS / name))
     return json.dumps(texts, indent=2, ensure_ascii=False) + "\n"
 
 

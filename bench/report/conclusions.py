@@ -63,11 +63,8 @@ def is_complete(arm: View) -> bool:
     return all(finding.answers for finding in verdicts(arm)[0].findings)
 
 
-def conclusion(arms: Sequence[View], brief: bool = False) -> str:
-    """State what a registered experiment found on its arms, or how many seeds are in.
-
-    A `brief` one keeps to the verdict and what every arm's tests show.
-    """
+def conclusion(arms: Sequence[View]) -> str:
+    """State a registered experiment's verdicts and what all arms show, or how many seeds are in."""
     experiment = arms[0].experiment
     name = f"`make {experiment.name}`"
     by_claim = list(zip(*(verdicts(arm)[: experiment.main_claims] for arm in arms), strict=True))
@@ -75,49 +72,39 @@ def conclusion(arms: Sequence[View], brief: bool = False) -> str:
         return f"{name} has no answer yet: {_progress(arms, by_claim[0])}."
 
     data = data_text(arms[0]) if len(arms) == 1 else f"each of {len(arms)} sources of data"
-    text = f"In {name}, with {experiment.seeds} seeds on {data}, the "
-    first, *others = by_claim
-    texts = [text + _claim_conclusion(arms, first, brief)]
-    for decided in others:
+    sentences = [f"{name} has {experiment.seeds} seeds on {data}."]
+    for decided in by_claim:
         if all(verdict.status != "not run" for verdict in decided):
-            texts.append(f"The {_claim_conclusion(arms, decided, brief)}")
-    return "\n\n".join(texts)
+            sentences += _claim_sentences(arms, decided)
+    return " ".join(sentences)
 
 
-def _claim_conclusion(arms: Sequence[View], decided: Sequence[Verdict], brief: bool) -> str:
-    """One claim's verdict on each arm. It starts with the word "claim"."""
-    experiment = arms[0].experiment
+def _claim_sentences(arms: Sequence[View], decided: Sequence[Verdict]) -> list[str]:
+    """`decided` has one claim's verdict on each arm."""
     shared = {}
-    by_arm = [{} for _ in arms]
     smaller = []
     for findings in zip(*(verdict.findings for verdict in decided), strict=True):
         rival = _rival(arms[0], findings[0])
-        relations = [_tested_relation(finding, experiment.margin) for finding in findings]
-        if len(set(relations)) == 1:
-            shared[rival] = relations[0]
+        relations = {_tested_relation(finding, arms[0].experiment.margin) for finding in findings}
+        if len(relations) == 1:
+            shared[rival] = relations.pop()
         elif all(finding.status == "supported" for finding in findings):  # on some, by little
             shared[rival] = "ahead of"
-        else:
-            for own, relation in zip(by_arm, relations, strict=True):
-                own[rival] = relation
         if all(finding.answers and finding.answers.size == SMALLER for finding in findings):
             smaller.append(rival)
 
     subject = _subject(arms[0], decided[0].findings[0])
-    text = f"claim that {decided[0].claim.text} {_outcome(arms, decided)}"
+    text = f"The claim that {decided[0].claim.text} {_outcome(arms, decided)}"
     sentences = [f"{text}: {_sentence(subject, shared)}." if shared else f"{text}."]
-    if smaller and not brief:
-        sentences.append(f"Any lead over {listed(smaller)} is smaller than published.")
-    for arm, own in zip(arms, by_arm, strict=True):
-        if own and not brief:
-            sentences.append(f"On {data_text(arm)}, {_sentence(subject, own)}.")
+    if smaller:
+        sentences.append(f"Any lead over {listed(smaller)} is {SMALLER}.")
     if _disagree(decided):
-        sentences.append("So the sources disagree.")
-    return " ".join(sentences)
+        sentences.append("The sources disagree.")
+    return sentences
 
 
 def committed_conclusion(experiment: str) -> str:
-    """The brief `conclusion` of that experiment's committed records."""
+    """The `conclusion` of that experiment's committed records."""
     return json.loads(COMMITTED.read_text("utf-8"))[experiment]
 
 
@@ -166,15 +153,10 @@ def _outcome(arms: Sequence[View], decided: Sequence[Verdict]) -> str:
         if verdict.status == "supported" and any(one.shows("small") for one in verdict.findings):
             outcome += ", with a small lead"
         outcomes.append(outcome)
-    if len(set(outcomes)) == 1 and decided[0].status != "inconclusive":
+    if len(set(outcomes)) == 1:
         return outcomes[0]
-    sides = []
-    for arm, verdict, outcome in zip(arms, decided, outcomes, strict=True):
-        side = f"{outcome} on {data_text(arm)}" if len(arms) > 1 else outcome
-        if verdict.status == "inconclusive":
-            side += f" (against {_rival(arm, verdict.deciding)}, {verdict.deciding.reason})"
-        sides.append(side)
-    return (" and " if len(set(outcomes)) == 1 else ", but ").join(sides)
+    sides = [f"{outcome} on {data_text(arm)}" for arm, outcome in zip(arms, outcomes, strict=True)]
+    return ", but ".join(sides)
 
 
 def _tested_relation(finding: Finding, margin: float) -> str:

@@ -24,29 +24,24 @@ def test_the_conclusion_is_what_holds_on_both_arms():
     paper = tuple(Published({"method": name}, "return", value) for name, value in numbers.items())
     arms = [arm("A", sgd=100, ema=0, lawa=5), arm("B", sgd=90, ema=0.1, lawa=6)]
     arms = [replace(one, experiment=replace(one.experiment, published=paper)) for one in arms]
-    text = conclusion(arms, brief=True)
+    text = conclusion(arms)
     assert text.endswith(
-        "the claim that SeWA beats every baseline fails: SeWA is ahead of SGD, "
-        "equivalent (within ±1%) to EMA, and less than 1% ahead of LAWA."
+        "The claim that SeWA beats every baseline fails: SeWA is ahead of SGD, "
+        "equivalent (within ±1%) to EMA, and less than 1% ahead of LAWA. "
+        "Any lead over EMA is smaller than published."
     )
 
 
 def test_a_lead_that_is_small_on_one_arm_still_holds_on_both():
-    text = conclusion([arm("A", sgd=100, lawa=50), arm("B", sgd=100, lawa=5)], brief=True)
+    text = conclusion([arm("A", sgd=100, lawa=50), arm("B", sgd=100, lawa=5)])
     assert text.endswith("SeWA is ahead of SGD and LAWA.")
 
 
 def test_arms_that_disagree_are_both_named():
     text = conclusion([arm("A", sgd=100, ema=50), arm("B", sgd=100, ema=-50)])
-    assert "is supported on A, but fails on B: SeWA is ahead of SGD." in text
     assert text.endswith(
-        "On A, SeWA is ahead of EMA. On B, SeWA is behind EMA. So the sources disagree."
+        "is supported on A, but fails on B: SeWA is ahead of SGD. The sources disagree."
     )
-
-
-def test_a_brief_conclusion_still_says_that_the_arms_disagree():
-    text = conclusion([arm("A", sgd=100, ema=50), arm("B", sgd=100, ema=-50)], brief=True)
-    assert text.endswith("but fails on B: SeWA is ahead of SGD. So the sources disagree.")
 
 
 def test_a_lead_is_smaller_than_published_only_if_both_arms_show_that():
@@ -71,7 +66,7 @@ def with_returns(data, rival, returns):
 def test_an_arm_that_shows_less_does_not_disagree():
     noisy = with_returns(arm("B", sgd=100, ema=0), "ema", 950 + 200 * NOISE)
     text = conclusion([arm("A", sgd=100, ema=50), noisy])
-    assert "is supported on A, but is inconclusive on B (against EMA, a lead of up to" in text
+    assert "is supported on A, but is inconclusive on B: SeWA is ahead of SGD." in text
     assert "disagree" not in text
 
 

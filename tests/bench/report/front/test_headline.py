@@ -32,7 +32,7 @@ def test_the_plot_has_a_paired_t_test_of_the_finished_confirmation(table2, confi
     expected = stats.ttest_rel(returns["sewa"], returns["ema"]).confidence_interval()
     assert (len(rows), len(returns)) == (10, 200)
     assert bar[:, 0] == pytest.approx(expected)
-    assert headline.answer().startswith("In `make confirm`, with 200 seeds")
+    assert headline.answer().startswith("`make confirm` has 200 seeds")
 
 
 def test_an_unfinished_confirmation_is_not_looked_at(table2, confirmation):
