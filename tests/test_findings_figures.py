@@ -161,6 +161,15 @@ BESIDE_THE_DECAY = [
 ]
 for method in BESIDE_THE_DECAY:
     ADVICE.append(("anneal-methods", "", "loss", method, "decay", 3))
+ON_THE_LEADERBOARD = [
+    *sewa_minus("lawa", "power-ema"),
+    *((method, "sewa") for method in ("twa", "decay", "search")),
+    *((method, "decay") for method in ("settle", "schedule-free")),
+    ("search-single", "search"),
+]
+for pair in ON_THE_LEADERBOARD:
+    ADVICE.append(("leaderboard-d4rl", "", "return", *pair, 0))
+    ADVICE.append(("leaderboard-d4rl", "", "loss", *pair, 2, True))
 for steps in (300, 1200, 4800):
     for pair in [("decay", "sgd"), ("power-ema", "decay"), ("settle", "decay")]:
         ADVICE.append(("anneal-length", f"steps == {steps}", "loss", *pair, 3))
@@ -278,6 +287,8 @@ def running_means_phrases():
 def advice_phrases():
     yield from running_means_phrases()
     yield f"by {-percent_above('newton', 'loss', 'newton', 'lawa'):.2f}%, which is negligible"
+    seconds = by_seed("leaderboard-d4rl", "", "select_seconds").mean()
+    yield f"{seconds['newton'] / seconds['sewa']:.0%} of the default's on the leaderboard"
 
 
 def tuning_phrases():
