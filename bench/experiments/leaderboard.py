@@ -47,7 +47,7 @@ PAPERS = {
     "power-ema": "Karras et al., 2024",
     "schedule-free": "Defazio et al., 2024",
     **dict.fromkeys(("ema", "ema-tuned", "best", "decay"), "common practice"),
-    **dict.fromkeys(("blend", "newton", "settle", "search", *CONTROLS), "this benchmark"),
+    **dict.fromkeys(("blend", "newton", "settle", "search", *CONTROLS), "sewa-bench"),
 }
 
 
@@ -69,7 +69,8 @@ d4rl = Experiment(
     tuning=Tuning(FOUR_SETTINGS, budget=4),
     ranked_by=("score", "loss"),
     papers=PAPERS,
-    labels={TUNED: ENTRANTS[TUNED]},
+    # In an entrant's table, "ours" would mean theirs.
+    labels={TUNED: ENTRANTS[TUNED], "newton": "Newton", "search": "Search"},
     tables=(ranking("return", average=True), ranking("loss", average=True)),
     figures=(Figure("tradeoff", "return", versus=SEWA), Figure("tradeoff", "loss", versus=SEWA)),
     claims=(
@@ -96,7 +97,8 @@ d4rl = Experiment(
         ),
     ),
     notes=(
-        "Search and its two controls have the same budget of episodes, none a test episode.",
+        "Newton, Settle, Blend and Search are this project's own. Search and its two controls "
+        "have the same budget of episodes, none a test episode.",
         "Tuning picks K for both forms of SeWA. The tuned one's t and rate come from a larger "
         "search of their own, 'make tuning-sewa'.",
     ),

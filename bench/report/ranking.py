@@ -24,21 +24,21 @@ def ranking(view: View) -> Sheet | None:
     numbers = []
     for group in (WATCHING, TRAINING, ONLINE):
         members = [method for method in methods if _group_of(view, method) == group]
-        places = {method: _place(view, method, members, metrics[0]) for method in members}
-        members.sort(key=lambda method: (places[method], -_mean(view, method, metrics[0])))
+        ahead = {method: _ahead_of(view, method, members, metrics[0]) for method in members}
+        members.sort(key=lambda method: (len(ahead[method]), -_mean(view, method, metrics[0])))
         for method in members:
-            entries, values = _row(view, method, group, places[method])
+            entries, values = _row(view, method, group, ahead[method])
             rows.append(entries)
             numbers.append(source_columns(view) | values)
     gains = [f"gain in {view.metric(metric).title}" for metric in metrics]
     header = ["group", "place", "method", "paper", *gains, "further batches", "episodes"]
     caption = (
         f"Gains over {label(view, 'method', view.reference)} in the mean of the tasks, paired by "
-        "seed, with 95% intervals. A positive gain is better, so in a loss it is a fall. A "
-        "method's place is one more than the number in its group that are ahead of it in the first "
-        "gain by such an interval, so those that the data can't tell apart share one. Further "
-        f"batches are a share of the run's. Tasks: {', '.join(view.values('task'))}. "
-        + provenance(view, notes=False)
+        "seed; ± is a 95% interval. A positive gain is better, so in a loss it is a fall. A "
+        "method's place is one more than the number in its group whose paired lead over it in "
+        f"{view.metric(metrics[0]).title} has an interval above zero. So a noisy method may stand "
+        "above one with a larger gain. Further batches are a share of the run's. "
+        f"Tasks: {', '.join(view.values('task'))}. {provenance(view, notes=False)}"
     )
     return Sheet("ranking", "Ranking", caption, header, rows, text_columns=4, numbers=numbers)
 
@@ -61,14 +61,17 @@ def _group_of(view: View, method: str) -> str:
     return WATCHING if any(record["run"] in plain_runs for record in records) else TRAINING
 
 
-def _place(view: View, method: str, members: list[str], metric: str) -> int:
+def _ahead_of(view: View, method: str, members: list[str], metric: str) -> list[str]:
     if len(view.by_seed({"method": method}, metric)) < FEWEST_FOR_EMPHASIS:
-        return 1
-    leads = [_gain(view, other, method, metric) for other in members]
-    return 1 + sum(lead is not None and lead.low > 0 for lead in leads)
+        return []
+    leads = {other: _gain(view, other, method, metric) for other in members}
+    return [other for other, lead in leads.items() if lead is not None and lead.low > 0]
 
 
-def _row(view: View, method: str, group: str, place: int) -> tuple[list[Entry], dict[str, Any]]:
+def _row(
+    view: View, method: str, group: str, ahead: list[str]
+) -> tuple[list[Entry], dict[str, Any]]:
+    place = 1 + len(ahead)
     name = label(view, "method", method)
     paper = view.experiment.papers.get(method, "")
     values: dict[str, Any] = {"group": group, "place": place, "method": name, "paper": paper}
@@ -86,4 +89,5 @@ def _row(view: View, method: str, group: str, place: int) -> tuple[list[Entry], 
     batches = extra_cost(view, {"method": method})
     episodes = sum(record["cost"].get("trials", 0) for record in records) / len(records)
     values |= {"further batches (%)": round(batches, 2), "episodes": episodes}
+    values["behind"] = "; ".join(label(view, "method", other) for other in ahead)
     return [Entry(text) for text in (*texts, f"{batches:.0f}%", f"{episodes:.0f}")], values

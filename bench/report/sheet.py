@@ -38,6 +38,7 @@ LATEX = {
     "*": "{*}",
     "\n": " ",
 }
+MINUS = re.compile(r"(?<!\w)-(?=\d)")  # LaTeX would set it as a hyphen
 
 
 @dataclass(frozen=True)
@@ -146,10 +147,15 @@ class Sheet:
             r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}\toprule",
             " & ".join(map(latex_text, self.header)) + r" \\ \midrule",
-            *(" & ".join(entry.latex() for entry in row) + r" \\" for row in self.rows),
+            *map(self._latex_row, self.rows),
             r"\bottomrule\end{tabular}}\end{table}",
         ]
         return "\n".join(lines) + "\n"
+
+    def _latex_row(self, row: list[Entry]) -> str:
+        cells = [entry.latex() for entry in row]
+        numbers = [MINUS.sub("$-$", cell) for cell in cells[self.text_columns :]]
+        return " & ".join(cells[: self.text_columns] + numbers) + r" \\"
 
     @property
     def number_columns(self) -> list[str]:

@@ -113,8 +113,8 @@ def test_methods_that_the_data_cannot_tell_apart_share_a_place():
     noise = np.array([0, 1, -1, 0.5, -0.5])
     made = view({"sgd": 0 * noise, "a": 10 + noise, "b": 10.1 - noise, "c": 5 + noise})
     made = replace(made, experiment=replace(made.experiment, ranked_by=("return",)))
-    places = {row["method"]: row["place"] for row in ranking(made).numbers}
-    assert places == {"b": 1, "a": 1, "c": 3, "SGD": 4}
+    places = {row["method"]: (row["place"], row["behind"]) for row in ranking(made).numbers}
+    assert places == {"b": (1, ""), "a": (1, ""), "c": (3, "a; b"), "SGD": (4, "a; b; c")}
 
 
 def test_each_rival_with_settings_tries_four_and_names_its_paper():

@@ -19,6 +19,12 @@ def test_users_text_is_no_tag_and_no_column_in_markdown():
     assert r"\|" in SHEET.markdown()
 
 
+def test_only_numbers_get_a_minus_sign_in_latex():
+    row = [Entry("run -1"), Entry("-1.5", aside="-2", strong=True), Entry("1e-05")]
+    latex = Sheet("", "", "", ["a", "b", "c"], [row]).latex("label")
+    assert r"run -1 & \textbf{$-$1.5} ($-$2) & 1e-05 \\" in latex
+
+
 def test_users_text_is_no_command_in_latex():
     assert r"a\_b\textbar{}50\%\&\textbackslash{}x" in SHEET.latex("label")
 
