@@ -132,6 +132,7 @@ OVERVIEW = [
     ("table4", "", "accuracy", "sewa", "lawa", 2),
     ("figure4", "", "accuracy", "sewa", "ema", 2),
     ("figure4", "", "accuracy", "sewa", "lawa", 2),
+    ("figure4", "K == 50", "accuracy", "sewa", "lawa", 2),
 ]
 FURTHER = [("sewa-code", "lawa"), ("newton", "sewa")]
 TRIAL = [

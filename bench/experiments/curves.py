@@ -20,7 +20,7 @@ NOTE = (
     "windows and all K. SWA and EMA are additions; before its last quarter, SWA is SGD."
 )
 ITERATIONS_NOTE = (
-    "At medium scale SeWA has one K, and so few iterations that all windows together see fewer "
+    "At medium scale SeWA has so few iterations that, for each K, all windows together see fewer "
     "examples than training does. 'make iterations' compares that with ten times as many."
 )
 BATCHNORM_NOTE = (
@@ -30,12 +30,13 @@ BATCHNORM_NOTE = (
 
 
 def curve_scales(
-    paper: int, small: int, *, medium: int = 10, **small_settings: int
+    paper: int, small: int, medium: int, medium_ks: tuple[int, ...], **small_settings: int
 ) -> dict[str, Any]:
     """The scales of an experiment whose curves have that many windows at each."""
+    medium_settings = {"windows": medium, "spacing": 500}
     return {
         "paper": {"settings": {"windows": paper}},
-        "medium": {"settings": {"windows": medium, "spacing": 500}, "grid": ONE_K, "seeds": 5},
+        "medium": {"settings": medium_settings, "grid": {"K": medium_ks}, "seeds": 5},
         "small": {"settings": {"windows": small, **small_settings}},
         "smoke": {"settings": {"windows": 2, "spacing": 10}, "seeds": 2},
     }
@@ -98,7 +99,9 @@ figure3 = Experiment(
     tasks=("cifar100-resnet",),
     methods=("sgd-own-bn", *METHODS),
     grid={"K": KS},
-    scales=curve_scales(paper=30, small=12, steps=4800, spacing=400),
+    scales=curve_scales(
+        paper=30, small=12, medium=10, medium_ks=(MIDDLE_K,), steps=4800, spacing=400
+    ),
     tables=(
         Table("accuracy", rows=("K",), where=WINDOWS, versus=SEWA),
         Table("accuracy", rows=("K", "window")),
@@ -124,7 +127,7 @@ figure4 = replace(
     title="SeWA Figure 4: AG News, a transformer of 2 layers",
     tasks=("agnews",),
     methods=METHODS,
-    scales=curve_scales(paper=50, small=10, medium=12, spacing=50),
+    scales=curve_scales(paper=50, small=10, medium=12, medium_ks=KS, spacing=50),
     claims=(
         *ranking_claims("5.3"),
         Claim("Averaging steadies the curve", "5.3", against_sgd(Smoother)),
@@ -189,7 +192,7 @@ USUAL = {"method": "sewa", "max_iteration": 200}
 TENFOLD = {"method": "sewa", "max_iteration": 2000}
 iterations = Experiment(
     name="iterations",
-    title="SeWA with ten times the iterations, on the runs of Figures 3 and 4",
+    title="SeWA with ten times the iterations, with the recipes of Figures 3 and 4",
     tasks=(*figure3.tasks, *figure4.tasks),
     methods=("sewa",),
     grid={"max_iteration": (USUAL["max_iteration"], TENFOLD["max_iteration"])},
