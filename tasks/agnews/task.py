@@ -15,7 +15,8 @@ from ..transfer import sent
 from .files import CLASSES, read_csv_files
 from .text import PAD, build_vocabulary, encode
 
-USUAL_LONGEST_TEXT = 80  # tokens, in a batch
+USUAL_LONGEST_TEXT = 80  # tokens, in a batch of training
+USUAL_LONGEST_SCORED = 110  # in one of evaluation, which has more texts
 
 
 class NewsSettings(SupervisedSettings):
@@ -156,9 +157,12 @@ class News(Classification[NewsSettings]):
 
     def stand_in(self) -> Self | None:
         task = super().stand_in()
-        if task and self.settings.trim:
+        if task and task.scored_examples and self.settings.trim:
             for split in ("train", "test"):
                 task.arrays[f"{split}_inputs"][:, USUAL_LONGEST_TEXT:] = PAD
+            timed = min(self.settings.length, USUAL_LONGEST_TEXT)
+            scored = min(self.settings.length, USUAL_LONGEST_SCORED)
+            task.scored_examples = task.scored_examples * scored // timed
         return task
 
     def chance(self) -> dict[str, float]:

@@ -39,6 +39,21 @@ def test_each_task_runs_on_its_real_data(real_data, name):
     check_task(name, folder)
 
 
+def test_a_dry_run_counts_the_tokens_that_evaluation_reads(real_data):
+    news = build_task("agnews", {"trim": True}, str(real_data / "ag_news"))
+    news.load()
+    read = []
+
+    def model(tokens):
+        read.append(tokens.numel())
+        return torch.zeros(len(tokens), 4)
+
+    news.evaluate(model, seed=0)
+    stand_in = news.stand_in()
+    tokens, _ = stand_in.training_batch(1, seed=0)
+    assert stand_in.scored_examples * tokens.shape[1] == pytest.approx(sum(read), rel=0.1)
+
+
 @pytest.mark.parametrize(
     ("name", "millions"),
     [
