@@ -35,6 +35,11 @@ def test_a_bar_is_the_interval_of_a_paired_t_test():
     assert lawa.lines[2][0].get_segments()[-1][:, 1] == pytest.approx(expected)
 
 
+def test_figure4_has_a_panel_for_each_of_the_papers_values_of_k():
+    titles = [axes.get_title() for axes in drawn(committed("figure4"))]
+    assert titles == ["K = 10", "K = 20", "K = 50"] * 2  # the means, and the differences
+
+
 def test_an_accuracy_axis_ends_at_100():
     view = committed("figure6")
     records = [
