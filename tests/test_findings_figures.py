@@ -132,7 +132,7 @@ OVERVIEW = [
     ("table4", "", "accuracy", "sewa", "lawa", 2),
     ("figure4", "", "accuracy", "sewa", "ema", 2),
     ("figure4", "", "accuracy", "sewa", "lawa", 2),
-    ("figure4", "K == 50", "accuracy", "sewa", "lawa", 2),
+    *(("figure4", f"K == {K}", "accuracy", "sewa", "lawa", 2) for K in (10, 20, 50)),
 ]
 FURTHER = [("sewa-code", "lawa"), ("newton", "sewa")]
 TRIAL = [
