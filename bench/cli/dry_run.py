@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ...methods.core.libraries import CORES
 from ...tasks.storage import digest
 from ..plan.cells import Cell, Request, by_job, sketch, tasks_of
 from ..plan.footprint import Footprint, disk_needed, downloads, footprints
@@ -74,14 +75,12 @@ def _show_plan(
     rows = [_size_row(task, size, group, workers) for (task, size), group in by_network.items()]
     Sheet("", title, _size_caption(cells, jobs, workers), SIZES, rows).show()
     lanes = _lanes(cells, workers)
-    busy_until = np.zeros(lanes)
-    for _, seconds in jobs:
-        busy_until[busy_until.argmin()] += seconds.total if seconds else 0
-    if busy_until.any():
+    total = _wall_seconds(jobs, lanes, threads=max(cell.item.protocol.threads for cell in cells))
+    if total:
         rows = [_time_row(task, size, group) for (task, size), group in by_network.items()]
-        caption = _time_caption(jobs, busy_until.max(), lanes)
+        caption = _time_caption(jobs, total, lanes)
         Sheet("", "The time of all jobs, one after the other", caption, TIMES, rows).show()
-    return busy_until.max(), disk_needed([footprint for footprint, _ in jobs], workers)
+    return total, disk_needed([footprint for footprint, _ in jobs], workers)
 
 
 def _missing(request: Request, cells: list[Cell], out: Path) -> Counter[tuple[int, ...]]:
@@ -147,6 +146,17 @@ def _lanes(cells: list[Cell], workers: int) -> int:
     """Jobs that share a GPU slow each other by an unknown amount, so they count one at a time."""
     on_gpus = any(cell.header["device"] == "cuda" for cell in cells)
     return min(workers, len(gpus.visible()) or workers) if on_gpus else workers
+
+
+def _wall_seconds(jobs: list[Job], lanes: int, threads: int) -> float:
+    """The time until the last job ends. Jobs that outnumber the cores share them, and slow down."""
+    busy_until = np.zeros(lanes)
+    for _, seconds in jobs:
+        busy_until[busy_until.argmin()] += seconds.total if seconds else 0
+    stretches = np.diff(np.sort(busy_until), prepend=0)  # after each, one lane fewer is at work
+    at_work = np.arange(lanes, 0, -1)
+    at_full_speed = max(1, CORES // threads)
+    return float(stretches @ np.maximum(1, at_work / at_full_speed))
 
 
 def _time_caption(jobs: list[Job], total: float, lanes: int) -> str:

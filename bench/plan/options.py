@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ...methods.core.assignments import names, parse_value, read_assignments, split_assignment
+from ...methods.core.libraries import CORES
 from ...tasks.catalog import TASKS
 from ...tasks.storage import digest
 from ..spec.experiment import Experiment, Tuning
@@ -144,8 +145,7 @@ class Options:
 
     def worker_count(self, threads: int) -> int:
         """How many jobs run at a time: as many as asked for, or as the cores have room for."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        return self.workers or max(1, (cores or 1) // threads)
+        return self.workers or max(1, CORES // threads)
 
 
 def _with_own_grids(tuning: Tuning, methods: Iterable[str]) -> Tuning:

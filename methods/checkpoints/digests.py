@@ -1,16 +1,15 @@
 """SHA-256 of files, taken from the bytes that pass by anyway."""
 
 import hashlib
-import os
 import threading
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ..core.libraries import CORES
 from ..core.progress import progress
 
 BLOCK = 2**20
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Digests:

@@ -12,10 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..core.libraries import torch_threads
+from ..core.libraries import CORES, torch_threads
 from ..core.progress import progress
 from . import lora
-from .digests import CORES, Digests
+from .digests import Digests
 from .series import Series
 from .state_dicts import STATISTICS
 from .tensors import InMemory, LazyTensor, Span, all_finite, is_averaged, same_values

@@ -1,6 +1,7 @@
 """Other libraries: how to import them, how they wrap a model, and what they call its tensors."""
 
 import importlib
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +9,8 @@ from typing import Any
 
 import torch
 from torch import nn
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def library(name: str) -> Any:

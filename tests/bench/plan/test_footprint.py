@@ -51,7 +51,21 @@ def test_a_dry_run_times_every_kind_of_task_without_its_data(sewa, task, monkeyp
     assert "On this machine it takes about" in sewa(f"run {task} --scale smoke --dry-run").out
 
 
+@pytest.mark.parametrize(
+    ("cores", "workers", "seeds", "minutes"),
+    [(2, 2, 3, 20), (2, 3, 3, 15), (2, 3, 4, 25), (1, 4, 4, 40), (4, 3, 3, 10)],
+)
+def test_in_a_dry_run_workers_that_outnumber_the_cores_share_them(
+    sewa, monkeypatch, cores, workers, seeds, minutes
+):
+    monkeypatch.setattr("sewa.bench.cli.dry_run.CORES", cores)
+    monkeypatch.setattr(Timer, "seconds", lambda self, cells: Seconds(training=600))
+    out = sewa(f"run hopper-medium --seeds {seeds} --workers {workers} --dry-run").out
+    assert f"it takes about {minutes} min" in out
+
+
 def test_a_dry_run_of_several_experiments_ends_in_their_total(sewa, monkeypatch):
+    monkeypatch.setattr("sewa.bench.cli.dry_run.CORES", 2)
     monkeypatch.setattr(Timer, "seconds", lambda self, cells: Seconds(training=600))
     out = sewa("reproduce table2 table6 --tasks hopper-medium --seeds 3 --workers 2 --dry-run").out
     assert out.count("it takes about 20 min") == 2
