@@ -129,6 +129,10 @@ OVERVIEW = [
     ("figure3", "step == step.max()", "accuracy", "sewa", "swa", 2),
     ("figure3", "step == step.max()", "accuracy", "sewa", "ema", 2),
     ("figure3", "step == step.max()", "accuracy", "sewa", "lawa", 2),
+    *(
+        ("figure3", f"step == step.max() and K == {K}", "accuracy", "sewa", "lawa", 2)
+        for K in (10, 20, 50)
+    ),
     ("table4", "", "accuracy", "sewa", "lawa", 2),
     ("figure4", "", "accuracy", "sewa", "ema", 2),
     ("figure4", "", "accuracy", "sewa", "lawa", 2),

@@ -30,14 +30,13 @@ BATCHNORM_NOTE = (
 
 
 def curve_scales(
-    paper: int, small: int, medium: int, medium_ks: tuple[int, ...], **small_settings: int
+    paper: dict[str, int], medium: dict[str, int], small: dict[str, int], medium_seeds: int
 ) -> dict[str, Any]:
-    """The scales of an experiment whose curves have that many windows at each."""
-    medium_settings = {"windows": medium, "spacing": 500}
+    """The scales of an experiment that draws curves, from its settings at each."""
     return {
-        "paper": {"settings": {"windows": paper}},
-        "medium": {"settings": medium_settings, "grid": {"K": medium_ks}, "seeds": 5},
-        "small": {"settings": {"windows": small, **small_settings}},
+        "paper": {"settings": paper},
+        "medium": {"settings": medium, "seeds": medium_seeds},
+        "small": {"settings": small},
         "smoke": {"settings": {"windows": 2, "spacing": 10}, "seeds": 2},
     }
 
@@ -100,7 +99,10 @@ figure3 = Experiment(
     methods=("sgd-own-bn", *METHODS),
     grid={"K": KS},
     scales=curve_scales(
-        paper=30, small=12, medium=10, medium_ks=(MIDDLE_K,), steps=4800, spacing=400
+        paper={"windows": 30},
+        medium={"windows": 10, "spacing": 500},
+        small={"windows": 12, "steps": 4800, "spacing": 400},
+        medium_seeds=3,
     ),
     tables=(
         Table("accuracy", rows=("K",), where=WINDOWS, versus=SEWA),
@@ -127,7 +129,12 @@ figure4 = replace(
     title="SeWA Figure 4: AG News, a transformer of 2 layers",
     tasks=("agnews",),
     methods=METHODS,
-    scales=curve_scales(paper=50, small=10, medium=12, medium_ks=KS, spacing=50),
+    scales=curve_scales(
+        paper={"windows": 50},
+        medium={"windows": 12, "spacing": 500},
+        small={"windows": 10, "spacing": 50},
+        medium_seeds=5,
+    ),
     claims=(
         *ranking_claims("5.3"),
         Claim("Averaging steadies the curve", "5.3", against_sgd(Smoother)),
@@ -192,7 +199,7 @@ USUAL = {"method": "sewa", "max_iteration": 200}
 TENFOLD = {"method": "sewa", "max_iteration": 2000}
 iterations = Experiment(
     name="iterations",
-    title="SeWA with ten times the iterations, with the recipes of Figures 3 and 4",
+    title="SeWA with ten times the iterations, on CIFAR-100 and AG News",
     tasks=(*figure3.tasks, *figure4.tasks),
     methods=("sewa",),
     grid={"max_iteration": (USUAL["max_iteration"], TENFOLD["max_iteration"])},

@@ -122,7 +122,7 @@ def test_at_medium_scale_curves_have_ten_points_and_sewa_sees_fewer_examples_tha
         assert protocol.windows * sewa.method.max_iteration * protocol.select_batch <= training
         if any(figure.kind == "lines" for figure in medium.figures):
             assert protocol.windows >= 10
-            assert len(medium.grid.get("K", [0])) == (3 if name == "figure4" else 1)
+            assert len(medium.grid.get("K", [0])) == (3 if name in ("figure3", "figure4") else 1)
 
 
 def test_the_check_of_iterations_starts_from_those_of_the_figures():

@@ -21,22 +21,23 @@ def committed(name):
 
 
 def test_an_average_starts_when_it_holds_a_checkpoint():
-    means, _ = drawn(committed("figure3"))
-    steps = {line.get_label(): list(line.get_xdata()) for line in means.lines}
-    assert steps["SWA"] == [step for step in steps["SGD"] if step > 0.75 * steps["SGD"][-1]]
+    for means in drawn(committed("figure3"))[:3]:
+        steps = {line.get_label(): list(line.get_xdata()) for line in means.lines}
+        assert steps["SWA"] == [step for step in steps["SGD"] if step > 0.75 * steps["SGD"][-1]]
 
 
 def test_a_bar_is_the_interval_of_a_paired_t_test():
-    _, differences = drawn(committed("figure3"))
-    (lawa,) = (bars for bars in differences.containers if bars.get_label() == "LAWA")
     last = load_results(RESULTS / "figure3").query("step == step.max()")
-    accuracy = last.pivot(index="seed", columns="method", values="accuracy")
-    expected = stats.ttest_rel(accuracy["lawa"], accuracy["sewa"]).confidence_interval()
-    assert lawa.lines[2][0].get_segments()[-1][:, 1] == pytest.approx(expected)
+    for K, differences in zip((10, 20, 50), drawn(committed("figure3"))[3:], strict=True):
+        (lawa,) = (bars for bars in differences.containers if bars.get_label() == "LAWA")
+        accuracy = last[last["K"] == K].pivot(index="seed", columns="method", values="accuracy")
+        expected = stats.ttest_rel(accuracy["lawa"], accuracy["sewa"]).confidence_interval()
+        assert lawa.lines[2][0].get_segments()[-1][:, 1] == pytest.approx(expected)
 
 
-def test_figure4_has_a_panel_for_each_of_the_papers_values_of_k():
-    titles = [axes.get_title() for axes in drawn(committed("figure4"))]
+@pytest.mark.parametrize("name", ["figure3", "figure4"])
+def test_a_figure_has_a_panel_for_each_of_the_papers_values_of_k(name):
+    titles = [axes.get_title() for axes in drawn(committed(name))]
     assert titles == ["K = 10", "K = 20", "K = 50"] * 2  # the means, and the differences
 
 
