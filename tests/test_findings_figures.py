@@ -16,6 +16,8 @@ from sewa.bench.report.studies import load
 ROOT = Path(__file__).parents[1]
 BUILTIN = "data == 'builtin-v2'"
 POLICIES = "data == 'd4rl-policies-v2'"
+RESNET = "overrides == '' and step == step.max()"
+STRIDED_RESNET = "overrides == 'stem_stride=2' and step == step.max()"
 TUNED = "sewa:t=0.3:lr=0.01"
 BASELINES = ["sgd", "swa", "ema", "lawa", "random"]
 PAPERS_LEAD = 67  # in Table 2, of SeWA over the best baseline
@@ -126,13 +128,9 @@ OVERVIEW = [
     *returns("table3", "K == 50", sewa_minus("swa", "ema", "lawa", "random")),
     *returns("table3", "K == 100", sewa_minus("swa", "ema", "lawa", "random")),
     *returns("table10", "", sewa_minus("all")),
-    ("figure3", "step == step.max()", "accuracy", "sewa", "swa", 2),
-    ("figure3", "step == step.max()", "accuracy", "sewa", "ema", 2),
-    ("figure3", "step == step.max()", "accuracy", "sewa", "lawa", 2),
-    *(
-        ("figure3", f"step == step.max() and K == {K}", "accuracy", "sewa", "lawa", 2)
-        for K in (10, 20, 50)
-    ),
+    *(("figure3", RESNET, "accuracy", "sewa", rival, 2) for rival in ("swa", "ema", "lawa")),
+    *(("figure3", f"{RESNET} and K == {K}", "accuracy", "sewa", "lawa", 2) for K in (10, 20, 50)),
+    *(("figure3", STRIDED_RESNET, "accuracy", "sewa", rival, 2) for rival in ("swa", "ema")),
     ("table4", "", "accuracy", "sewa", "lawa", 2),
     ("figure4", "", "accuracy", "sewa", "ema", 2),
     ("figure4", "", "accuracy", "sewa", "lawa", 2),

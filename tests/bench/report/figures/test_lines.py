@@ -16,7 +16,7 @@ def drawn(view):
 
 
 def committed(name):
-    (view,) = load_views(RESULTS / name)
+    (view,) = (view for view in load_views(RESULTS / name) if not view.overrides)
     return view
 
 
@@ -27,7 +27,7 @@ def test_an_average_starts_when_it_holds_a_checkpoint():
 
 
 def test_a_bar_is_the_interval_of_a_paired_t_test():
-    last = load_results(RESULTS / "figure3").query("step == step.max()")
+    last = load_results(RESULTS / "figure3").query("overrides == '' and step == step.max()")
     for K, differences in zip((10, 20, 50), drawn(committed("figure3"))[3:], strict=True):
         (lawa,) = (bars for bars in differences.containers if bars.get_label() == "LAWA")
         accuracy = last[last["K"] == K].pivot(index="seed", columns="method", values="accuracy")
